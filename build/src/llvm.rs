@@ -1,0 +1,49 @@
+//! Runs MLIR's table generator, and compiles C++ against MLIR's headers.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::{out_dir, output};
+
+/// The LLVM installation that `mlir-sys` builds against.
+pub struct Llvm {
+    bin: PathBuf,
+    include: PathBuf,
+}
+
+impl Llvm {
+    pub fn find() -> Result<Self> {
+        const PREFIX: &str = "MLIR_SYS_220_PREFIX";
+        println!("cargo:rerun-if-env-changed={PREFIX}");
+        let bin = env::var_os(PREFIX).map(|prefix| PathBuf::from(prefix).join("bin"));
+        let config = bin.unwrap_or_default().join("llvm-config");
+        let ask = |flag| {
+            output(Command::new(&config).arg(flag)).map(PathBuf::from).with_context(|| {
+                format!("LLVM 22 is missing: install libmlir-22-dev, or set {PREFIX}")
+            })
+        };
+        Ok(Self { bin: ask("--bindir")?, include: ask("--includedir")? })
+    }
+
+    /// Runs one `mlir-tblgen` back end over `source`, writing the file `name` for C++ to include.
+    pub fn tblgen(&self, source: &str, backend: &str, name: &str) -> Result<()> {
+        let mut command = Command::new(self.bin.join("mlir-tblgen"));
+        command.args([source, backend, "--write-if-changed", "-Iods", "-I"]).arg(&self.include);
+        output(command.arg("-o").arg(out_dir().join(name))).map(drop)
+    }
+
+    /// Compiles files of the crate's `cpp` folder into a static library, and links it.
+    pub fn compile(&self, library: &str, files: &[&str]) -> Result<()> {
+        println!("cargo:rerun-if-changed=cpp");
+        let mut build = cc::Build::new();
+        // These files only forward calls, and MLIR's templates are slow to optimise further.
+        build.cpp(true).std("c++17").opt_level(1).debug(false).define("NDEBUG", None);
+        build.flag("-fno-exceptions").flag("-fno-rtti").flag("-Wno-unused-parameter");
+        build.flag("-isystem").flag(&self.include).include(out_dir());
+        build.files(files.iter().map(|file| format!("cpp/{file}")));
+        Ok(build.try_compile(library)?)
+    }
+}

@@ -1,0 +1,54 @@
+//! Builds another package of the workspace as a shared library, for a crate to embed.
+//!
+//! `cargo install` and wheels ship one file per crate, and stable Cargo cannot depend on a cdylib.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{out_dir, output};
+
+/// Passed down, so that builds at any depth and under any profile share their work.
+const ROOT: &str = "HLOLINK_NESTED_TARGET_DIR";
+
+/// An optimised build in a target folder of its own, since the outer Cargo holds the lock on its.
+pub struct Nested {
+    manifest: PathBuf,
+    target_dir: PathBuf,
+}
+
+impl Nested {
+    /// A build of the package in `folder`, which does its work in the folder called `name`.
+    pub fn new(folder: &str, name: &str) -> Self {
+        Self { manifest: Path::new(folder).join("Cargo.toml"), target_dir: root().join(name) }
+    }
+
+    /// A Cargo command on the package, free of the outer build's settings.
+    pub fn cargo(&self, subcommand: &str) -> Command {
+        let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        command.args([subcommand, "--release", "--manifest-path"]).arg(&self.manifest);
+        command.arg("--target-dir").arg(&self.target_dir).env(ROOT, root());
+        for variable in ["RUSTC_WORKSPACE_WRAPPER", "CLIPPY_ARGS", "CARGO_BUILD_TARGET"] {
+            command.env_remove(variable);
+        }
+        command
+    }
+
+    /// Runs a `cargo build` from [`Self::cargo`], and copies the library that it made to `to`.
+    pub fn build(&self, command: &mut Command, library: &str, to: &Path) -> Result<()> {
+        output(command)?;
+        std::fs::copy(self.target_dir.join("release").join(library), to)?;
+        Ok(())
+    }
+}
+
+/// The folder that holds every nested build.
+pub fn root() -> PathBuf {
+    env::var_os(ROOT).map_or_else(
+        // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out.
+        || out_dir().ancestors().nth(4).map_or_else(out_dir, Path::to_owned).join("nested"),
+        PathBuf::from,
+    )
+}

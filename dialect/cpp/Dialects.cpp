@@ -1,0 +1,117 @@
+// Registers the mpi and kernel dialects that ODS defines.
+
+#include "Dialects.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/CAPI/IR.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinDialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+using namespace mlir;
+
+// In src/ops/mod.rs.
+extern "C" bool hlolink_verify(MlirOperation op);
+extern "C" bool hlolink_verify_callee(MlirOperation call, MlirOperation callee);
+extern "C" bool hlolink_has_side_effect(MlirOperation call);
+
+namespace hlolink {
+
+static LogicalResult verifyInRust(Operation *op) { return success(hlolink_verify(wrap(op))); }
+
+// A string attribute, spelled as a bare word.
+static ParseResult parseKeyword(OpAsmParser &parser, StringAttr &attribute) {
+  StringRef word;
+  if (parser.parseKeyword(&word))
+    return failure();
+  attribute = parser.getBuilder().getStringAttr(word);
+  return success();
+}
+
+static void printKeyword(OpAsmPrinter &printer, Operation *, StringAttr attribute) {
+  printer << attribute.getValue();
+}
+
+// One list of types for both the operands and the results.
+static ParseResult parseSameTypes(OpAsmParser &parser, SmallVectorImpl<Type> &operands,
+                                  SmallVectorImpl<Type> &results) {
+  if (parser.parseTypeList(operands))
+    return failure();
+  results.assign(operands);
+  return success();
+}
+
+static void printSameTypes(OpAsmPrinter &printer, Operation *, TypeRange operands, TypeRange) {
+  llvm::interleaveComma(operands, printer);
+}
+
+} // namespace hlolink
+
+#include "KernelDialect.h.inc"
+#include "MpiDialect.h.inc"
+#define GET_OP_CLASSES
+#include "KernelOps.h.inc"
+#define GET_OP_CLASSES
+#include "MpiOps.h.inc"
+
+#include "KernelDialect.cpp.inc"
+#include "MpiDialect.cpp.inc"
+#define GET_OP_CLASSES
+#include "KernelOps.cpp.inc"
+#define GET_OP_CLASSES
+#include "MpiOps.cpp.inc"
+
+void hlolink::mpi::MpiDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "MpiOps.cpp.inc"
+      >();
+  addInterfaces<Inliner>();
+}
+
+void hlolink::kernel::KernelDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "KernelOps.cpp.inc"
+      >();
+  addInterfaces<Inliner>();
+}
+
+LogicalResult hlolink::kernel::CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Operation *callee = symbols.lookupNearestSymbolFrom(*this, getCalleeAttr());
+  return success(hlolink_verify_callee(wrap(getOperation()), wrap(callee)));
+}
+
+void hlolink::kernel::CallOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (!hlolink_has_side_effect(wrap(getOperation())))
+    return;
+  effects.emplace_back(MemoryEffects::Read::get());
+  effects.emplace_back(MemoryEffects::Write::get());
+}
+
+template <typename Ours> static bool isTaken(MLIRContext *context) {
+  Dialect *loaded = context->getLoadedDialect(Ours::getDialectNamespace());
+  return loaded && loaded->getTypeID() != TypeID::get<Ours>();
+}
+
+/// Loads our dialects, or returns the name under which another one is already loaded. A loaded
+/// dialect wins over a registered one, which is how our `mpi` shadows upstream's.
+extern "C" const char *hlolinkLoadDialects(MlirContext wrapped) {
+  MLIRContext *context = unwrap(wrapped);
+  if (isTaken<hlolink::mpi::MpiDialect>(context))
+    return "mpi";
+  if (isTaken<hlolink::kernel::KernelDialect>(context))
+    return "kernel";
+  context->loadDialect<hlolink::mpi::MpiDialect, hlolink::kernel::KernelDialect>();
+  hlolink::loadSyntaxDialects(context);
+  return nullptr;
+}
+
+/// Makes every context that is built from `registry` load our dialects before any other.
+extern "C" void hlolinkExtendRegistry(MlirDialectRegistry registry) {
+  unwrap(registry)->insert<hlolink::kernel::KernelDialect>();
+  unwrap(registry)->addExtension(
+      +[](MLIRContext *context, BuiltinDialect *) { hlolinkLoadDialects(wrap(context)); });
+}

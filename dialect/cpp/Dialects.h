@@ -1,0 +1,30 @@
+// What the dialect crate's C++ files share.
+
+#pragma once
+
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/InliningUtils.h"
+
+namespace hlolink {
+
+/// Loads the syntax-only stablehlo, chlo and sdy dialects, wherever the context has no real one.
+void loadSyntaxDialects(mlir::MLIRContext *context);
+
+/// Inlining keeps the order of ops, so it suits every op of ours.
+struct Inliner final : mlir::DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  // The exception is a function that ends in `stablehlo.return`, which we would have to rewrite.
+  bool isLegalToInline(mlir::Operation *op, mlir::Region *, bool, mlir::IRMapping &) const final {
+    return !op->hasTrait<mlir::OpTrait::IsTerminator>() ||
+           !mlir::isa<mlir::FunctionOpInterface>(op->getParentOp());
+  }
+
+  bool isLegalToInline(mlir::Region *, mlir::Region *source, bool, mlir::IRMapping &) const final {
+    return source->hasOneBlock();
+  }
+};
+
+} // namespace hlolink

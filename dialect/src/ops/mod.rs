@@ -1,0 +1,76 @@
+//! The `mpi` and `kernel` ops, checked into types. Reading an op is also what verifies it.
+
+mod buffers;
+mod kernel;
+mod mpi;
+
+pub use buffers::{Buffers, Tensor};
+pub use kernel::{Constant, KernelCall, KernelExtern};
+use mlir_sys::MlirOperation;
+pub use mpi::{MpiCall, mpi_op};
+
+use crate::ir::{Error, Op, attributes, guard, structure};
+
+/// Whether this op of ours must keep its place among the program's communication.
+pub fn is_ordered(op: Op<'_>) -> bool {
+    match structure::name(op) {
+        "kernel.call" => flag(op, "side_effect"),
+        name => mpi_op(name).is_some_and(hlolink_contract::Op::communicates),
+    }
+}
+
+/// An attribute that is on when it is bare or `true`.
+fn flag(op: Op<'_>, name: &str) -> bool {
+    attributes::get(op, name).is_some_and(|value| attributes::as_bool(value).unwrap_or(true))
+}
+
+/// A string attribute that can travel to the runtime, and on to C.
+fn text<'c>(op: Op<'c>, name: &str) -> Result<Option<&'c str>, Error<'c>> {
+    let check = |value| {
+        attributes::as_str(value)
+            .filter(|text| !text.is_empty() && !text.contains('\0'))
+            .ok_or_else(|| {
+                Error::new(
+                    op,
+                    format!("expects '{name}' to be non-empty UTF-8 with no NUL, got {value}"),
+                )
+            })
+    };
+    attributes::get(op, name).map(check).transpose()
+}
+
+fn verify(op: Op<'_>) -> Result<(), Error<'_>> {
+    // A misspelled attribute would otherwise be ignored, and change the answer.
+    for (name, _) in attributes::discardable(op) {
+        let name = name.as_string_ref();
+        let name = name.as_str().unwrap_or("?");
+        if !name.contains('.') {
+            return Err(Error::new(op, format!("has no attribute '{name}'")));
+        }
+    }
+    match structure::name(op) {
+        "kernel.extern" => KernelExtern::read(op).map(drop),
+        "kernel.call" => KernelCall::read(op).map(drop),
+        _ => MpiCall::read(op).map(drop),
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_verify(op: MlirOperation) -> bool {
+    // SAFETY: MLIR's verifier passes a live op.
+    let op = unsafe { Op::from_raw(op) };
+    guard(op, || verify(op))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_verify_callee(call: MlirOperation, callee: MlirOperation) -> bool {
+    // SAFETY: MLIR's verifier passes a live call, and a live callee or null.
+    let (call, callee) = unsafe { (Op::from_raw(call), Op::from_option_raw(callee)) };
+    guard(call, || KernelExtern::called_by(call, callee).map(drop))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_has_side_effect(call: MlirOperation) -> bool {
+    // SAFETY: MLIR asks this of a live op.
+    is_ordered(unsafe { Op::from_raw(call) })
+}

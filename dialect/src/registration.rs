@@ -1,0 +1,42 @@
+//! Puts the dialects into a context or a registry.
+
+use std::ffi::{CStr, c_char};
+
+use melior::Context;
+use mlir_sys::{MlirContext, MlirDialectRegistry};
+
+/// The context has already loaded another dialect under one of our names.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "another '{0}' dialect is already loaded; register hlolink's dialects before \
+     load_all_available_dialects, and before parsing anything"
+)]
+pub struct AlreadyLoaded(String);
+
+/// Loads `mpi` and `kernel`, and the syntax of `stablehlo`, `chlo` and `sdy` wherever the context
+/// lacks the real dialect.
+///
+/// Upstream MLIR has an `mpi` dialect too. Ours takes its place in this context, provided that it
+/// has been at most registered, not loaded. Calling this twice is harmless.
+pub fn register(context: &Context) -> Result<(), AlreadyLoaded> {
+    // SAFETY: the context is live, and the result is null or a string literal.
+    match unsafe { hlolinkLoadDialects(context.to_raw()).as_ref().map(|name| CStr::from_ptr(name)) }
+    {
+        None => Ok(()),
+        Some(name) => Err(AlreadyLoaded(name.to_string_lossy().into())),
+    }
+}
+
+/// Makes every context built from `registry` do as [`register`] does, for drivers that make their own.
+///
+/// # Safety
+/// `registry` must be live.
+pub unsafe fn extend_registry(registry: MlirDialectRegistry) {
+    // SAFETY: the caller's promise.
+    unsafe { hlolinkExtendRegistry(registry) }
+}
+
+unsafe extern "C" {
+    fn hlolinkLoadDialects(context: MlirContext) -> *const c_char;
+    fn hlolinkExtendRegistry(registry: MlirDialectRegistry);
+}

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Lowers train.mlir and trains on two ranks. `make demo` runs this, with the tools on PATH.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "$1"
+cd "$1"
+
+show() { echo "\$ $*"; "$@"; }
+
+show cc -O2 -shared -fPIC -I"$here/../../runtime/include" "$here/momentum.c" -o libmomentum.so
+show python "$here/data.py" . 2
+show hlolink-opt --hlolink-lower "$here/train.mlir" -o lowered.mlir
+show mpirun -n 2 hlolink run lowered.mlir \
+  -i 'x{rank}.npy' -i 'y{rank}.npy' -i w1.npy -i b1.npy -i w2.npy -i b2.npy \
+  -o loss.npy -o trained_w1.npy -o trained_b1.npy -o trained_w2.npy -o trained_b2.npy
+python -c 'import numpy; print("loss: %.4f before training, %.4f after" % tuple(numpy.load("loss.npy")))'

@@ -1,0 +1,133 @@
+// Gives the passes in src/registry.rs what MLIR's C API cannot: options, and a place in its registry.
+
+#include "mlir/CAPI/IR.h"
+#include "mlir/CAPI/Pass.h"
+#include "mlir/CAPI/Support.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+
+using namespace mlir;
+
+namespace {
+
+/// These two mirror `RawOption` and `Definition` in src/registry.rs.
+struct RawOption {
+  MlirStringRef name, description, initial;
+};
+struct Definition {
+  const void *self;
+  MlirStringRef argument, description;
+  RawOption options[8];
+  size_t numOptions;
+};
+
+using ErrorHandler = function_ref<LogicalResult(const Twine &)>;
+
+} // namespace
+
+// In src/registry.rs. `values` holds one string for each of the definition's options.
+extern "C" {
+bool hlolink_pass_check(const void *self, const MlirStringRef *values, MlirStringCallback fail, void *);
+bool hlolink_pass_run(const void *self, const MlirStringRef *values, MlirOperation module);
+void hlolink_pipeline_build(const void *self, const MlirStringRef *values, MlirOpPassManager into);
+}
+
+namespace {
+
+/// A definition's options, declared on a pass or on a pipeline's option set.
+template <typename Owner> class Options {
+public:
+  Options(Owner &owner, const Definition &definition) : self(definition.self) {
+    for (const RawOption &raw : ArrayRef(definition.options, definition.numOptions))
+      options.push_back(std::make_unique<Option>(owner, unwrap(raw.name),
+                                                 llvm::cl::desc(unwrap(raw.description)),
+                                                 llvm::cl::init(unwrap(raw.initial).str())));
+  }
+
+  SmallVector<MlirStringRef> values() const {
+    return llvm::map_to_vector(options, [](auto &option) { return wrap(StringRef(option->getValue())); });
+  }
+
+  LogicalResult check(ErrorHandler handler) const {
+    auto fail = [](MlirStringRef message, void *handler) {
+      (void)(*static_cast<ErrorHandler *>(handler))(unwrap(message));
+    };
+    return success(hlolink_pass_check(self, values().data(), fail, &handler));
+  }
+
+private:
+  using Option = typename Owner::template Option<std::string>;
+  const void *self;
+  std::vector<std::unique_ptr<Option>> options;
+};
+
+class RustPass final : public OperationPass<ModuleOp> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(RustPass)
+
+  explicit RustPass(const Definition &definition)
+      : OperationPass(TypeID::get<RustPass>()), definition(definition), options(*this, definition) {}
+
+  StringRef getName() const final { return getArgument(); }
+  StringRef getArgument() const final { return unwrap(definition.argument); }
+  StringRef getDescription() const final { return unwrap(definition.description); }
+  std::unique_ptr<Pass> clonePass() const final { return std::make_unique<RustPass>(definition); }
+
+  LogicalResult initializeOptions(StringRef text, ErrorHandler handler) final {
+    return success(succeeded(Pass::initializeOptions(text, handler)) && succeeded(options.check(handler)));
+  }
+
+  void runOnOperation() final {
+    if (!hlolink_pass_run(definition.self, options.values().data(), wrap(getOperation().getOperation())))
+      signalPassFailure();
+  }
+
+private:
+  Definition definition;
+  Options<Pass> options;
+};
+
+} // namespace
+
+extern "C" {
+
+/// `text` holds options that Rust wrote, so they parse.
+MlirPass hlolinkCreatePass(const Definition *definition, MlirStringRef text) {
+  auto *pass = new RustPass(*definition);
+  (void)pass->initializeOptions(unwrap(text), [](const Twine &) { return failure(); });
+  return wrap(static_cast<Pass *>(pass));
+}
+
+void hlolinkRegisterPass(const Definition *definition) {
+  registerPass([definition = *definition] { return std::make_unique<RustPass>(definition); });
+}
+
+void hlolinkRegisterPipeline(const Definition *definition) {
+  auto build = [definition = *definition](OpPassManager &into, StringRef text, ErrorHandler handler) {
+    detail::PassOptions owner;
+    Options options(owner, definition);
+    std::string errors;
+    llvm::raw_string_ostream stream(errors);
+    if (failed(owner.parseFromString(text, stream)))
+      return handler(errors);
+    if (failed(options.check(handler)))
+      return failure();
+    hlolink_pipeline_build(definition.self, options.values().data(), wrap(&into));
+    return success();
+  };
+  auto describe = [definition = *definition](function_ref<void(const detail::PassOptions &)> show) {
+    detail::PassOptions owner;
+    Options options(owner, definition);
+    show(owner);
+  };
+  registerPassPipeline(unwrap(definition->argument), unwrap(definition->description), build, describe);
+}
+
+/// The C API cannot both name a source and wrap its ops in a module. `text` ends in a NUL.
+MlirModule hlolinkParseModule(MlirContext context, MlirStringRef text, MlirStringRef name) {
+  return wrap(parseSourceString<ModuleOp>(unwrap(text), unwrap(context), unwrap(name)).release());
+}
+
+} // extern "C"

@@ -1,0 +1,66 @@
+//! Builds ops by name, so that the same code serves the real StableHLO dialect and the syntax-only one.
+
+use hlolink_dialect::ir::{Op, Val, attributes, structure};
+use melior::ir::operation::{OperationBuilder, OperationLike};
+use melior::ir::{Attribute, AttributeLike, Identifier, Operation, Region, Type};
+
+/// Inserts an op in front of `anchor`, at the same source position.
+pub fn insert<'c>(
+    anchor: Op<'c>,
+    name: &str,
+    operands: &[Val<'c>],
+    results: &[Type<'c>],
+    named: &[(&str, Attribute<'c>)],
+) -> Op<'c> {
+    let named: Vec<_> = named
+        .iter()
+        .map(|&(name, value)| (attributes::identifier(anchor.context(), name), value))
+        .collect();
+    structure::insert_before(anchor, make(anchor, name, operands, results, &named, 0))
+}
+
+pub fn constant<'c>(anchor: Op<'c>, value: Attribute<'c>) -> Val<'c> {
+    structure::results(insert(
+        anchor,
+        "stablehlo.constant",
+        &[],
+        &[value.r#type()],
+        &[("value", value)],
+    ))[0]
+}
+
+/// Replaces `op` by one like it that has these operands and one more result.
+///
+/// # Safety
+/// No handle to `op` or its results may be used again. Its regions' contents stay valid.
+pub unsafe fn with_result<'c>(op: Op<'c>, operands: &[Val<'c>], extra: Type<'c>) -> Op<'c> {
+    let mut results = structure::types(&structure::results(op));
+    results.push(extra);
+    let named: Vec<_> = op.attributes().collect();
+    let new = structure::insert_before(
+        op,
+        make(op, structure::name(op), operands, &results, &named, op.region_count()),
+    );
+    structure::move_regions(op, new);
+    // SAFETY: the new op has all of the old one's results, and the caller drops the handles.
+    unsafe { structure::replace(op, &structure::results(new)) };
+    new
+}
+
+/// A detached op with empty regions, at the source position of `like`.
+pub fn make<'c>(
+    like: Op<'c>,
+    name: &str,
+    operands: &[Val<'c>],
+    results: &[Type<'c>],
+    named: &[(Identifier<'c>, Attribute<'c>)],
+    regions: usize,
+) -> Operation<'c> {
+    OperationBuilder::new(name, like.location())
+        .add_operands(operands)
+        .add_results(results)
+        .add_attributes(named)
+        .add_regions_vec((0..regions).map(|_| Region::new()).collect())
+        .build()
+        .expect("only type inference can fail, and it is off")
+}

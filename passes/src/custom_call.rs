@@ -1,0 +1,165 @@
+//! Writes a call of the contract as a `stablehlo.custom_call`, in either ABI.
+
+use std::collections::HashMap;
+
+use hlolink_contract::{Abi, Action, Call, Platform, Target, TensorType, Value, legacy};
+use hlolink_dialect::ir::{Op, attributes, structure, types};
+use hlolink_dialect::ops::{Buffers, Tensor};
+use melior::ContextRef;
+use melior::ir::operation::OperationLike;
+use melior::ir::{Attribute, ValueLike};
+
+use crate::site::site;
+use crate::{Options, build};
+
+pub const NAME: &str = "stablehlo.custom_call";
+
+/// What an op lowers to.
+pub struct CustomCall<'a, 'c> {
+    pub action: Action<'a>,
+    pub buffers: Buffers<'c>,
+    /// Minor-to-major orders for the first operands and results. The others are row-major.
+    pub operand_layouts: Vec<Vec<i64>>,
+    pub result_layouts: Vec<Vec<i64>>,
+    /// The `(result, operand)` pairs that share a buffer.
+    pub aliases: Vec<(usize, usize)>,
+}
+
+/// The target of a custom call, if it is one of hlolink's.
+pub fn target(op: Op<'_>) -> Option<Target> {
+    (structure::name(op) == NAME).then_some(())?;
+    Target::parse(attributes::as_str(attributes::get(op, "call_target_name")?)?)
+}
+
+pub struct Emitter<'a, 'c> {
+    context: ContextRef<'c>,
+    options: &'a Options,
+    /// Alias attributes are made by parsing, which is slow, and few are distinct.
+    aliases: HashMap<(Option<usize>, usize), Attribute<'c>>,
+}
+
+impl<'a, 'c> Emitter<'a, 'c> {
+    pub fn new(context: ContextRef<'c>, options: &'a Options) -> Self {
+        Self { context, options, aliases: HashMap::new() }
+    }
+
+    /// Replaces `op` by the custom call.
+    ///
+    /// # Safety
+    /// `call.buffers` must have been read from `op`. No handle to `op` or its results may be used again.
+    pub unsafe fn replace(&mut self, op: Op<'c>, call: &CustomCall<'_, 'c>) {
+        let (context, buffers) = (self.context, &call.buffers);
+        let target =
+            Target { platform: self.options.platform, abi: self.options.abi, op: call.action.op() };
+        let mut named = vec![
+            ("call_target_name", attributes::string(context, &target.to_string())),
+            ("api_version", attributes::int(context, 32, target.abi.api_version().into())),
+        ];
+        let (mut operands, mut operand_layouts) = (Vec::new(), Vec::new());
+
+        let site = site(op.location());
+        let parameters = Call { site: &site, action: call.action };
+        match (target.abi, target.platform) {
+            (Abi::Ffi, _) => named.push(("backend_config", self.dictionary(&parameters))),
+            (Abi::Legacy, Platform::Cuda) => {
+                named.push((
+                    "backend_config",
+                    attributes::string(context, &descriptor(&parameters, buffers)),
+                ));
+            }
+            (Abi::Legacy, Platform::Cpu) => {
+                let text = descriptor(&parameters, buffers);
+                let length = attributes::tensor(
+                    &[],
+                    types::unsigned(context, 32),
+                    &(text.len() as u32).to_ne_bytes(),
+                );
+                let bytes = attributes::tensor(
+                    &[text.len() as i64],
+                    types::unsigned(context, 8),
+                    text.as_bytes(),
+                );
+                let leading: [_; legacy::LEADING_OPERANDS] = [length, bytes];
+                operands.extend(leading.map(|value| build::constant(op, value)));
+                operand_layouts.extend([self.layout(&[]), self.layout(&[0])]);
+            }
+        }
+
+        let leading = operands.len();
+        operands.extend(buffers.operands.iter().map(|tensor| tensor.value).chain(buffers.token));
+        operand_layouts.extend(self.layouts(&buffers.operands, &call.operand_layouts));
+        let mut result_layouts = self.layouts(&buffers.results, &call.result_layouts);
+        if buffers.token.is_some() {
+            named.push(("has_side_effect", attributes::boolean(context, true)));
+            operand_layouts.push(self.layout(&[]));
+            result_layouts.push(self.layout(&[]));
+        }
+        named.push(("operand_layouts", attributes::list(context, &operand_layouts)));
+        named.push(("result_layouts", attributes::list(context, &result_layouts)));
+        if !call.aliases.is_empty() {
+            // XLA sees several results as a tuple, and one as itself.
+            let is_tuple = op.result_count() > 1;
+            let alias = |&(result, operand): &(usize, usize)| {
+                self.alias(is_tuple.then_some(result), leading + operand)
+            };
+            named.push((
+                "output_operand_aliases",
+                attributes::list(context, &call.aliases.iter().map(alias).collect::<Vec<_>>()),
+            ));
+        }
+
+        let results: Vec<_> = op.results().map(|result| result.r#type()).collect();
+        let new = build::insert(op, NAME, &operands, &results, &named);
+        for (name, value) in attributes::discardable(op) {
+            attributes::set(new, name.as_string_ref().as_str().unwrap_or_default(), value);
+        }
+        // SAFETY: the new op has the old one's results, and the caller drops the handles.
+        unsafe { structure::replace(op, &structure::results(new)) }
+    }
+
+    fn dictionary(&self, call: &Call<'_>) -> Attribute<'c> {
+        let attribute = |value| match value {
+            Value::Int(value) => attributes::int(self.context, 64, value),
+            Value::Text(text) => attributes::string(self.context, text),
+            Value::Ints(values) => attributes::i64_array(self.context, values),
+        };
+        let entries: Vec<_> =
+            call.encode().into_iter().map(|(name, value)| (name, attribute(value))).collect();
+        attributes::dictionary(self.context, &entries)
+    }
+
+    fn layouts(&self, tensors: &[Tensor<'c>], given: &[Vec<i64>]) -> Vec<Attribute<'c>> {
+        let layout = |(index, tensor): (usize, &Tensor<'c>)| match given.get(index) {
+            Some(order) => self.layout(order),
+            None => self.layout(&tensor.r#type.row_major()),
+        };
+        tensors.iter().enumerate().map(layout).collect()
+    }
+
+    fn layout(&self, order: &[i64]) -> Attribute<'c> {
+        attributes::i64_tensor(&[order.len() as i64], types::index(self.context), order)
+    }
+
+    fn alias(&mut self, result: Option<usize>, operand: usize) -> Attribute<'c> {
+        *self.aliases.entry((result, operand)).or_insert_with(|| {
+            let result = result.map(|index| index.to_string()).unwrap_or_default();
+            let text = format!(
+                "#stablehlo.output_operand_alias<output_tuple_indices = [{result}], operand_index = {operand}, \
+                 operand_tuple_indices = []>"
+            );
+            attributes::parse(self.context, &text).expect("registration loads stablehlo")
+        })
+    }
+}
+
+fn descriptor(call: &Call<'_>, buffers: &Buffers<'_>) -> String {
+    let types = |tensors: &[Tensor<'_>]| {
+        tensors.iter().map(|tensor| tensor.r#type.clone()).collect::<Vec<TensorType>>()
+    };
+    legacy::encode(
+        call,
+        &types(&buffers.operands),
+        &types(&buffers.results),
+        buffers.token.is_some(),
+    )
+}

@@ -1,0 +1,5 @@
+//! The passes of the `kernel` dialect.
+
+mod lower;
+
+pub use lower::lower;

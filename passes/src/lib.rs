@@ -1,0 +1,35 @@
+//! MLIR passes that lower `mpi` and `kernel` ops to `stablehlo.custom_call`.
+//!
+//! To lower a string, call [`lower`]:
+//!
+//! ```
+//! let source = "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+//!     %y = mpi.allreduce sum %x : tensor<4xf32>
+//!     return %y : tensor<4xf32>
+//! }";
+//! let lowered = hlolink_passes::lower(source, &hlolink_passes::Options::default())?;
+//! assert!(lowered.contains("stablehlo.custom_call @hlolink_cpu_allreduce"));
+//! # Ok::<(), hlolink_passes::Error>(())
+//! ```
+//!
+//! To work in your own melior context, call [`register`] on it before it loads other dialects. Then
+//! give your pass manager the whole pipeline with [`add_lowering`], or single passes with
+//! [`Pass::create`]. [`register_passes`] makes their names known to textual pipelines.
+
+mod build;
+mod custom_call;
+mod entry;
+mod kernel;
+mod mpi;
+mod options;
+mod registry;
+mod site;
+pub mod source;
+mod text;
+
+pub use entry::{Program, prepare};
+pub use hlolink_contract::{Abi, Platform};
+pub use hlolink_dialect::{AlreadyLoaded, extend_registry, register};
+pub use options::Options;
+pub use registry::{Pass, add_lowering, register_passes};
+pub use text::{Error, lower};

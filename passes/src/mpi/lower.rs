@@ -1,0 +1,30 @@
+//! `--mpi-to-stablehlo`.
+
+use hlolink_contract::Action;
+use hlolink_dialect::ir::{Error, Op};
+use hlolink_dialect::ops::MpiCall;
+use melior::ir::operation::OperationLike;
+
+use crate::Options;
+use crate::custom_call::{CustomCall, Emitter};
+
+pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
+    let mut emitter = Emitter::new(module.context(), options);
+    for op in super::ops_to_lower(module, "mpi.")? {
+        let MpiCall { action, buffers } = MpiCall::read(op)?;
+        // Without an alias, a loop would copy the carried buffer on every trip.
+        let in_place =
+            if matches!(action, Action::Allreduce(_)) { buffers.results.len() } else { 0 };
+        let aliases = (0..in_place).map(|index| (index, index)).collect();
+        let call = CustomCall {
+            action,
+            buffers,
+            operand_layouts: vec![],
+            result_layouts: vec![],
+            aliases,
+        };
+        // SAFETY: the buffers are this op's, and each op is read only when its turn comes.
+        unsafe { emitter.replace(op, &call) }
+    }
+    Ok(())
+}

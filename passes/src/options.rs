@@ -1,0 +1,56 @@
+//! The passes' options, typed and as text.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use hlolink_contract::{Abi, Platform};
+
+/// What to lower for. Start from [`Options::default`], which is the CPU and the typed FFI.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    pub platform: Platform,
+    pub abi: Abi,
+}
+
+impl Options {
+    pub fn platform(self, platform: Platform) -> Self {
+        Self { platform, ..self }
+    }
+
+    pub fn abi(self, abi: Abi) -> Self {
+        Self { abi, ..self }
+    }
+}
+
+/// One option as a pass pipeline spells it.
+pub struct Spelling {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub initial: &'static str,
+    pub get: fn(&Options) -> String,
+    pub set: fn(&mut Options, &str) -> Result<(), String>,
+}
+
+pub const PLATFORM: Spelling = Spelling {
+    name: "platform",
+    description: "Where the module will run: cpu or cuda",
+    initial: "cpu",
+    get: |options| options.platform.to_string(),
+    set: |options, text| one_of(Platform::ALL, text).map(|platform| options.platform = platform),
+};
+
+pub const ABI: Spelling = Spelling {
+    name: "abi",
+    description: "XLA's calling convention: ffi or legacy",
+    initial: "ffi",
+    get: |options| options.abi.to_string(),
+    set: |options, text| one_of(Abi::ALL, text).map(|abi| options.abi = abi),
+};
+
+fn one_of<T: FromStr + Display>(all: &[T], text: &str) -> Result<T, String> {
+    text.parse().map_err(|_| {
+        let names: Vec<_> = all.iter().map(T::to_string).collect();
+        format!("must be {}, got '{text}'", names.join(" or "))
+    })
+}

@@ -1,0 +1,188 @@
+//! The table of passes, and the functions through which cpp/Passes.cpp reaches it.
+
+use std::ffi::c_void;
+use std::sync::Once;
+
+use hlolink_dialect::ir::{Error, Op, bytes, guard, string_ref};
+use melior::pass::{OperationPassManager, PassManager};
+use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
+
+use crate::options::{ABI, Options, PLATFORM, Spelling};
+use crate::{kernel, mpi};
+
+/// A pass on a `builtin.module`, whose context has been through [`crate::register`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pass {
+    /// `--mpi-thread-tokens`
+    ThreadTokens,
+    /// `--mpi-to-stablehlo`
+    MpiToStablehlo,
+    /// `--kernel-to-stablehlo`
+    KernelToStablehlo,
+}
+
+/// Adds the passes of `--hlolink-lower` to a pass manager that runs on modules.
+pub fn add_lowering(manager: &PassManager<'_>, options: &Options) {
+    lowering(options).for_each(|pass| manager.add_pass(pass));
+}
+
+/// Makes the passes' names, and `hlolink-lower`, known to every textual pipeline in this process.
+pub fn register_passes() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // SAFETY: C++ copies each definition, and all that one points to is static.
+        unsafe {
+            Pass::ALL.iter().for_each(|pass| hlolinkRegisterPass(&pass.row().definition()));
+            hlolinkRegisterPipeline(&LOWER.definition());
+        }
+    });
+}
+
+impl Pass {
+    const ALL: [Self; 3] = [Self::ThreadTokens, Self::MpiToStablehlo, Self::KernelToStablehlo];
+
+    /// The pass, ready for a melior pass manager. It reads only the options that concern it.
+    pub fn create(self, options: &Options) -> melior::pass::Pass {
+        let row = self.row();
+        let text: Vec<_> = row
+            .options
+            .iter()
+            .map(|option| format!("{}={}", option.name, (option.get)(options)))
+            .collect();
+        // SAFETY: C++ copies the definition and the text, and hands over a new pass.
+        unsafe {
+            melior::pass::Pass::from_raw(hlolinkCreatePass(
+                &row.definition(),
+                string_ref(&text.join(" ")),
+            ))
+        }
+    }
+
+    fn row(self) -> &'static Row {
+        match self {
+            Self::ThreadTokens => &Row {
+                argument: "mpi-thread-tokens",
+                description: "Order all communication and side-effecting kernels with one chain of tokens",
+                options: &[],
+                run: |module, _| mpi::thread_tokens(module),
+            },
+            Self::MpiToStablehlo => &Row {
+                argument: "mpi-to-stablehlo",
+                description: "Lower mpi ops to stablehlo.custom_call",
+                options: &[PLATFORM, ABI],
+                run: mpi::lower,
+            },
+            Self::KernelToStablehlo => &Row {
+                argument: "kernel-to-stablehlo",
+                description: "Lower kernel ops to stablehlo.custom_call",
+                options: &[PLATFORM, ABI],
+                run: kernel::lower,
+            },
+        }
+    }
+}
+
+static LOWER: Row = Row {
+    argument: "hlolink-lower",
+    description: "Lower mpi and kernel ops to ordered stablehlo.custom_call ops",
+    options: &[PLATFORM, ABI],
+    // A pipeline never runs: `hlolink_pipeline_build` puts its passes in its place.
+    run: |_, _| Ok(()),
+};
+
+fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
+    [Pass::ThreadTokens, Pass::MpiToStablehlo, Pass::KernelToStablehlo]
+        .into_iter()
+        .map(|pass| pass.create(options))
+}
+
+struct Row {
+    argument: &'static str,
+    description: &'static str,
+    options: &'static [Spelling],
+    run: for<'c> fn(Op<'c>, &Options) -> Result<(), Error<'c>>,
+}
+
+/// This and `RawOption` mirror the structs in cpp/Passes.cpp.
+#[repr(C)]
+struct Definition {
+    row: *const c_void,
+    argument: MlirStringRef,
+    description: MlirStringRef,
+    options: [RawOption; MOST_OPTIONS],
+    option_count: usize,
+}
+
+type RawOption = [MlirStringRef; 3];
+
+const MOST_OPTIONS: usize = 8;
+
+impl Row {
+    fn definition(&'static self) -> Definition {
+        let mut options = [[string_ref(""); 3]; MOST_OPTIONS];
+        for (index, option) in self.options.iter().enumerate() {
+            options[index] = [option.name, option.description, option.initial].map(string_ref);
+        }
+        Definition {
+            row: std::ptr::from_ref(self).cast(),
+            argument: string_ref(self.argument),
+            description: string_ref(self.description),
+            options,
+            option_count: self.options.len(),
+        }
+    }
+
+    /// # Safety
+    /// `values` must point to one live string for each of the row's options.
+    unsafe fn read(&self, values: *const MlirStringRef) -> Result<Options, String> {
+        let mut options = Options::default();
+        for (index, option) in self.options.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            let text = String::from_utf8_lossy(unsafe { bytes(*values.add(index)) });
+            (option.set)(&mut options, &text)
+                .map_err(|fault| format!("{}: '{}' {fault}", self.argument, option.name))?;
+        }
+        Ok(options)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_pass_check(
+    row: &Row,
+    values: *const MlirStringRef,
+    fail: unsafe extern "C" fn(MlirStringRef, *mut c_void),
+    handler: *mut c_void,
+) -> bool {
+    // SAFETY: C++ passes the row's values, and the handler that goes with `fail`.
+    unsafe { row.read(values).map_err(|message| fail(string_ref(&message), handler)).is_ok() }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_pass_run(
+    row: &Row,
+    values: *const MlirStringRef,
+    module: MlirOperation,
+) -> bool {
+    // SAFETY: C++ passes the row's values, and the module that the pass owns while it runs.
+    let (options, module) = unsafe { (row.read(values), Op::from_raw(module)) };
+    guard(module, || (row.run)(module, &options.map_err(|message| Error::new(module, message))?))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_pipeline_build(
+    row: &Row,
+    values: *const MlirStringRef,
+    into: MlirOpPassManager,
+) {
+    // SAFETY: C++ passes the row's values, which it has checked, and a live pass manager.
+    let (options, into) =
+        unsafe { (row.read(values).unwrap_or_default(), OperationPassManager::from_raw(into)) };
+    lowering(&options).for_each(|pass| into.add_pass(pass));
+}
+
+unsafe extern "C" {
+    fn hlolinkCreatePass(definition: &Definition, options: MlirStringRef) -> MlirPass;
+    fn hlolinkRegisterPass(definition: &Definition);
+    fn hlolinkRegisterPipeline(definition: &Definition);
+}

@@ -1,0 +1,21 @@
+//! What hlolink's lowerings and its runtime agree on. This crate knows neither MLIR nor MPI.
+//!
+//! A custom call is a [`Target`] name, the parameters of a [`Call`], and buffers. Operands are the
+//! op's tensors, then a kernel's constants, then the token of an ordered call. Results are the op's
+//! tensors, then the token. The [`legacy`] ABI puts two constant operands in front on the CPU.
+
+mod call;
+mod dtype;
+pub mod legacy;
+mod params;
+mod reduction;
+mod target;
+
+pub use call::{Action, Call, Convention, Kernel};
+pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
+pub use params::{DecodeError, Params, Value};
+pub use reduction::Reduction;
+pub use target::{Abi, Op, Platform, Target};
+
+/// The version that every call carries. A runtime serves every version up to its own.
+pub const VERSION: i64 = 1;

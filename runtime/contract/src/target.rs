@@ -1,0 +1,123 @@
+//! The names of the custom-call targets.
+
+use std::fmt;
+
+use strum::{Display, EnumString, FromRepr, IntoStaticStr, VariantArray};
+
+/// One custom-call target, such as `hlolink_cpu_allreduce` or `hlolink_cuda_legacy_kernel`.
+///
+/// The name holds the platform, so a module fails to compile where it was not lowered for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub platform: Platform,
+    pub abi: Abi,
+    pub op: Op,
+}
+
+/// Where a call's buffers live.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Platform {
+    #[default]
+    Cpu,
+    Cuda,
+}
+
+/// How XLA hands a call to the runtime.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Abi {
+    /// XLA's typed FFI.
+    #[default]
+    Ffi,
+    /// The untyped convention that returns a status.
+    Legacy,
+}
+
+/// What a target does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Display, EnumString, FromRepr, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[repr(u8)]
+pub enum Op {
+    Allreduce,
+    CommRank,
+    CommSize,
+    Kernel,
+}
+
+impl Target {
+    /// The target of this name, or `None` if it is not one of hlolink's.
+    pub fn parse(name: &str) -> Option<Self> {
+        let (platform, rest) = name.strip_prefix("hlolink_")?.split_once('_')?;
+        let (abi, op) = match rest.strip_prefix("legacy_") {
+            Some(op) => (Abi::Legacy, op),
+            None => (Abi::Ffi, rest),
+        };
+        Some(Self { platform: platform.parse().ok()?, abi, op: op.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let abi = match self.abi {
+            Abi::Ffi => "",
+            Abi::Legacy => "legacy_",
+        };
+        write!(f, "hlolink_{}_{abi}{}", self.platform, self.op)
+    }
+}
+
+impl Platform {
+    /// Every platform.
+    pub const ALL: &[Self] = Self::VARIANTS;
+}
+
+impl Abi {
+    /// Every ABI.
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// The `api_version` of a `stablehlo.custom_call` in this ABI.
+    pub const fn api_version(self) -> i32 {
+        match self {
+            Self::Ffi => 4,
+            Self::Legacy => 2,
+        }
+    }
+}
+
+impl Op {
+    /// Every op.
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// Whether the op talks to other ranks, and so is always ordered by a token.
+    pub const fn communicates(self) -> bool {
+        !matches!(self, Self::CommRank | Self::CommSize | Self::Kernel)
+    }
+
+    /// The name of the MLIR op that lowers to this one.
+    pub fn source_name(self) -> String {
+        match self {
+            Self::Kernel => "kernel.call".into(),
+            _ => format!("mpi.{self}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_parses_back() {
+        for &platform in Platform::ALL {
+            for &abi in Abi::ALL {
+                for &op in Op::ALL {
+                    let target = Target { platform, abi, op };
+                    assert_eq!(Target::parse(&target.to_string()), Some(target));
+                }
+            }
+        }
+        assert_eq!(Target::parse("lapack_sgetrf_ffi"), None);
+    }
+}

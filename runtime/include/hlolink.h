@@ -1,0 +1,108 @@
+/* hlolink's C interface: how a kernel is called, and how a host drives the runtime. */
+
+#ifndef HLOLINK_H
+#define HLOLINK_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Kernels need only this part, and do not link the runtime. */
+
+/* Element types. The codes are XLA's. An i1 takes one byte, which is 0 or 1. */
+enum {
+  HLOLINK_I1 = 1,
+  HLOLINK_I8 = 2,
+  HLOLINK_I16 = 3,
+  HLOLINK_I32 = 4,
+  HLOLINK_I64 = 5,
+  HLOLINK_UI8 = 6,
+  HLOLINK_UI16 = 7,
+  HLOLINK_UI32 = 8,
+  HLOLINK_UI64 = 9,
+  HLOLINK_F16 = 10,
+  HLOLINK_F32 = 11,
+  HLOLINK_F64 = 12,
+  HLOLINK_C64 = 15,
+  HLOLINK_BF16 = 16,
+  HLOLINK_C128 = 18,
+  HLOLINK_F8E5M2 = 19,
+  HLOLINK_F8E4M3FN = 20,
+  HLOLINK_F8E4M3B11FNUZ = 23,
+  HLOLINK_F8E5M2FNUZ = 24,
+  HLOLINK_F8E4M3FNUZ = 25,
+  HLOLINK_F8E4M3 = 28,
+  HLOLINK_F8E3M4 = 29,
+  HLOLINK_F8E8M0FNU = 33
+};
+
+typedef struct hlolink_buffer {
+  void *data;          /* May be null if there are no elements. */
+  const int64_t *dims; /* In the tensor type's order, whatever the layout. */
+  int32_t rank;
+  int32_t dtype;
+} hlolink_buffer;
+
+/* Later versions add fields only at the end. */
+typedef struct hlolink_call {
+  size_t struct_size;
+  const hlolink_buffer *inputs; /* The operands, then the constants. Read-only. */
+  size_t num_inputs;
+  const hlolink_buffer *outputs; /* An aliased output may be the same memory as its input. */
+  size_t num_outputs;
+} hlolink_call;
+
+/* Returns 0, or a status that fails the program. XLA may call it on several threads at once. */
+typedef int hlolink_kernel(const hlolink_call *call);
+
+static inline int64_t hlolink_element_count(const hlolink_buffer *buffer) {
+  int64_t count = 1;
+  for (int32_t dim = 0; dim < buffer->rank; dim++)
+    count *= buffer->dims[dim];
+  return count;
+}
+
+/* Hosts link or open libhlolink_runtime.so. A function that returns int gives 0 on success. */
+
+typedef struct hlolink_target {
+  const char *name;
+  const char *platform; /* "cpu" */
+  int32_t api_version;  /* 4: an XLA_FFI_Handler. 2: a legacy handler that takes a status. */
+  void *handler;
+} hlolink_target;
+
+/* Every custom-call target, for the host to register with XLA. The list is never freed. */
+const hlolink_target *hlolink_targets(size_t *count);
+
+/* Why this thread's last call failed. The text lasts until its next failure. */
+const char *hlolink_last_error(void);
+
+/* Starts MPI if there is a launcher and nobody has, and sets up the world. All ranks must call it.
+   Without it, that happens at the first communication. */
+int hlolink_init(void);
+
+/* The caller's rank and the number of ranks. These start MPI as hlolink_init does. */
+int hlolink_rank(int32_t *rank);
+int hlolink_size(int32_t *size);
+
+/* Waits for every rank, and ends MPI if the runtime started it. Call it once XLA has no work
+   queued. Without it, that happens when the process exits. */
+int hlolink_finalize(void);
+
+/* Ends every rank of the job. */
+void hlolink_abort(int status);
+
+/* Searches this folder for kernel libraries, ahead of HLOLINK_KERNEL_PATH. */
+int hlolink_add_kernel_path(const char *folder);
+
+/* Provides the function for a kernel.extern that has no library. */
+int hlolink_register_kernel(const char *symbol, void *function);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

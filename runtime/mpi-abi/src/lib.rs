@@ -1,0 +1,91 @@
+//! The function table between hlolink's runtime and its MPI adapters.
+//!
+//! Open MPI and MPICH give handles and constants different types and values. An adapter is built for
+//! one family and hides them, so the runtime is the same file under both. Every function that returns
+//! a [`Code`] wraps the MPI call of its name, and has that call's preconditions.
+
+use std::ffi::{CStr, c_int};
+
+/// The adapter's one symbol, an [`Adapter`].
+pub const SYMBOL: &CStr = c"HLOLINK_MPI_ADAPTER";
+
+/// Changes whenever [`Adapter`] does.
+pub const VERSION: u32 = 1;
+
+/// MPI's return code. Zero is success.
+pub type Code = c_int;
+
+/// The bits of an `MPI_Comm`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct Comm(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+pub enum ThreadLevel {
+    Single,
+    Funneled,
+    Serialized,
+    Multiple,
+}
+
+/// How MPI combines elements: with its own sum, or with a function of ours.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum Combiner {
+    SumF32,
+    SumF64,
+    SumU32,
+    SumU64,
+    /// `combine` gets `data`, and folds `from` into `into`. It must be commutative. `size` is 1, 2, 4, 8 or 16.
+    Custom {
+        size: usize,
+        data: usize,
+        combine: unsafe extern "C" fn(data: usize, into: *mut u8, from: *const u8, bytes: usize),
+    },
+}
+
+#[repr(C)]
+pub struct Adapter {
+    pub version: u32,
+    pub is_initialized: extern "C" fn() -> bool,
+    pub is_finalized: extern "C" fn() -> bool,
+    /// Asks for [`ThreadLevel::Multiple`].
+    pub init_thread: unsafe extern "C" fn() -> Code,
+    pub query_thread: unsafe extern "C" fn() -> ThreadLevel,
+    pub is_thread_main: unsafe extern "C" fn() -> bool,
+    /// Has MPI call `hook` at the start of `MPI_Finalize`, whoever calls that.
+    pub on_finalize: unsafe extern "C" fn(hook: extern "C" fn()) -> Code,
+    pub finalize: unsafe extern "C" fn() -> Code,
+    pub abort: unsafe extern "C" fn(status: c_int) -> Code,
+    /// Writes as much of the message as fits, and returns its length.
+    pub error_string: unsafe extern "C" fn(code: Code, text: *mut u8, capacity: usize) -> usize,
+
+    pub comm_world: extern "C" fn() -> Comm,
+    pub comm_rank: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
+    pub comm_size: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
+    /// The duplicate returns errors instead of ending the job.
+    pub comm_dup: unsafe extern "C" fn(Comm, &mut Comm) -> Code,
+    /// How many of the communicator's ranks are on the caller's node. Collective.
+    pub node_size: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
+    /// Gives each rank `bytes` of a window that lives until MPI ends, and writes every rank's address.
+    pub win_allocate_shared:
+        unsafe extern "C" fn(Comm, bytes: usize, addresses: *mut *mut u8) -> Code,
+    /// Lets MPI move messages that are in flight.
+    pub progress: unsafe extern "C" fn(Comm) -> Code,
+
+    pub barrier: unsafe extern "C" fn(Comm) -> Code,
+    /// In place.
+    pub allreduce: unsafe extern "C" fn(Comm, data: *mut u8, count: c_int, Combiner) -> Code,
+}
+
+impl Combiner {
+    /// The bytes of one element.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::SumF32 | Self::SumU32 => 4,
+            Self::SumF64 | Self::SumU64 => 8,
+            Self::Custom { size, .. } => size,
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Communicators and shared-memory windows.
+
+use std::ffi::c_int;
+use std::mem::{transmute_copy, zeroed};
+
+use hlolink_mpi_abi::{Code, Comm};
+use mpi::ffi::{self, MPI_Comm};
+
+/// A handle is a pointer in Open MPI and an `int` in MPICH, so it fits in the first bytes.
+pub unsafe fn raw(comm: Comm) -> MPI_Comm {
+    transmute_copy(&comm)
+}
+
+unsafe fn wrap(raw: MPI_Comm) -> Comm {
+    let mut comm = Comm::default();
+    (&raw mut comm).cast::<MPI_Comm>().write(raw);
+    comm
+}
+
+pub extern "C" fn world() -> Comm {
+    // SAFETY: it is a constant.
+    unsafe { wrap(ffi::RSMPI_COMM_WORLD) }
+}
+
+pub unsafe extern "C" fn rank(comm: Comm, rank: &mut c_int) -> Code {
+    ffi::MPI_Comm_rank(raw(comm), rank)
+}
+
+pub unsafe extern "C" fn size(comm: Comm, size: &mut c_int) -> Code {
+    ffi::MPI_Comm_size(raw(comm), size)
+}
+
+pub unsafe extern "C" fn dup(comm: Comm, duplicate: &mut Comm) -> Code {
+    let mut new = zeroed();
+    check!(ffi::MPI_Comm_dup(raw(comm), &mut new));
+    *duplicate = wrap(new);
+    ffi::MPI_Comm_set_errhandler(new, ffi::RSMPI_ERRORS_RETURN)
+}
+
+pub unsafe extern "C" fn node_size(comm: Comm, size: &mut c_int) -> Code {
+    let mut node = zeroed();
+    check!(ffi::MPI_Comm_split_type(
+        raw(comm),
+        ffi::RSMPI_COMM_TYPE_SHARED,
+        0,
+        ffi::RSMPI_INFO_NULL,
+        &mut node
+    ));
+    check!(ffi::MPI_Comm_size(node, size));
+    ffi::MPI_Comm_free(&mut node)
+}
+
+pub unsafe extern "C" fn allocate_shared(
+    comm: Comm,
+    bytes: usize,
+    addresses: *mut *mut u8,
+) -> Code {
+    let (mut window, mut own, mut ranks) = (zeroed(), std::ptr::null_mut::<u8>(), 0);
+    check!(size(comm, &mut ranks));
+    check!(ffi::MPI_Win_allocate_shared(
+        bytes as _,
+        1,
+        ffi::RSMPI_INFO_NULL,
+        raw(comm),
+        (&raw mut own).cast(),
+        &mut window
+    ));
+    check!(ffi::MPI_Win_set_errhandler(window, ffi::RSMPI_ERRORS_RETURN));
+    for rank in 0..ranks {
+        check!(ffi::MPI_Win_shared_query(
+            window,
+            rank,
+            &mut 0,
+            &mut 0,
+            addresses.add(rank as usize).cast()
+        ));
+    }
+    0
+}
+
+pub unsafe extern "C" fn progress(comm: Comm) -> Code {
+    ffi::MPI_Iprobe(
+        ffi::RSMPI_ANY_SOURCE,
+        ffi::RSMPI_ANY_TAG,
+        raw(comm),
+        &mut 0,
+        ffi::RSMPI_STATUS_IGNORE,
+    )
+}

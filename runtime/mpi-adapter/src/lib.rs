@@ -1,0 +1,46 @@
+//! Binds hlolink's runtime to the MPI family that this crate is built against.
+//!
+//! It uses the `mpi` crate's raw calls: the safe ones discard return codes and own MPI's lifetime.
+
+// Each function is one MPI call or a few, on handles that MPI gave and buffers that the runtime
+// vouches for, as `Adapter` documents. A block around each would only repeat that.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+/// Returns from the enclosing function if an MPI call fails.
+macro_rules! check {
+    ($call:expr) => {
+        match $call {
+            0 => {}
+            code => return code,
+        }
+    };
+}
+
+mod collectives;
+mod communicators;
+mod environment;
+
+use hlolink_mpi_abi::{Adapter, VERSION};
+
+#[unsafe(no_mangle)]
+static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
+    version: VERSION,
+    is_initialized: environment::is_initialized,
+    is_finalized: environment::is_finalized,
+    init_thread: environment::init_thread,
+    query_thread: environment::query_thread,
+    is_thread_main: environment::is_thread_main,
+    on_finalize: environment::on_finalize,
+    finalize: environment::finalize,
+    abort: environment::abort,
+    error_string: environment::error_string,
+    comm_world: communicators::world,
+    comm_rank: communicators::rank,
+    comm_size: communicators::size,
+    comm_dup: communicators::dup,
+    node_size: communicators::node_size,
+    win_allocate_shared: communicators::allocate_shared,
+    progress: communicators::progress,
+    barrier: collectives::barrier,
+    allreduce: collectives::allreduce,
+};

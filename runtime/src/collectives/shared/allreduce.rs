@@ -1,0 +1,69 @@
+//! Allreduce, in place.
+
+use std::ops::Range;
+
+use super::segment::{CAPACITY, Exchange};
+use crate::error::Result;
+use crate::reduce::Combine;
+
+/// Every rank reduces all ranks' data, in rank order, so that all get the same bits.
+#[inline]
+pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
+    let (rank, size) = exchange.place();
+    if data.is_empty() {
+        return exchange.round(0, |_| {}).map(drop);
+    }
+    for chunk in data.chunks_mut(step(&exchange)) {
+        let round = exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
+        // The first two operands commute exactly, so those two ranks start from their own.
+        if rank > 1 {
+            chunk.copy_from_slice(round.of(0));
+        }
+        combine(chunk, round.of(usize::from(rank != 1)));
+        (2..size).for_each(|peer| combine(chunk, round.of(peer)));
+    }
+    Ok(())
+}
+
+/// A reduce-scatter and an allgather, overlapped: a slot has a place for each rank, and a rank's own
+/// place carries the part that it reduced in the round before.
+pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
+    const LINE: usize = 64;
+    let (rank, size) = exchange.place();
+    let total = data.len();
+    let width = (step(&exchange) / size / LINE).clamp(1, total.div_ceil(size * LINE).max(1)) * LINE;
+    // The bytes that a rank reduces in a round. Those past the end are empty.
+    let part = |round: usize, owner: usize| -> Range<usize> {
+        let start = (round * size + owner) * width;
+        start.min(total)..(start + width).min(total)
+    };
+    let place = |owner: usize, part: &Range<usize>| owner * width..owner * width + part.len();
+    let peers = || (rank + 1..size).chain(0..rank);
+
+    for index in 0..=total.div_ceil(size * width) {
+        let reduced = |owner| index.checked_sub(1).map_or(0..0, |before| part(before, owner));
+        let round = exchange.round(size * width, |slot| {
+            for (owner, part) in
+                peers().map(|peer| (peer, part(index, peer))).chain([(rank, reduced(rank))])
+            {
+                slot[place(owner, &part)].copy_from_slice(&data[part]);
+            }
+        })?;
+        for peer in peers() {
+            let (theirs, ours) = (reduced(peer), part(index, rank));
+            data[theirs.clone()].copy_from_slice(&round.of(peer)[place(peer, &theirs)]);
+            combine(&mut data[ours.clone()], &round.of(peer)[place(rank, &ours)]);
+        }
+    }
+    Ok(())
+}
+
+/// The bytes of a round. Short rounds stay in the cache, but on a crowded node each costs a task switch.
+fn step(exchange: &Exchange<'_>) -> usize {
+    static T: std::sync::LazyLock<Option<usize>> =
+        std::sync::LazyLock::new(|| std::env::var("STEP").ok()?.parse().ok());
+    if let Some(t) = *T {
+        return t << 10;
+    }
+    if exchange.is_crowded() { CAPACITY } else { 64 << 10 }
+}

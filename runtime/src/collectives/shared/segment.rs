@@ -1,0 +1,175 @@
+//! The protocol on the shared memory: rounds in which every rank publishes a slot and reads the others'.
+//!
+//! Each rank has two slots, and uses them in turn. A round ends only when all ranks have published
+//! it. So once a rank has finished round `n + 1`, all the others have stopped reading round `n`, and
+//! it may write that slot again.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use super::wait::Waiter;
+use crate::collectives::Request;
+use crate::error::{Error, Result};
+
+/// The most bytes that one round carries for a rank.
+pub const CAPACITY: usize = 256 << 10;
+
+/// What fits in the flag's own cache line, and so arrives with it.
+const INLINE: usize = 48;
+
+/// One rank's part of the shared memory. All zeros is its first state.
+#[repr(C)]
+pub struct Area {
+    slots: [Slot; 2],
+    has_left: Line<AtomicBool>,
+}
+
+/// Processors fetch cache lines in pairs.
+#[repr(C, align(128))]
+struct Line<T>(T);
+
+#[repr(C)]
+struct Slot {
+    /// The last round published here. Its store releases the rest of the slot.
+    round: AtomicU64,
+    signature: AtomicU64,
+    inline: UnsafeCell<[u8; INLINE]>,
+    payload: Line<UnsafeCell<[u8; CAPACITY]>>,
+}
+
+// SAFETY: the protocol above keeps a write to a cell apart from every read of it.
+unsafe impl Sync for Slot {}
+
+pub struct Segment {
+    areas: Vec<&'static Area>,
+    rank: usize,
+    round: u64,
+    waiter: Waiter,
+}
+
+/// The rounds of one collective.
+pub struct Exchange<'a> {
+    segment: &'a mut Segment,
+    request: &'a Request<'a>,
+    signature: u64,
+}
+
+/// What every rank published in a round.
+pub struct Round<'a> {
+    segment: &'a Segment,
+    length: usize,
+}
+
+impl Segment {
+    /// # Safety
+    /// Every rank must pass the same zeroed areas, in rank order, and use them through this type alone.
+    pub unsafe fn new(areas: Vec<&'static Area>, rank: usize, waiter: Waiter) -> Self {
+        Self { areas, rank, round: 0, waiter }
+    }
+
+    pub fn size(&self) -> usize {
+        self.areas.len()
+    }
+
+    #[inline]
+    pub fn begin<'a>(&'a mut self, request: &'a Request<'a>) -> Exchange<'a> {
+        Exchange { signature: request.signature(), segment: self, request }
+    }
+
+    pub fn leave(&mut self) {
+        self.areas[self.rank].has_left.0.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    fn slot(&self, rank: usize) -> &Slot {
+        &self.areas[rank].slots[self.round as usize % 2]
+    }
+
+    /// Runs a round, and gives the first rank whose signature is another.
+    #[inline]
+    fn round(
+        &mut self,
+        signature: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Option<usize>> {
+        self.round += 1;
+        let own = self.slot(self.rank);
+        // SAFETY: every rank has published the round before, so none still reads this slot.
+        fill(unsafe { &mut *own.bytes(length) });
+        own.signature.store(signature, Ordering::Relaxed);
+        own.round.store(self.round, Ordering::Release);
+
+        let mut dissenter = None;
+        for peer in (0..self.size()).filter(|&peer| peer != self.rank) {
+            let slot = self.slot(peer);
+            let has_published = || slot.round.load(Ordering::Acquire) == self.round;
+            if !self
+                .waiter
+                .until(has_published, || self.areas[peer].has_left.0.load(Ordering::Acquire))?
+            {
+                return Err(Error::Mismatch(format!(
+                    "rank {peer} has finished or failed without making this call"
+                )));
+            }
+            dissenter =
+                dissenter.or((slot.signature.load(Ordering::Relaxed) != signature).then_some(peer));
+        }
+        Ok(dissenter)
+    }
+}
+
+impl Exchange<'_> {
+    /// The caller's rank, and the number of ranks.
+    pub fn place(&self) -> (usize, usize) {
+        (self.segment.rank, self.segment.size())
+    }
+
+    /// Whether the ranks outnumber the cores that they may run on.
+    pub fn is_crowded(&self) -> bool {
+        self.segment.waiter.is_crowded
+    }
+
+    /// Has `fill` write this rank's `length` bytes, and waits for everyone's. All pass the same length.
+    #[inline]
+    pub fn round(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Round<'_>> {
+        match self.segment.round(self.signature, length, fill)? {
+            None => Ok(Round { segment: self.segment, length }),
+            Some(peer) => Err(self.disagreement(peer)),
+        }
+    }
+
+    /// Every rank has seen some other signature, so all of them meet in one more round to say theirs.
+    #[cold]
+    fn disagreement(&mut self, peer: usize) -> Error {
+        let describe = |slot: &mut [u8]| self.request.describe(slot);
+        match self.segment.round(0, Request::DESCRIPTION, describe) {
+            Ok(_) => self.request.disagreement(
+                self.segment.rank,
+                peer,
+                Round { segment: self.segment, length: Request::DESCRIPTION }.of(peer),
+            ),
+            Err(error) => error,
+        }
+    }
+}
+
+impl Round<'_> {
+    /// The bytes that a rank published.
+    #[inline]
+    pub fn of(&self, rank: usize) -> &[u8] {
+        // SAFETY: the rank has published this round. It writes the slot again only after this rank has
+        // published the next, which the borrow of the segment rules out for now.
+        unsafe { &*self.segment.slot(rank).bytes(self.length) }
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn bytes(&self, length: usize) -> *mut [u8] {
+        assert!(length <= CAPACITY);
+        let start =
+            if length <= INLINE { self.inline.get().cast() } else { self.payload.0.get().cast() };
+        std::ptr::slice_from_raw_parts_mut(start, length)
+    }
+}

@@ -1,0 +1,78 @@
+//! The door for XLA's legacy CPU convention.
+
+use std::ffi::c_void;
+
+use hlolink_contract::legacy::{Descriptor, LEADING_OPERANDS};
+use hlolink_contract::{Call, DecodeError, Op, TensorType};
+
+use super::{Buffers, array};
+use crate::frame::{Buffer, Frame, Shape};
+use crate::intern::Table;
+use crate::{handlers, mpi};
+
+/// A handler of `api_version = 2` for the op whose code is `OP`.
+pub unsafe extern "C" fn door<const OP: u8>(
+    out: *mut u8,
+    ins: *const *mut u8,
+    status: *mut c_void,
+) {
+    // SAFETY: XLA passes the buffers of a call that the lowering wrote, and the call's status.
+    unsafe {
+        enter(const { Op::from_repr(OP).unwrap() }, out, ins)
+            .unwrap_or_else(|message| report(status, &message))
+    }
+}
+
+/// # Safety
+/// `ins` must begin with a descriptor, and `ins` and `out` must hold the buffers that it describes.
+unsafe fn enter(op: Op, out: *mut u8, ins: *const *mut u8) -> Result<(), String> {
+    // SAFETY: the caller's promise. `out` is the buffer itself for one result, and a list for several.
+    unsafe {
+        let text = array(*ins.add(1), (*ins).cast::<u32>().read_unaligned() as usize);
+        let (descriptor, call) =
+            decode(op, text).map_err(|error| handlers::undecodable(op, &error.into()))?;
+        let is_list = descriptor.results.len() + usize::from(descriptor.ordered) != 1;
+        let outs = if is_list { out.cast_const().cast() } else { &raw const out };
+        let mut buffers = Buffers::new();
+        for (types, addresses) in
+            [(&descriptor.operands, ins.add(LEADING_OPERANDS)), (&descriptor.results, outs)]
+        {
+            let buffer = |(TensorType { dtype, dims }, &data): (&'static _, _)| {
+                Buffer::new(data, Shape { dtype: *dtype, dims })
+            };
+            buffers.extend(types.iter().zip(array(addresses, types.len())).map(buffer));
+        }
+        let (operands, results) = buffers.split_at(descriptor.operands.len());
+        handlers::run(&call, &mut Frame { operands, results })
+    }
+}
+
+/// Parses each distinct descriptor once.
+fn decode(op: Op, text: &[u8]) -> Result<(&'static Descriptor, Call<'static>), DecodeError> {
+    static SEEN: Table<Box<[u8]>, Descriptor> = Table::new();
+    let descriptor = SEEN.get_or_make(
+        text,
+        |known| **known == *text,
+        || Ok((text.into(), Descriptor::decode(text)?)),
+    )?;
+    Ok((descriptor, Call::decode(op, &descriptor)?))
+}
+
+/// The status is a C++ object that only XLA's own function can set. Where the host does not export
+/// that, as jaxlib does not, ending the job is the one way not to return a wrong result.
+#[cold]
+unsafe fn report(status: *mut c_void, message: &str) {
+    type SetFailure = unsafe extern "C" fn(*mut c_void, *const u8, usize);
+    // SAFETY: that is the function's type in XLA's header, and `status` is the one that XLA passed.
+    unsafe {
+        match libloading::os::unix::Library::this()
+            .get::<SetFailure>(c"XlaCustomCallStatusSetFailure")
+        {
+            Ok(set_failure) => set_failure(status, message.as_ptr(), message.len()),
+            Err(_) => {
+                eprintln!("{message}");
+                mpi::abort(1)
+            }
+        }
+    }
+}

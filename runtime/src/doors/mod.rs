@@ -1,0 +1,67 @@
+//! The entry points that XLA calls. Each decodes a call and hands it to [`crate::handlers`].
+
+mod ffi;
+mod legacy;
+mod xla;
+
+use std::ffi::{CString, c_char, c_void};
+use std::sync::LazyLock;
+
+use hlolink_contract::{Abi, Op, Platform, Target};
+use smallvec::SmallVec;
+
+use crate::frame::Buffer;
+
+/// Mirrors `hlolink_target`.
+#[repr(C)]
+pub struct RawTarget {
+    name: *const c_char,
+    platform: *const c_char,
+    api_version: i32,
+    handler: *const c_void,
+}
+
+// SAFETY: the pointers are to functions, and to strings that are never changed or freed.
+unsafe impl Send for RawTarget {}
+// SAFETY: as above.
+unsafe impl Sync for RawTarget {}
+
+/// Room on the stack for the operands and results of any usual call.
+type Buffers<'a> = SmallVec<[Buffer<'a>; 256]>;
+
+pub fn targets() -> &'static [RawTarget] {
+    static TARGETS: LazyLock<Vec<RawTarget>> = LazyLock::new(|| {
+        let raw = |op, abi: Abi| RawTarget {
+            name: CString::new(Target { platform: Platform::Cpu, abi, op }.to_string())
+                .unwrap_or_default()
+                .into_raw(),
+            platform: c"cpu".as_ptr(),
+            api_version: abi.api_version(),
+            handler: door(op, abi),
+        };
+        Op::ALL.iter().flat_map(|&op| Abi::ALL.iter().map(move |&abi| raw(op, abi))).collect()
+    });
+    &TARGETS
+}
+
+/// XLA does not tell a handler its own name, so each op gets a copy of each door.
+fn door(op: Op, abi: Abi) -> *const c_void {
+    macro_rules! doors {
+        ($($op:ident)*) => {
+            match (op, abi) {$(
+                (Op::$op, Abi::Ffi) => ffi::door::<{ Op::$op as u8 }> as *const c_void,
+                (Op::$op, Abi::Legacy) => legacy::door::<{ Op::$op as u8 }> as *const c_void,
+            )*}
+        };
+    }
+    doors!(Allreduce CommRank CommSize Kernel)
+}
+
+/// A C array, whose pointer may be null when it is empty.
+///
+/// # Safety
+/// Unless `length` is zero, `first` must point to that many values that live for `'a`.
+unsafe fn array<'a, T>(first: *const T, length: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, length) } }
+}

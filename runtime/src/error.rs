@@ -1,0 +1,46 @@
+//! What can go wrong at run time.
+
+use hlolink_contract::DecodeError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The call is not one that hlolink's passes would write.
+    #[error("{0}")]
+    Malformed(String),
+    /// MPI or a kernel cannot be found, or cannot be used as it is.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The ranks do not agree, or the call does not fit their number.
+    #[error("{0}")]
+    Mismatch(String),
+    #[error("{call} failed: {message}")]
+    Mpi { call: &'static str, message: String },
+    #[error("kernel '{symbol}' returned status {status}")]
+    Kernel { symbol: String, status: i32 },
+    #[error(
+        "this rank cannot communicate, because an earlier error may have put it out of step: {0}"
+    )]
+    OutOfStep(String),
+    #[error("MPI has already been finalized")]
+    Finalized,
+    #[error("hlolink met a bug of its own; please report it")]
+    Panic,
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+/// Keeps a panic out of the C caller.
+pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or(Err(Error::Panic))
+}
+
+/// What the dynamic loader said.
+pub fn loader_message(error: &libloading::Error) -> String {
+    std::error::Error::source(error).unwrap_or(error).to_string()
+}

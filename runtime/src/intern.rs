@@ -1,0 +1,84 @@
+//! A table that only grows, so that a lookup takes no lock and allocates nothing.
+
+use std::sync::OnceLock;
+
+const BUCKETS: usize = 256;
+
+pub struct Table<K, V>([Link<K, V>; BUCKETS]);
+
+type Link<K, V> = OnceLock<Box<Node<K, V>>>;
+
+struct Node<K, V> {
+    key: K,
+    value: V,
+    next: Link<K, V>,
+}
+
+impl<K, V> Table<K, V> {
+    pub const fn new() -> Self {
+        Self([const { OnceLock::new() }; BUCKETS])
+    }
+
+    /// The value whose key `matches`, made on first use. Equal keys must come with equal `hint`s.
+    #[inline]
+    pub fn get_or_make<E>(
+        &self,
+        hint: &[u8],
+        matches: impl Fn(&K) -> bool,
+        make: impl Fn() -> Result<(K, V), E>,
+    ) -> Result<&V, E> {
+        let mut link = &self.0[bucket(hint)];
+        loop {
+            let node = match link.get() {
+                Some(node) => node,
+                // If another thread fills the link first, the search goes on from its node.
+                None => make().map(|(key, value)| {
+                    link.get_or_init(|| Box::new(Node { key, value, next: OnceLock::new() }))
+                })?,
+            };
+            if matches(&node.key) {
+                return Ok(&node.value);
+            }
+            link = &node.next;
+        }
+    }
+}
+
+/// Mixes a word into a hash.
+pub const fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+pub fn hash(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let tail = rest.iter().fold(bytes.len() as u64, |tail, &byte| tail << 8 | u64::from(byte));
+    words.iter().fold(mix(0, tail), |hash, &word| mix(hash, u64::from_le_bytes(word)))
+}
+
+fn bucket(hint: &[u8]) -> usize {
+    (hash(hint) >> 32) as usize % BUCKETS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn racing_threads_agree_and_a_failure_is_not_remembered() {
+        let table = Table::<u32, u32>::new();
+        assert_eq!(table.get_or_make(b"", |&key| key == 0, || Err("missing")), Err("missing"));
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                // One hint for all, so that every key lands in one chain.
+                scope.spawn(|| {
+                    for n in 0..200 {
+                        assert_eq!(
+                            table.get_or_make(b"", |&key| key == n, || Ok::<_, ()>((n, n * 2))),
+                            Ok(&(n * 2))
+                        );
+                    }
+                });
+            }
+        });
+    }
+}

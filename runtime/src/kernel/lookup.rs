@@ -1,0 +1,86 @@
+//! Finds a kernel's function, once for each process.
+
+use std::convert::Infallible;
+use std::env;
+use std::ffi::c_void;
+use std::path::{Path, PathBuf};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+
+use crate::error::{Error, Result, loader_message};
+use crate::intern::Table;
+
+/// Functions by library and symbol. Null stands for one that has not been found.
+static FUNCTIONS: Table<(Option<String>, String), AtomicPtr<c_void>> = Table::new();
+static HOST_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+pub fn add_path(folder: PathBuf) {
+    HOST_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).push(folder);
+}
+
+pub fn register(symbol: &str, function: NonNull<c_void>) {
+    slot(None, symbol).store(function.as_ptr(), Ordering::Release);
+}
+
+#[inline]
+pub fn find(library: Option<&str>, symbol: &str) -> Result<*mut c_void> {
+    let slot = slot(library, symbol);
+    let mut function = slot.load(Ordering::Acquire);
+    if function.is_null() {
+        function = load(library, symbol)?;
+        slot.store(function, Ordering::Release);
+    }
+    Ok(function)
+}
+
+#[inline]
+fn slot(library: Option<&str>, symbol: &str) -> &'static AtomicPtr<c_void> {
+    let Ok(slot) = FUNCTIONS.get_or_make(
+        symbol.as_bytes(),
+        |known| known.0.as_deref() == library && known.1 == symbol,
+        || {
+            Ok::<_, Infallible>((
+                (library.map(Into::into), symbol.into()),
+                AtomicPtr::new(null_mut()),
+            ))
+        },
+    );
+    slot
+}
+
+#[cold]
+fn load(library: Option<&str>, symbol: &str) -> Result<*mut c_void> {
+    let unavailable = |why: String| Error::Unavailable(format!("kernel '{symbol}' {why}"));
+    let name = library
+        .ok_or_else(|| unavailable("has no library, and the host has not registered it".into()))?;
+    let mut folders = HOST_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    folders.extend(env::split_paths(&env::var_os("HLOLINK_KERNEL_PATH").unwrap_or_default()));
+    folders.retain(|folder| !folder.as_os_str().is_empty() && Path::new(name).is_relative());
+    let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+    let path = found.as_deref().unwrap_or(name.as_ref());
+
+    // Binding now turns a symbol that the library itself lacks into an error here, not a crash later.
+    // SAFETY: running a module means trusting the libraries that it names.
+    let opened = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+        let searched: String =
+            folders.iter().map(|folder| format!("'{}', ", folder.display())).collect();
+        let hint =
+            format!("; searched {searched}and the system's folders; HLOLINK_KERNEL_PATH adds more");
+        let hint =
+            if found.is_none() && Path::new(name).is_relative() { hint.as_str() } else { "" };
+        unavailable(format!("needs the library '{name}': {}{hint}", loader_message(&error)))
+    })?;
+    // SAFETY: only the address is read here.
+    let function = unsafe { opened.get::<*mut c_void>(symbol) }
+        .map(|function| *function)
+        .unwrap_or(null_mut());
+    if function.is_null() {
+        return Err(unavailable(format!("is not a symbol of '{}'", path.display())));
+    }
+    // The function is remembered for good, so its library stays open.
+    opened.into_raw();
+    Ok(function)
+}

@@ -1,0 +1,15 @@
+//! XLA custom-call targets for MPI and native kernels. `include/hlolink.h` is the interface.
+//!
+//! This library links neither MLIR nor MPI. It opens MPI when a launched program first needs it.
+
+mod api;
+mod collectives;
+mod doors;
+mod error;
+mod frame;
+mod handlers;
+mod intern;
+mod kernel;
+mod mpi;
+mod reduce;
+mod world;

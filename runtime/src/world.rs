@@ -1,0 +1,89 @@
+//! The process's communicator: set up once, used by one call at a time, and ended once.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::collectives::Communicator;
+use crate::error::{Error, Result, guard};
+use crate::mpi;
+
+struct State {
+    world: Option<Communicator>,
+    /// Why no further call may be made.
+    refusal: Option<Error>,
+}
+
+static STATE: Mutex<State> = Mutex::new(State { world: None, refusal: None });
+
+/// Runs `body` on the world, setting that up first if need be.
+#[inline]
+pub fn with<T>(body: impl FnOnce(&mut Communicator) -> Result<T>) -> Result<T> {
+    let job = mpi::job()?;
+    let mut state = lock();
+    match &state.refusal {
+        // A rank that is alone has nobody to be out of step with.
+        Some(refusal) if job.size > 1 => return Err(refusal.clone()),
+        _ => job.check_thread()?,
+    }
+    match &mut state.world {
+        Some(world) => body(world),
+        unset => body(unset.insert(Communicator::world(job)?)),
+    }
+}
+
+/// Refuses all later communication. This rank may have skipped a call, and its next one would pair
+/// with a peer's older one.
+pub fn put_out_of_step(cause: String) {
+    close(Error::OutOfStep(cause));
+}
+
+/// Waits for the other ranks, and ends MPI if the runtime started it.
+pub fn finalize() -> Result<()> {
+    let Some(job) = mpi::started_job() else { return Ok(()) };
+    match close(Error::Finalized) {
+        Some(Error::Finalized) => return Ok(()),
+        Some(refusal) if job.size > 1 => return Err(refusal),
+        _ => job.check_thread()?,
+    }
+    lock().world.as_ref().map_or(Ok(()), Communicator::wait_for_all)?;
+    job.finalize()
+}
+
+/// Runs at the start of `MPI_Finalize`, whoever calls it. Taking the lock waits out a call in progress.
+pub extern "C" fn before_mpi_ends() {
+    if let Some(refusal @ Error::OutOfStep(_)) = close(Error::Finalized) {
+        end_job(&refusal);
+    }
+}
+
+/// Runs when a process in which the runtime started MPI exits.
+pub extern "C" fn before_exit(status: c_int, _: *mut c_void) {
+    // Finalizing would wait for peers that may be waiting for this rank.
+    if status != 0 {
+        mpi::abort(status);
+    }
+    guard(finalize).unwrap_or_else(|error| end_job(&error));
+}
+
+fn end_job(cause: &Error) {
+    if mpi::started_job().is_some_and(|job| job.size > 1) {
+        eprintln!("hlolink: {}ending the job: {cause}", mpi::rank_prefix());
+        mpi::abort(1);
+    }
+}
+
+/// Refuses later calls, unless they are refused already; gives the earlier refusal if so.
+fn close(refusal: Error) -> Option<Error> {
+    let mut state = lock();
+    if state.refusal.is_none() {
+        state.refusal = Some(refusal);
+        state.world.iter_mut().for_each(Communicator::leave);
+        return None;
+    }
+    state.refusal.clone()
+}
+
+fn lock() -> MutexGuard<'static, State> {
+    // A call that panics puts the rank out of step, which is all that poisoning would say.
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}

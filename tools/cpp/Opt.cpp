@@ -1,0 +1,30 @@
+// MLIR's opt driver in two halves, so that src/opt.rs can open the input and the output in between.
+
+#include "mlir/CAPI/IR.h"
+#include "mlir/CAPI/Support.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace mlir;
+
+/// Parses the command line, or exits. Returns false if it only asks for a listing, and needs no input.
+extern "C" bool hlolinkOptParse(int argc, char **argv, MlirDialectRegistry registry, MlirStringRef title,
+                                MlirStringRef *input, MlirStringRef *output) {
+  static auto files = registerAndParseCLIOptions(argc, argv, unwrap(title), *unwrap(registry));
+  *input = wrap(StringRef(files.first));
+  *output = wrap(StringRef(files.second));
+  MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  return !config.shouldShowDialects() && !config.shouldListPasses();
+}
+
+/// `text` is followed by a NUL. A failure to write comes back in `writeError`, as an errno.
+extern "C" bool hlolinkOptRun(MlirDialectRegistry registry, MlirStringRef text, MlirStringRef name, int output,
+                              int *writeError) {
+  llvm::raw_fd_ostream stream(output, /*shouldClose=*/false);
+  LogicalResult result = MlirOptMain(stream, llvm::MemoryBuffer::getMemBuffer(unwrap(text), unwrap(name)),
+                                     *unwrap(registry), MlirOptMainConfig::createFromCLOptions());
+  stream.flush();
+  *writeError = stream.error().value();
+  stream.clear_error();
+  return succeeded(result);
+}

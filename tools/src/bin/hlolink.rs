@@ -1,0 +1,18 @@
+//! Runs StableHLO programs that call MPI and native kernels.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs StableHLO programs that call MPI and native kernels
+#[derive(Parser)]
+#[command(name = "hlolink", version)]
+enum Command {
+    Run(hlolink::run::Arguments),
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Run(arguments) => hlolink::run::main(&arguments),
+    }
+}

@@ -1,0 +1,111 @@
+"""Runs one lowered module on jaxlib for `hlolink run`. jaxlib.rs is the other end."""
+
+import ctypes
+import json
+import math
+import os
+import signal
+import socket
+import sys
+from io import BufferedRWPair
+from typing import Any
+
+
+class Target(ctypes.Structure):
+    """hlolink_target."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("platform", ctypes.c_char_p),
+        ("api_version", ctypes.c_int32),
+        ("handler", ctypes.c_void_p),
+    )
+
+
+def check(runtime: ctypes.CDLL, status: int) -> None:
+    if status != 0:
+        runtime.hlolink_last_error.restype = ctypes.c_char_p
+        raise RuntimeError(runtime.hlolink_last_error().decode())
+
+
+def register(runtime: ctypes.CDLL) -> None:
+    """Registers the runtime's targets with JAX."""
+    import jax
+
+    runtime.hlolink_targets.restype = ctypes.POINTER(Target)
+    count = ctypes.c_size_t()
+    for target in runtime.hlolink_targets(ctypes.byref(count))[: count.value]:
+        jax.ffi.register_ffi_target(
+            target.name.decode(),
+            jax.ffi.pycapsule(ctypes.c_void_p(target.handler)),
+            platform=target.platform.decode(),
+            api_version=int(target.api_version == 4),
+        )
+
+
+def compile_module(text: str) -> Any:
+    """Compiles StableHLO text for the first CPU device."""
+    import jax
+    from jaxlib import xla_client
+
+    device = jax.devices("cpu")[0]
+    options = xla_client.CompileOptions()
+    options.executable_build_options.use_shardy_partitioner = True
+    return device.client.compile_and_load(text, xla_client.DeviceList((device,)), options)
+
+
+def send(channel: BufferedRWPair, **reply: object) -> None:
+    channel.write(json.dumps(reply).encode() + b"\n")
+    channel.flush()
+
+
+def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str) -> None:
+    rank, size = ctypes.c_int32(), ctypes.c_int32()
+    check(runtime, runtime.hlolink_add_kernel_path(os.fsencode(folder)))
+    check(runtime, runtime.hlolink_init())
+    check(runtime, runtime.hlolink_rank(ctypes.byref(rank)))
+    check(runtime, runtime.hlolink_size(ctypes.byref(size)))
+    send(channel, place=[rank.value, size.value])
+    request = json.loads(channel.readline())
+
+    # Only now, so that bad input is reported at once, and a broken install can still end the job.
+    import jax
+    import numpy as np
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    register(runtime)
+    inputs = []
+    for name, dims in request["arguments"]:
+        data = channel.read(math.prod(dims) * np.dtype(name).itemsize)
+        inputs.append(jax.device_put(np.frombuffer(data, name).reshape(dims)))
+
+    # With no result to wait for, only the token says that the program has run.
+    run = compile_module(request["module"]).execute_sharded(inputs, with_tokens=True)
+    run.consume_token().block_until_ready()
+    results = [np.asarray(one).tobytes() for [one] in run.disassemble_into_single_device_arrays()]
+    check(runtime, runtime.hlolink_finalize())
+    send(channel, results=[len(result) for result in results])
+    channel.writelines(results)
+    channel.flush()
+
+
+def main(descriptor: str, library: str, folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    runtime = ctypes.CDLL(library)
+    os.set_inheritable(int(descriptor), False)
+    channel = socket.socket(fileno=int(descriptor)).makefile("rwb")
+    try:
+        serve(runtime, channel, folder)
+    except Exception as error:
+        try:
+            send(channel, error=str(error) or repr(error))
+            # The parent prints the message first, and then hangs up.
+            while channel.read(1 << 16):
+                pass
+        finally:
+            runtime.hlolink_abort(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,76 @@
+//! The XLAs that can run a program.
+
+mod jaxlib;
+mod pjrt;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hlolink_passes::{Abi, Program};
+
+use crate::python;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    /// The XLA in jaxlib, in a Python child process
+    Jaxlib,
+    /// A PJRT plugin, in this process
+    Pjrt,
+}
+
+/// Where an XLA was found.
+pub enum Found {
+    Jaxlib { python: PathBuf },
+    Pjrt { plugin: PathBuf },
+}
+
+/// An XLA with the runtime's targets registered, in a process that has joined its job.
+pub trait Host {
+    /// This process's rank, and the number of ranks.
+    fn place(&mut self) -> Result<(i32, i32)>;
+    /// Compiles the program and calls `@main`. Returns once every rank has finished.
+    fn execute(&mut self, program: &Program, inputs: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
+    /// Ends every rank of the job.
+    fn abort(&mut self);
+}
+
+impl Found {
+    /// Finds the host that was asked for, or else the first that is installed.
+    pub fn find(kind: Option<Kind>, plugin: Option<&Path>) -> Result<Self> {
+        let jaxlib = || python::find("jax").map(|found| Self::Jaxlib { python: found.python });
+        let wheel = || {
+            python::find("xla_plugins.xla_cpu_pjrt")
+                .map(|found| Self::Pjrt { plugin: found.folder.join("xla_cpu_pjrt.so") })
+        };
+        let (found, missing) = match (kind, plugin) {
+            (Some(Kind::Jaxlib), _) => (jaxlib(), "jaxlib is not installed; `pip install jax`"),
+            (_, Some(plugin)) => return Ok(Self::Pjrt { plugin: plugin.into() }),
+            (Some(Kind::Pjrt), None) => (
+                wheel(),
+                "no PJRT plugin is installed; `pip install xla-cpu-pjrt`, or pass --pjrt-plugin",
+            ),
+            (None, None) => (
+                jaxlib().or_else(wheel),
+                "no XLA is installed; `pip install jax`, or pass --pjrt-plugin",
+            ),
+        };
+        found.with_context(|| format!("{missing} (looked in {})", python::searched()))
+    }
+
+    pub fn check(&self, program: &Program) -> Result<()> {
+        ensure!(
+            matches!(self, Self::Jaxlib { .. })
+                || program.targets.iter().all(|target| target.abi == Abi::Ffi),
+            "the module was lowered with abi=legacy, which a PJRT plugin cannot register; use --host jaxlib, or abi=ffi"
+        );
+        Ok(())
+    }
+
+    /// `folder` is searched first for kernel libraries.
+    pub fn start(&self, folder: &Path) -> Result<Box<dyn Host>> {
+        Ok(match self {
+            Self::Jaxlib { python } => Box::new(jaxlib::Jaxlib::start(python, folder)?),
+            Self::Pjrt { plugin } => Box::new(pjrt::Pjrt::start(plugin, folder)?),
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! The PJRT host: a plugin in this process, with no Python.
+//!
+//! A process runs one program and exits, so the plugin's objects are never destroyed.
+
+mod api;
+
+use std::path::Path;
+use std::ptr::null_mut;
+
+use anyhow::{Context, Result, ensure};
+use hlolink_contract::{Abi, TensorType};
+use hlolink_passes::Program;
+
+use self::api::{Api, Function, Handle, Headed};
+use super::Host;
+use crate::dtypes::names;
+use crate::runtime::Runtime;
+
+/// A `CompileOptionsProto` whose build options (field 3) ask for one replica (4), one partition (5)
+/// and the Shardy partitioner (19).
+const COMPILE_OPTIONS: &[u8] = &[0x1a, 7, 0x20, 1, 0x28, 1, 0x98, 0x01, 1];
+
+pub struct Pjrt {
+    runtime: &'static Runtime,
+    api: Api,
+    client: Handle,
+    device: Handle,
+}
+
+impl Pjrt {
+    pub fn start(plugin: &Path, folder: &Path) -> Result<Self> {
+        let runtime = Runtime::get()?;
+        runtime.add_kernel_path(folder)?;
+        // A bare name would otherwise be looked for only in the system's folders.
+        let path =
+            std::path::absolute(plugin).ok().filter(|path| path.exists()).unwrap_or(plugin.into());
+        Self::connect(runtime, &path)
+            .with_context(|| format!("cannot use the PJRT plugin '{}'", plugin.display()))
+    }
+
+    fn connect(runtime: &'static Runtime, plugin: &Path) -> Result<Self> {
+        let api = Api::load(plugin)?;
+        // SAFETY: each call gets the client that the plugin made, which owns the spans that come back.
+        unsafe {
+            api.call(api::PluginInitialize {})?;
+            let client = api.call(api::ClientCreate::zeroed())?.client;
+            let platform =
+                api.call(api::ClientPlatformName { client, ..Function::zeroed() })?.name.get();
+            ensure!(
+                platform == b"cpu",
+                "it is for '{}', not for the CPU",
+                String::from_utf8_lossy(platform)
+            );
+            for target in runtime
+                .targets()
+                .iter()
+                .filter(|target| target.api_version == Abi::Ffi.api_version())
+            {
+                api.register_handler(target.name().to_bytes(), target.handler)?;
+            }
+            let devices =
+                api.call(api::ClientDevices { client, ..Function::zeroed() })?.devices.get();
+            Ok(Self { runtime, api, client, device: *devices.first().context("it has no device")? })
+        }
+    }
+
+    fn compile(&self, text: &str) -> Result<Handle> {
+        let program =
+            Headed::new(api::Program { code: text.as_bytes().into(), format: b"mlir"[..].into() });
+        let arguments = api::ClientCompile {
+            client: self.client,
+            program: &program,
+            options: COMPILE_OPTIONS.into(),
+            executable: null_mut(),
+        };
+        // SAFETY: the client is live, and the program outlives the call.
+        Ok(unsafe { self.api.call(arguments) }
+            .context("the PJRT plugin cannot compile the module")?
+            .executable)
+    }
+
+    fn upload(&self, r#type: &TensorType, data: &[u8]) -> Result<Handle> {
+        assert_eq!(data.len(), r#type.bytes());
+        let arguments = api::BufferFromHostBuffer {
+            client: self.client,
+            data: data.as_ptr(),
+            r#type: names(r#type.dtype).pjrt,
+            dims: r#type.dims[..].into(),
+            device: self.device,
+            ..Function::zeroed()
+        };
+        // SAFETY: the data has this type, and semantics 0 has the plugin copy it during the call.
+        Ok(unsafe { self.api.call(arguments) }?.buffer)
+    }
+
+    fn download(&self, r#type: &TensorType, buffer: Handle) -> Result<Vec<u8>> {
+        let (mut data, order) = (vec![0; r#type.bytes()], r#type.row_major());
+        let tiled = Headed::new(api::Tiled { minor_to_major: order[..].into(), no_tiles: [0; 3] });
+        let layout = Headed::new(api::Layout { tiled, kind: 0 });
+        let arguments = api::BufferToHostBuffer {
+            buffer,
+            layout: &layout,
+            data: api::Span(data.as_mut_ptr(), data.len()),
+            done: null_mut(),
+        };
+        // SAFETY: the plugin checks the length, and has finished writing once the event is ready.
+        unsafe { self.api.call(api::EventAwait { event: self.api.call(arguments)?.done }) }
+            .map(|_| data)
+    }
+}
+
+impl Host for Pjrt {
+    fn place(&mut self) -> Result<(i32, i32)> {
+        self.runtime.init().and_then(|()| self.runtime.place())
+    }
+
+    fn execute(&mut self, program: &Program, inputs: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        let executable = self.compile(&program.text)?;
+        let inputs =
+            program.arguments.iter().zip(inputs).map(|(r#type, data)| self.upload(r#type, &data));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let (mut outputs, mut event) = (vec![null_mut(); program.results.len()], null_mut());
+        let (options, input_list, output_list) =
+            (Headed::new([0; 32]), inputs.as_ptr(), outputs.as_mut_ptr());
+        let arguments = api::Execute {
+            executable,
+            options: &options,
+            arguments: &input_list,
+            device_count: 1,
+            argument_count: inputs.len(),
+            outputs: &output_list,
+            done: &mut event,
+            device: null_mut(),
+        };
+        // SAFETY: each list has one entry, for the one device, and there is a slot for each result of `@main`.
+        unsafe {
+            self.api.call(arguments)?;
+            self.api.call(api::EventAwait { event })?;
+        }
+        let results = program
+            .results
+            .iter()
+            .zip(outputs)
+            .map(|(r#type, buffer)| self.download(r#type, buffer));
+        let results = results.collect::<Result<_>>()?;
+        self.runtime.finalize().map(|()| results)
+    }
+
+    fn abort(&mut self) {
+        self.runtime.abort()
+    }
+}

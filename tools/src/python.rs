@@ -1,0 +1,57 @@
+//! Finds a Python environment that holds a given package.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// An interpreter, and the folder of a package that it can import.
+pub struct Package {
+    pub python: PathBuf,
+    pub folder: PathBuf,
+}
+
+/// Looks in the active environment, then in the `.venv` of the checkout that this tool was built in.
+pub fn find(package: &str) -> Option<Package> {
+    const LOCATE: &str = "import importlib.util as u, os, sys
+sys.stdout.buffer.write(os.fsencode(list(u.find_spec(sys.argv[1]).submodule_search_locations)[0]))";
+    interpreters().into_iter().find_map(|python| {
+        let output = command(&python, LOCATE).arg(package).stdin(Stdio::null()).output().ok()?;
+        output
+            .status
+            .success()
+            .then(|| Package { python, folder: OsStr::from_bytes(&output.stdout).into() })
+    })
+}
+
+/// The places that [`find`] looks in, for a message.
+pub fn searched() -> String {
+    interpreters()
+        .iter()
+        .map(|python| format!("'{}'", python.display()))
+        .collect::<Vec<_>>()
+        .join(" and ")
+}
+
+/// Runs a script without letting files in the working folder stand in for what it imports.
+pub fn command(python: &Path, script: &str) -> Command {
+    let mut command = Command::new(python);
+    command.env("PYTHONSAFEPATH", "1").args(["-c", script]);
+    command
+}
+
+fn interpreters() -> Vec<PathBuf> {
+    let prefix = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+        .into_iter()
+        .filter_map(env::var_os)
+        .find(|prefix| !prefix.is_empty());
+    let active = prefix.map_or("python3".into(), |prefix| Path::new(&prefix).join("bin/python"));
+    // The tool lies in CHECKOUT/target/PROFILE.
+    let tool = env::current_exe().unwrap_or_default();
+    let checkout = tool.ancestors().nth(3).filter(|folder| folder.join("Cargo.toml").exists());
+    let own = checkout
+        .map(|folder| folder.join(".venv/bin/python"))
+        .filter(|own| own.exists() && *own != active);
+    [active].into_iter().chain(own).collect()
+}

@@ -1,0 +1,127 @@
+//! `hlolink run`.
+
+mod files;
+mod show;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use hlolink_passes::{Options, Platform, Program};
+
+use crate::host::{Found, Host, Kind};
+use crate::runtime::Runtime;
+use crate::{read_source, report};
+
+/// Run a module's @main, as one rank of the job if mpirun started this process
+///
+/// Running a module runs the kernel libraries that it names.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The module, lowered or not
+    module: PathBuf,
+    /// A .npy file for each argument, in order; {rank} stands for the rank
+    #[arg(short, long = "input", value_name = "FILE")]
+    inputs: Vec<PathBuf>,
+    /// A .npy file for each result, in order; without {rank} only rank 0 writes it [default: print the results]
+    #[arg(short, long = "output", value_name = "FILE")]
+    outputs: Vec<PathBuf>,
+    /// The XLA to run on [default: jaxlib where it is installed]
+    #[arg(long)]
+    host: Option<Kind>,
+    /// The PJRT plugin to load; implies --host pjrt [env: HLOLINK_PJRT_PLUGIN]
+    #[arg(long, value_name = "FILE")]
+    pjrt_plugin: Option<PathBuf>,
+}
+
+/// How far a run has got, which decides how a failure ends the job.
+#[derive(Default)]
+struct Progress {
+    host: Option<Box<dyn Host>>,
+    /// `rank 1: `, once it is known that there are several.
+    prefix: String,
+}
+
+pub fn main(arguments: &Arguments) -> ExitCode {
+    if arguments.host == Some(Kind::Jaxlib) && arguments.pjrt_plugin.is_some() {
+        clap::Error::raw(
+            clap::error::ErrorKind::ArgumentConflict,
+            "--pjrt-plugin cannot be used with --host jaxlib\n",
+        )
+        .exit();
+    }
+    let mut progress = Progress::default();
+    let Err(error) = run(arguments, &mut progress) else { return ExitCode::SUCCESS };
+    let message = format!("{error:#}");
+    report(&match message
+        .split_once("hlolink: ")
+        .filter(|(before, _)| before.is_empty() || *before == "ABORTED: ")
+    {
+        // The runtime's own message, which names the rank, after XLA's name for the status.
+        Some((_, own)) => format!("hlolink: error: {own}"),
+        None if error.is::<hlolink_passes::Error>() => message,
+        None => format!("hlolink: error: {}{message}", progress.prefix),
+    });
+    match &mut progress.host {
+        Some(host) => host.abort(),
+        None => _ = Runtime::get().map(Runtime::abort),
+    }
+    ExitCode::FAILURE
+}
+
+fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
+    let (source, name) = read_source(&arguments.module)?;
+    let program = hlolink_passes::prepare(&source, &name, &Options::default())?;
+    check(arguments, &program)?;
+    let from_environment = || {
+        std::env::var_os("HLOLINK_PJRT_PLUGIN").filter(|path| !path.is_empty()).map(PathBuf::from)
+    };
+    let found = Found::find(
+        arguments.host,
+        arguments.pjrt_plugin.clone().or_else(from_environment).as_deref(),
+    )?;
+    found.check(&program)?;
+
+    let module = std::path::absolute(&arguments.module)?;
+    let host = progress.host.insert(found.start(module.parent().unwrap_or(Path::new("/")))?);
+    let (rank, size) = host.place()?;
+    if size > 1 {
+        progress.prefix = format!("rank {rank}: ");
+    }
+    let inputs = files::read(&arguments.inputs, &program.arguments, rank)?;
+    let outputs = files::Outputs::check(&arguments.outputs, rank)?;
+    let results = host.execute(&program, inputs)?;
+    if !arguments.outputs.is_empty() {
+        return outputs.write(&program.results, &results);
+    }
+    let line = |(r#type, data): (_, &Vec<u8>)| {
+        format!("{}{} : {type}\n", progress.prefix, show::tensor(r#type, data))
+    };
+    let text: String = program.results.iter().zip(&results).map(line).collect();
+    std::io::stdout().write_all(text.as_bytes()).context("cannot print the results")
+}
+
+fn check(arguments: &Arguments, program: &Program) -> Result<()> {
+    ensure!(
+        program.targets.iter().all(|target| target.platform == Platform::Cpu),
+        "the module was lowered with platform=cuda, and this runtime has only the CPU targets"
+    );
+    let list = |types: &[hlolink_contract::TensorType]| {
+        types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    };
+    let (inputs, outputs) = (arguments.inputs.len(), arguments.outputs.len());
+    ensure!(
+        inputs == program.arguments.len(),
+        "@main takes ({}), so it needs {} --input, not {inputs}",
+        list(&program.arguments),
+        program.arguments.len()
+    );
+    ensure!(
+        outputs == 0 || outputs == program.results.len(),
+        "@main returns ({}), so it needs {} --output or none, not {outputs}",
+        list(&program.results),
+        program.results.len()
+    );
+    Ok(())
+}
