@@ -46,5 +46,6 @@ def train(
         return [weight for weight, _ in stepped], [velocity for _, velocity in stepped]
 
     at_rest = [jnp.zeros_like(weight) for weight in weights]
+    trained: Arrays
     trained, _ = jax.lax.fori_loop(0, STEPS, iterate, (weights, at_rest))
     return allreduce([jnp.stack([loss(weights, x, y), loss(trained, x, y)])]) + trained

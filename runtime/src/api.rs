@@ -56,8 +56,8 @@ extern "C" fn hlolink_abort(status: c_int) -> ! {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hlolink_add_kernel_path(folder: *const c_char) -> c_int {
-    // SAFETY: the header asks for a C string.
     status(|| {
+        // SAFETY: the header asks for a C string.
         unsafe { string(folder) }.map(|folder| kernel::add_path(OsStr::from_bytes(folder).into()))
     })
 }

@@ -47,9 +47,9 @@ impl<'a> Buffer<'a> {
     }
 
     pub fn shape(&self) -> Shape<'a> {
-        // SAFETY: `new` took these from a slice that lives for `'a`.
         Shape {
             dtype: self.dtype,
+            // SAFETY: `new` took these from a slice that lives for `'a`.
             dims: unsafe { slice::from_raw_parts(self.dims, self.rank as usize) },
         }
     }

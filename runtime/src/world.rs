@@ -76,8 +76,12 @@ fn end_job(cause: &Error) {
 fn close(refusal: Error) -> Option<Error> {
     let mut state = lock();
     if state.refusal.is_none() {
+        let reason = match &refusal {
+            Error::OutOfStep(cause) => cause,
+            _ => "it has finished",
+        };
+        state.world.iter_mut().for_each(|world| world.leave(reason));
         state.refusal = Some(refusal);
-        state.world.iter_mut().for_each(Communicator::leave);
         return None;
     }
     state.refusal.clone()

@@ -3,6 +3,7 @@
 mod request;
 mod select;
 mod shared;
+mod text;
 
 use hlolink_contract::Reduction;
 pub use request::Request;
@@ -59,8 +60,11 @@ impl Communicator {
     }
 
     /// Tells peers on this node that this rank will make no further call.
-    pub fn leave(&mut self) {
-        self.peers.iter_mut().flat_map(|peers| &mut peers.segment).for_each(Segment::leave);
+    pub fn leave(&mut self, reason: &str) {
+        self.peers
+            .iter_mut()
+            .flat_map(|peers| &mut peers.segment)
+            .for_each(|segment| segment.leave(&reason));
     }
 
     /// Returns once every rank has got here.

@@ -14,9 +14,6 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// The bytes in which a rank tells the others what it asked for.
-    pub const DESCRIPTION: usize = 512;
-
     /// A hash of all that the ranks must agree on.
     #[inline]
     pub fn signature(&self) -> u64 {
@@ -28,16 +25,8 @@ impl Request<'_> {
         mix(mix(0, kind), self.shape.count() as u64)
     }
 
-    /// Writes as much of the request's text as fits, and zeros after it.
-    pub fn describe(&self, into: &mut [u8]) {
-        let text = self.to_string().into_bytes().into_iter().chain(std::iter::repeat(0));
-        into.iter_mut().zip(text).for_each(|(into, byte)| *into = byte);
-    }
-
-    /// The error for a peer that described another request.
-    pub fn disagreement(&self, rank: usize, peer: usize, described: &[u8]) -> Error {
-        let theirs = String::from_utf8_lossy(described);
-        let theirs = theirs.trim_end_matches('\0');
+    /// The error for a peer that asked for something else.
+    pub fn disagreement(&self, rank: usize, peer: usize, theirs: &str) -> Error {
         Error::Mismatch(format!(
             "the ranks disagree: rank {rank} calls {self}, but rank {peer} calls {theirs}"
         ))

@@ -20,14 +20,15 @@ enum Plan {
     TwoShot,
 }
 
-/// One shot waits once and two shots wait twice, but one shot reads `ranks - 1` whole messages.
+/// One shot waits once and two shots wait twice, but one shot reads `ranks - 1` whole messages. With
+/// two ranks that is no more than two shots read.
 const MOST_ONE_SHOT_READ: usize = 16 << 10;
 
 #[inline]
 pub fn allreduce(segment: Option<&mut Segment>, bytes: usize) -> Result<Algorithm<'_>> {
     let forced = forced()?;
     let Some(segment) = segment else { return Ok(Algorithm::Mpi) };
-    let is_small = bytes * (segment.size() - 1) <= MOST_ONE_SHOT_READ;
+    let is_small = segment.size() == 2 || bytes * (segment.size() - 1) <= MOST_ONE_SHOT_READ;
     Ok(match forced.unwrap_or(if is_small { Plan::OneShot } else { Plan::TwoShot }) {
         Plan::Mpi => Algorithm::Mpi,
         Plan::OneShot => Algorithm::OneShot(segment),

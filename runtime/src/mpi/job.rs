@@ -55,9 +55,18 @@ pub fn abort(status: c_int) -> ! {
     unsafe {
         libc::fflush(std::ptr::null_mut());
         if let Some(adapter) = RUNNING.get().filter(|adapter| !(adapter.is_finalized)()) {
+            await_stderr();
             (adapter.abort)(status);
         }
         libc::_exit(status)
+    }
+}
+
+/// MPICH's launcher drops what it has not yet read of a rank's output when the job is aborted.
+fn await_stderr() {
+    let is_unread = || rustix::io::ioctl_fionread(std::io::stderr()).is_ok_and(|bytes| bytes > 0);
+    for _ in (0..200).take_while(|_| is_unread()) {
+        std::thread::sleep(std::time::Duration::from_millis(5));
     }
 }
 
@@ -88,8 +97,8 @@ impl Job {
     /// Ends MPI if the runtime started it. No call may be in progress, or follow.
     pub fn finalize(&self) -> Result<()> {
         match &self.mpi {
-            // SAFETY: MPI is running, and `world` refuses calls from here on.
             Some(Mpi { adapter, is_ours: true, .. }) => {
+                // SAFETY: MPI is running, and `world` refuses calls from here on.
                 check(adapter, "MPI_Finalize", unsafe { (adapter.finalize)() })
             }
             _ => Ok(()),

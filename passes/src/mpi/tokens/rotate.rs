@@ -6,7 +6,7 @@
 use hlolink_dialect::ir::{Error, Op, Val, structure};
 use melior::IrRewriter;
 use melior::ir::operation::OperationLike;
-use melior::ir::{BlockLike, ValueLike};
+use melior::ir::{Block, BlockLike, Region, RegionLike, ValueLike};
 
 use super::control::{self, Body};
 use super::functions::Callees;
@@ -62,8 +62,9 @@ fn evaluate<'c>(
     let rewriter = IrRewriter::from_op(r#loop);
     let rewriter = rewriter.as_rewriter_base();
     let region = condition.block.parent_region().expect("the loop holds the condition");
-    rewriter.clone_region_before(region, condition.block);
-    let copy = structure::blocks(r#loop).next().expect("the copy was just put first");
+    let scratch = Region::new();
+    rewriter.clone_region_before(region, scratch.append_block(Block::new(&[])));
+    let copy = scratch.first_block().expect("the copy was just put first");
     let end = copy.terminator().expect("the condition ends in a return");
     rewriter.inline_block_before(copy, anchor, values);
     let predicate = structure::operands(end)[0];

@@ -60,10 +60,5 @@ pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -
 
 /// The bytes of a round. Short rounds stay in the cache, but on a crowded node each costs a task switch.
 fn step(exchange: &Exchange<'_>) -> usize {
-    static T: std::sync::LazyLock<Option<usize>> =
-        std::sync::LazyLock::new(|| std::env::var("STEP").ok()?.parse().ok());
-    if let Some(t) = *T {
-        return t << 10;
-    }
     if exchange.is_crowded() { CAPACITY } else { 64 << 10 }
 }

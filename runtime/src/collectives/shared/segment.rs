@@ -3,12 +3,16 @@
 //! Each rank has two slots, and uses them in turn. A round ends only when all ranks have published
 //! it. So once a rank has finished round `n + 1`, all the others have stopped reading round `n`, and
 //! it may write that slot again.
+//!
+//! Two ranks also trade payloads: each writes into the one that it has just read, which nobody else
+//! reads. Those cache lines are already on its core, so they cross between the cores once and not twice.
 
 use std::cell::UnsafeCell;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::wait::Waiter;
-use crate::collectives::Request;
+use crate::collectives::{Request, text};
 use crate::error::{Error, Result};
 
 /// The most bytes that one round carries for a rank.
@@ -21,7 +25,15 @@ const INLINE: usize = 48;
 #[repr(C)]
 pub struct Area {
     slots: [Slot; 2],
-    has_left: Line<AtomicBool>,
+    farewell: Line<Farewell>,
+}
+
+/// Written once, when a rank will make no further call.
+#[repr(C)]
+struct Farewell {
+    /// Its store releases the reason.
+    has_left: AtomicBool,
+    reason: UnsafeCell<[u8; text::LENGTH]>,
 }
 
 /// Processors fetch cache lines in pairs.
@@ -38,7 +50,7 @@ struct Slot {
 }
 
 // SAFETY: the protocol above keeps a write to a cell apart from every read of it.
-unsafe impl Sync for Slot {}
+unsafe impl Sync for Area {}
 
 pub struct Segment {
     areas: Vec<&'static Area>,
@@ -76,13 +88,31 @@ impl Segment {
         Exchange { signature: request.signature(), segment: self, request }
     }
 
-    pub fn leave(&mut self) {
-        self.areas[self.rank].has_left.0.store(true, Ordering::Release);
+    /// Tells the peers why. The first of them to fail may end the job before this rank can print that.
+    pub fn leave(&mut self, reason: &dyn Display) {
+        let farewell = &self.areas[self.rank].farewell.0;
+        if !farewell.has_left.load(Ordering::Relaxed) {
+            // SAFETY: no peer reads the reason before the flag is set.
+            text::write(reason, unsafe { &mut *farewell.reason.get() });
+            farewell.has_left.store(true, Ordering::Release);
+        }
     }
 
     #[inline]
     fn slot(&self, rank: usize) -> &Slot {
         &self.areas[rank].slots[self.round as usize % 2]
+    }
+
+    /// Where a rank puts `length` bytes in this round.
+    #[inline]
+    fn bytes(&self, rank: usize, length: usize) -> *mut [u8] {
+        assert!(length <= CAPACITY);
+        let start = match (length, self.size()) {
+            (..=INLINE, _) => self.slot(rank).inline.get().cast(),
+            (_, 2) => self.areas[(rank + self.round as usize) % 2].slots[0].payload.0.get().cast(),
+            _ => self.slot(rank).payload.0.get().cast(),
+        };
+        std::ptr::slice_from_raw_parts_mut(start, length)
     }
 
     /// Runs a round, and gives the first rank whose signature is another.
@@ -95,8 +125,8 @@ impl Segment {
     ) -> Result<Option<usize>> {
         self.round += 1;
         let own = self.slot(self.rank);
-        // SAFETY: every rank has published the round before, so none still reads this slot.
-        fill(unsafe { &mut *own.bytes(length) });
+        // SAFETY: every rank has published the round before, so no other still reads these bytes.
+        fill(unsafe { &mut *self.bytes(self.rank, length) });
         own.signature.store(signature, Ordering::Relaxed);
         own.round.store(self.round, Ordering::Release);
 
@@ -104,12 +134,12 @@ impl Segment {
         for peer in (0..self.size()).filter(|&peer| peer != self.rank) {
             let slot = self.slot(peer);
             let has_published = || slot.round.load(Ordering::Acquire) == self.round;
-            if !self
-                .waiter
-                .until(has_published, || self.areas[peer].has_left.0.load(Ordering::Acquire))?
-            {
+            let farewell = &self.areas[peer].farewell.0;
+            if !self.waiter.until(has_published, || farewell.has_left.load(Ordering::Acquire))? {
+                // SAFETY: the peer has left, so it has written its reason for good.
+                let reason = text::read(unsafe { &*farewell.reason.get() });
                 return Err(Error::Mismatch(format!(
-                    "rank {peer} has finished or failed without making this call"
+                    "rank {peer} will never make this call: {reason}"
                 )));
             }
             dissenter =
@@ -142,34 +172,24 @@ impl Exchange<'_> {
     /// Every rank has seen some other signature, so all of them meet in one more round to say theirs.
     #[cold]
     fn disagreement(&mut self, peer: usize) -> Error {
-        let describe = |slot: &mut [u8]| self.request.describe(slot);
-        match self.segment.round(0, Request::DESCRIPTION, describe) {
-            Ok(_) => self.request.disagreement(
-                self.segment.rank,
-                peer,
-                Round { segment: self.segment, length: Request::DESCRIPTION }.of(peer),
-            ),
-            Err(error) => error,
+        if let Err(error) =
+            self.segment.round(0, text::LENGTH, |slot| text::write(self.request, slot))
+        {
+            return error;
         }
+        let round = Round { segment: self.segment, length: text::LENGTH };
+        self.request.disagreement(self.segment.rank, peer, &text::read(round.of(peer)))
     }
 }
 
 impl Round<'_> {
-    /// The bytes that a rank published.
+    /// The bytes that a peer published, or with more than two ranks, that any rank did.
     #[inline]
     pub fn of(&self, rank: usize) -> &[u8] {
-        // SAFETY: the rank has published this round. It writes the slot again only after this rank has
-        // published the next, which the borrow of the segment rules out for now.
-        unsafe { &*self.segment.slot(rank).bytes(self.length) }
-    }
-}
-
-impl Slot {
-    #[inline]
-    fn bytes(&self, length: usize) -> *mut [u8] {
-        assert!(length <= CAPACITY);
-        let start =
-            if length <= INLINE { self.inline.get().cast() } else { self.payload.0.get().cast() };
-        std::ptr::slice_from_raw_parts_mut(start, length)
+        // Of two ranks, the peer may already be writing over this rank's own payload.
+        assert!(rank != self.segment.rank || self.segment.size() > 2);
+        // SAFETY: the rank has published this round. No peer writes these bytes again until this rank
+        // has published the next, which the borrow of the segment rules out for now.
+        unsafe { &*self.segment.bytes(rank, self.length) }
     }
 }

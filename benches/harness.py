@@ -1,0 +1,96 @@
+"""Times loops of collectives on the ranks of an MPI job, several contenders side by side."""
+
+import ctypes
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+ROOT = Path(__file__).parent.parent
+sys.path.append(str(ROOT / "tools/src/host"))
+import jaxlib_host  # noqa: E402
+
+WORLD = MPI.COMM_WORLD
+SAMPLES, SAMPLE_SECONDS, FEWEST_TRIPS = 15, 0.05, 40
+
+Floats = NDArray[np.float32]
+# Makes so many trips on the data that it was built with, and returns the last trip's result.
+Loop = Callable[[int], Any]
+
+LOOP = """func.func @main(%trips: tensor<i32>, %first: {type}) -> {type} {{
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %loop:2 = stablehlo.while(%trip = %zero, %x = %first) : tensor<i32>, {type}
+  cond {{
+    %more = stablehlo.compare LT, %trip, %trips : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  }} do {{
+    {body}
+    %next = stablehlo.add %trip, %one : tensor<i32>
+    stablehlo.return %next, %y : tensor<i32>, {type}
+  }}
+  return %loop#1 : {type}
+}}"""
+
+
+def load_runtime() -> None:
+    jaxlib_host.register(ctypes.CDLL(str(ROOT / "target/release/libhlolink_runtime.so")))
+
+
+def hlolink_loop(body: str, data: Floats) -> Loop:
+    """`body` is MLIR that makes %y from %x."""
+    source = LOOP.format(type=f"tensor<{data.size}xf32>", body=body)
+    lowered = subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
+    executable, first = jaxlib_host.compile_module(lowered), jax.device_put(data)
+    return lambda trips: executable.execute([jax.device_put(np.int32(trips)), first])[
+        0
+    ].block_until_ready()
+
+
+def jax_loop(body: Callable[[jax.Array], jax.Array], data: Floats) -> Loop:
+    loop = jax.jit(lambda trips, x: jax.lax.fori_loop(0, trips, lambda _, x: body(x), x))
+    first = jax.device_put(data)
+    return lambda trips: loop(jax.device_put(np.int32(trips)), first).block_until_ready()
+
+
+def seconds(loop: Loop, trips: int) -> float:
+    """The time of a trip on the slowest rank."""
+    WORLD.Barrier()
+    start = time.perf_counter()
+    loop(trips)
+    return float(WORLD.allreduce(time.perf_counter() - start, MPI.MAX)) / trips
+
+
+def microseconds(loops: list[Loop]) -> list[float]:
+    """Each loop's median time a trip, from samples taken in turn after a warm-up."""
+
+    def calibrate(loop: Loop) -> int:
+        trips = FEWEST_TRIPS
+        loop(1)
+        while seconds(loop, trips) * trips < SAMPLE_SECONDS:
+            trips *= 2
+        return trips
+
+    trips = [calibrate(loop) for loop in loops]
+    samples = [list(map(seconds, loops, trips)) for _ in range(SAMPLES)]
+    return [1e6 * statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def count_wrong(loops: list[Loop], trips: int, expected: Floats) -> int:
+    """The wrong elements over all loops and ranks, in an untimed run."""
+    wrong = sum(int(np.sum(np.asarray(loop(trips)) != expected)) for loop in loops)
+    return int(WORLD.allreduce(wrong))
+
+
+def show(*cells: object) -> None:
+    if WORLD.rank == 0:
+        texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+        print(" ".join(f"{text:>14}" for text in texts), flush=True)

@@ -1,0 +1,140 @@
+// RUN: hlolink-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{has the unknown convention 'fortran'; expected hlolink or xla}}
+kernel.extern @k {convention = "fortran"}
+
+// -----
+
+// expected-error @+1 {{expects 'library' to be non-empty UTF-8 with no NUL}}
+kernel.extern @k {library = "a\00b"}
+
+// -----
+
+// expected-error @+1 {{expects 'symbol' to be non-empty UTF-8 with no NUL}}
+kernel.extern @k {symbol = "\FF"}
+
+// -----
+
+kernel.extern @k
+func.func @f() {
+  // expected-error @+1 {{calls the unknown kernel @missing}}
+  kernel.call @missing() : () -> ()
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f() {
+  // expected-error @+1 {{calls @f, which is a 'func.func', not a kernel}}
+  kernel.call @f() : () -> ()
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{has no attribute 'sideeffect'}}
+  %y = kernel.call @k(%x) {sideeffect} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f() {
+  // expected-error @+1 {{result 0 must be a tensor of static shape}}
+  %y = kernel.call @k() : () -> tensor<?xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%t: !stablehlo.token) {
+  // expected-error @+1 {{is pure, so it takes no token}}
+  %u = kernel.call @k(%t) : (!stablehlo.token) -> !stablehlo.token
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{constant 1 must be a number, a dense tensor or an array, got "two"}}
+  %y = kernel.call @k(%x) {constants = [1, "two"]} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{constant 0 has the unsupported element type 'index'}}
+  %y = kernel.call @k(%x) {constants = [1 : index]} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expects 1 operand layouts, got 0}}
+  %y = kernel.call @k(%x) {operand_layouts = []} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{result layout 0 must list each of 2 dimensions once, got [0, 0]}}
+  %y = kernel.call @k(%x) {result_layouts = [[0, 0]]} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{must be a [result, operand] pair}}
+  %y = kernel.call @k(%x) {aliases = [0]} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{alias [0, 1] names operand 1, but there are 1}}
+  %y = kernel.call @k(%x) {aliases = [[0, 1]]} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{joins different types, 'tensor<4xi32>' and 'tensor<4xf32>'}}
+  %y = kernel.call @k(%x) {aliases = [[0, 0]]} : (tensor<4xf32>) -> tensor<4xi32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{joins different layouts, [1, 0] and [0, 1]}}
+  %y = kernel.call @k(%x) {aliases = [[0, 0]], operand_layouts = [[0, 1]]} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{reuses a result or an operand of an earlier alias}}
+  %y = kernel.call @k(%x) {aliases = [[0, 0], [0, 0]]} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}

@@ -1,0 +1,27 @@
+// RUN: hlolink-opt %s --split-input-file --mpi-to-stablehlo | FileCheck %s
+// RUN: hlolink-opt %s --split-input-file --mpi-to-stablehlo=abi=legacy | FileCheck %s --check-prefix=LEGACY
+// RUN: hlolink-opt %s --split-input-file --mpi-to-stablehlo='platform=cuda abi=legacy' | FileCheck %s --check-prefix=CUDA
+
+// CHECK: %[[TOKEN:.*]] = stablehlo.create_token
+// CHECK: stablehlo.custom_call @hlolink_cpu_allreduce(%arg0, %[[TOKEN]])
+// CHECK-SAME: backend_config = {reduction = "sum", site = "lower.mlir:[[@LINE+7]]:8", version = 1 : i64}
+// CHECK-SAME: has_side_effect = true
+// CHECK-SAME: output_tuple_indices = [0], operand_index = 0
+// LEGACY: @hlolink_cpu_legacy_allreduce(%c, %c_0, %arg0, %0) {api_version = 2 : i32, has_side_effect
+// LEGACY-SAME: output_tuple_indices = [0], operand_index = 2
+// CUDA: @hlolink_cuda_legacy_allreduce(%arg0, %0) {api_version = 2 : i32, backend_config = "hlolink:1:
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = mpi.allreduce sum %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @queries_are_pure
+// CHECK-NEXT: stablehlo.custom_call @hlolink_cpu_comm_rank()
+// CHECK-NOT: has_side_effect
+// CHECK-SAME: my.note
+func.func @queries_are_pure() {
+  %rank = mpi.comm_rank {my.note} : tensor<i32>
+  return
+}

@@ -1,0 +1,40 @@
+import shutil
+
+import pytest
+from jobs import ROOT, Job, execute, succeeded
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def compile_c(tmp_path_factory):
+    def compile_c(source, name, *flags):
+        output = tmp_path_factory.mktemp("c") / name
+        include = f"-I{ROOT / 'runtime/include'}"
+        succeeded(execute(["cc", "-O2", "-Wall", "-Werror", include, source, "-o", output, *flags]))
+        return output
+
+    return compile_c
+
+
+@pytest.fixture(scope="session")
+def kernel_library(compile_c):
+    return compile_c(ROOT / "tests/kernels.c", "libkernels.so", "-shared", "-fPIC")
+
+
+@pytest.fixture
+def kernels(job, kernel_library):
+    """Puts libkernels.so beside the job's module, and gives the declarations of its kernels."""
+    shutil.copy(kernel_library, job.folder)
+    conventions = {
+        "xla": "scale sum_and_difference",
+        "hlolink": "histogram copy describe status die",
+    }
+    return "".join(
+        f'kernel.extern @{name} {{library = "libkernels.so", convention = "{convention}"}}\n'
+        for convention, names in conventions.items()
+        for name in names.split()
+    )

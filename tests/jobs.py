@@ -1,0 +1,152 @@
+"""Runs the tools and MPI jobs for the tests: each under a deadline, with traffic on loopback."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BUILT = ROOT / "target/release"
+HLOLINK, OPT, RUNTIME = BUILT / "hlolink", BUILT / "hlolink-opt", BUILT / "libhlolink_runtime.so"
+FAMILIES, HOSTS = ["openmpi", "mpich"], ["pjrt", "jaxlib"]
+DEADLINE = 120
+
+ENVIRONMENT = {
+    "VIRTUAL_ENV": sys.prefix,
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    # A rank that is bound to one core gets one XLA thread, which would hide ordering faults.
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "UCX_TLS": "self,sm",
+}
+
+ELEMENTS = {
+    "i1": np.bool_,
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": ml_dtypes.bfloat16,
+    "complex<f32>": np.complex64,
+    "complex<f64>": np.complex128,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+}
+NAMES = {np.dtype(dtype): name for name, dtype in ELEMENTS.items()}
+
+
+def tensor(array):
+    """An array's MLIR type."""
+    return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}{NAMES[array.dtype]}>"
+
+
+def execute(command, env=None, **options):
+    """Runs a command, and kills all that it started if it passes the deadline."""
+    process = subprocess.Popen(
+        list(map(str, command)),
+        env=os.environ | ENVIRONMENT | (env or {}),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+        **options,
+    )
+    try:
+        stdout, stderr = process.communicate(timeout=DEADLINE)
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        pytest.fail(f"{command} passed its deadline:\n{process.communicate()[1]}")
+
+
+def succeeded(done):
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def failed(done):
+    """The message of a run that ended in an error, and not in a panic or a signal."""
+    assert 0 < done.returncode < 128, (done.returncode, done.stderr)
+    assert "panicked" not in done.stderr
+    return done.stderr
+
+
+def mpirun(family, ranks):
+    launcher = shutil.which(f"mpirun.{family}")
+    if launcher is None:
+        pytest.skip(f"mpirun.{family} is not installed")
+    return [launcher, "-n", ranks]
+
+
+def function(body, arguments, results, prelude=""):
+    """A module whose @main takes %x0, %x1... and returns %y0, %y1... of these arrays' types."""
+    parameters = ", ".join(f"%x{i}: {tensor(array)}" for i, array in enumerate(arguments))
+    types = ", ".join(map(tensor, results))
+    returned = ", ".join(f"%y{i}" for i in range(len(results))) + f" : {types}" * bool(types)
+    return f"{prelude}func.func @main({parameters}) -> ({types}) {{\n{body}\nreturn {returned}\n}}"
+
+
+@dataclass
+class Job:
+    """Runs modules in a folder. With `ranks=None` there is no launcher."""
+
+    folder: Path
+
+    def write(self, source, name="main.mlir"):
+        (self.folder / name).write_text(source)
+        return self.folder / name
+
+    def lower(self, source, options=""):
+        return succeeded(execute([OPT, f"--hlolink-lower={options}", self.write(source)]))
+
+    def launch(
+        self, source, inputs=(), *flags, ranks=None, family="openmpi", host="pjrt", env=None
+    ):
+        """`inputs` holds each rank's arguments."""
+        for rank, arrays in enumerate(inputs):
+            for index, array in enumerate(arrays):
+                np.save(self.folder / f"x{index}-{rank}.npy", array)
+        files = [
+            f"--input=x{index}-{{rank}}.npy" for index in range(len(inputs[0]) if inputs else 0)
+        ]
+        launcher = mpirun(family, ranks) if ranks else []
+        command = [*launcher, HLOLINK, "run", self.write(source), f"--host={host}", *files, *flags]
+        return execute(command, env, cwd=self.folder)
+
+    def run(self, source, inputs, count, **options):
+        """Each rank's `count` results."""
+        flags = [f"--output=y{index}-{{rank}}.npy" for index in range(count)]
+        succeeded(self.launch(source, inputs, *flags, **options))
+        ranks = range(options.get("ranks") or 1)
+        return [[np.load(self.folder / f"y{i}-{rank}.npy") for i in range(count)] for rank in ranks]
+
+    def check(self, body, inputs, expected, prelude="", abi="ffi", **options):
+        """Asserts that each rank's results are exactly the expected ones."""
+        source = function(body, inputs[0], expected[0], prelude)
+        if abi == "legacy":
+            source, options = self.lower(source, "abi=legacy"), options | {"host": "jaxlib"}
+        options.setdefault("ranks", len(inputs) if len(inputs) > 1 else None)
+        results = self.run(source, inputs, len(expected[0]), **options)
+        for rank, pairs in enumerate(map(zip, results, expected)):
+            for index, (got, wanted) in enumerate(pairs):
+                if got.dtype.kind == "V":
+                    got, wanted = got.view(wanted.dtype).astype(float), wanted.astype(float)
+                where = f"rank {rank}, %y{index}, in {self.folder}"
+                np.testing.assert_array_equal(got, wanted, where, strict=True)

@@ -1,0 +1,84 @@
+"""Allreduce's values, on every algorithm."""
+
+import functools
+
+import numpy as np
+import pytest
+from jobs import ELEMENTS, FAMILIES, HOSTS, function, tensor
+
+PLANS = ["", "one-shot", "two-shot", "mpi"]
+REDUCTIONS = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def check(job, cases, **options):
+    """Each case is a reduction and every rank's array."""
+    body = "\n".join(
+        f"%y{index} = mpi.allreduce {name} %x{index} : {tensor(arrays[0])}"
+        for index, (name, arrays) in enumerate(cases)
+    )
+    inputs = list(zip(*(arrays for _, arrays in cases), strict=True))
+    with np.errstate(all="ignore"):
+        expected = [np.asarray(functools.reduce(REDUCTIONS[name], xs)) for name, xs in cases]
+    job.check(body, inputs, [expected] * len(inputs), **options)
+
+
+@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+def test_awkward_sizes(job, ranks, plan):
+    counts = [0, 1, 12, 13, 67, 4097, 16384, 65537, 7, 300_001]
+    shares = [[(np.arange(n, dtype=np.int32) + 1) << rank for rank in range(ranks)] for n in counts]
+    check(job, [("sum", arrays) for arrays in shares], env={"HLOLINK_PLAN": plan})
+
+
+@pytest.mark.parametrize("plan", ["", "mpi"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_type_and_reduction(job, family, plan):
+    random, cases = np.random.default_rng(0), []
+    for name, element in ELEMENTS.items():
+        dtype = np.dtype(element)
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            values = random.integers(limits.min, limits.max, (3, 67), dtype, endpoint=True)
+        else:
+            # Small integers keep every order of a float reduction exact.
+            real, imaginary = random.integers(-1 if name == "i1" else -4, 4, (2, 3, 67))
+            values = (real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+        count = 7 if dtype.kind in "biu" else 0 if name.startswith("f8") else 4
+        cases += [(reduction, list(values)) for reduction in list(REDUCTIONS)[:count]]
+    check(job, cases, family=family, env={"HLOLINK_PLAN": plan})
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_every_rank_gets_the_same_bits(job, plan):
+    random = np.random.default_rng(1)
+    values = (random.normal(size=(3, 5000)) * 10.0 ** random.integers(-9, 9, (3, 5000))).astype(
+        "f4"
+    )
+    values.view(np.uint32)[:, :2] = [[0x7FC00001, 0], [0xFFC00002, 0x80000000], [0x7FC00003, 0]]
+    body = "%y0 = mpi.allreduce sum %x0 : tensor<5000xf32>\n%y1 = mpi.allreduce min %x0 : tensor<5000xf32>"
+    source, inputs = function(body, values[:1], values[:2]), [[row] for row in values]
+    results = job.run(source, inputs, 2, ranks=3, env={"HLOLINK_PLAN": plan})
+    assert len({np.array(result).tobytes() for result in results}) == 1
+    assert np.isnan(results[0][0][0]) and np.signbit(results[0][1][1])
+
+
+@pytest.mark.parametrize(
+    ("host", "abi"), [*((host, "ffi") for host in HOSTS), ("jaxlib", "legacy")]
+)
+def test_an_operand_keeps_its_value(job, host, abi):
+    body = """%y0, %y1, %y2 = mpi.allreduce sum %x0, %x0, %x1 : tensor<2xf64>, tensor<2xf64>, tensor<0x3xf32>
+              %y3 = stablehlo.negate %x0 : tensor<2xf64>
+              %y4 = mpi.comm_rank : tensor<i32>
+              %y5 = mpi.comm_size : tensor<i32>"""
+    empty, total = np.zeros((0, 3), np.float32), np.array([3.0, 30.0])
+    inputs = [[np.array([1.0, 10.0]) * (rank + 1), empty] for rank in range(2)]
+    expected = [[total, total, empty, -inputs[r][0], np.int32(r), np.int32(2)] for r in range(2)]
+    job.check(body, inputs, expected, host=host, abi=abi)
