@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test build bench lint compile
+.PHONY: demo test build plugin bench docs lint compile
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -15,12 +15,23 @@ LOCAL = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps
 demo: build
 	@$(RUN) $(LOCAL) examples/train/demo.sh target/demo
 
-test: setup-test compile
+test: setup-test compile plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
 	$(RUN) pytest
+	@# The tests that depend most on JAX's version, again with the newest JAX.
+	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m jax_version; \
+	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
 
 build: setup-base compile
+
+# A change in how MLIR is linked triggers no rebuild, so the plugin has a target folder of its own.
+plugin: setup-base
+	$(RUN) MLIR_SYS_LINK_SHARED=1 cargo build --release --locked -p hlolink-plugin --target-dir target/plugin
+	@cp target/plugin/release/libhlolink_plugin.so target/plugin/
+
+docs: build
+	$(RUN) python scripts/reference.py
 
 bench: setup-bench compile
 	$(RUN) $(LOCAL) python benches/run.py $(ONLY)

@@ -15,5 +15,5 @@ fn main() -> anyhow::Result<()> {
             llvm.tblgen(&format!("ods/{dialect}.td"), backend, &format!("{dialect}{suffix}.inc"))?;
         }
     }
-    llvm.compile("hlolink_dialect_cpp", &["Dialects.cpp", "Syntax.cpp", "Asm.cpp"])
+    llvm.compile("hlolink_dialect_cpp", &["Dialects.cpp", "Syntax.cpp", "Asm.cpp", "Shadow.cpp"])
 }

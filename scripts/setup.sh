@@ -3,12 +3,14 @@
 #
 # usage: setup.sh llvm-prefix     print where LLVM 22 with MLIR is, if anywhere
 #        setup.sh base            a C++ compiler, LLVM 22, an MPI and .venv
-#        setup.sh test            those, and both MPI families
+#        setup.sh test            those, both MPI families, and the newest JAX in .venv/newest
 #        setup.sh bench           those of base, and mpi4jax
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 have() { command -v "$1" >/dev/null; }
+
+builds_mpi() { "$1" -E -include mpi.h -xc /dev/null >/dev/null 2>&1; }
 
 llvm_prefix() {
   local config prefix
@@ -29,19 +31,20 @@ missing_packages() {
   # Debian splits LLVM into packages. An LLVM from elsewhere is taken as it is.
   if [[ -z $prefix || $prefix == /usr/lib/llvm-22 ]]; then
     for package in libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools libclang-22-dev \
-      libclang-common-22-dev libpolly-22-dev libzstd-dev zlib1g-dev libxml2-dev; do
+      clang-22 libpolly-22-dev libzstd-dev zlib1g-dev libxml2-dev; do
       [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed" ]] || echo "$package"
     done
   fi
-  if ! have mpicc || ! have mpirun; then
-    echo openmpi-bin libopenmpi-dev
+  if ! builds_mpi mpicc || ! have mpirun; then
+    [[ $(mpicc -show 2>/dev/null) == *mpich* ]] && echo mpich libmpich-dev || echo openmpi-bin libopenmpi-dev
   fi
-  if [[ $1 == test ]] && have apt-get && [[ ! -x $(command -v mpicc) || $(command -v mpicc) == /usr/bin/* ]]; then
-    have mpirun.openmpi && [[ -e $(mpicc.openmpi --showme:incdirs 2>/dev/null | cut -d' ' -f1)/mpi.h ]] ||
-      echo openmpi-bin libopenmpi-dev
-    have mpirun.mpich && mpicc.mpich -E -include mpi.h -xc /dev/null >/dev/null 2>&1 || echo mpich libmpich-dev
+  # The tests run under each family that has Debian's names, and skip the other.
+  if [[ $1 == test ]] && have apt-get && [[ $(command -v mpicc || echo /usr/bin/) == /usr/bin/* ]]; then
+    builds_mpi mpicc.openmpi || echo openmpi-bin libopenmpi-dev
+    builds_mpi mpicc.mpich || echo mpich libmpich-dev
     have ip || echo iproute2
   fi
+  [[ $1 != bench || -x /usr/bin/time ]] || echo time
   "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || [[ -x .venv/bin/pip ]] || echo python3-venv
 }
 
@@ -61,16 +64,28 @@ install_system() {
   touch runtime/build.rs
 }
 
-# Installs a requirements file, unless .venv already holds this version of it.
+# usage: install_python ENVIRONMENT PYTHON REQUIREMENTS [PIP_FLAG...]
+# Does nothing if the environment already holds this version of the requirements.
 install_python() {
-  local file=$1 stamp
-  stamp=.venv/$(tr / - <<<"$file")
-  shift
-  [[ -x .venv/bin/pip ]] || "${PYTHON:-python3}" -m venv .venv
+  local environment=$1 python=$2 file=$3 stamp
+  stamp=$environment/$(tr / - <<<"$file")
+  shift 3
+  [[ -x $environment/bin/pip ]] || "$python" -m venv "$environment"
   cmp -s "$file" "$stamp" && return
-  echo "setup: installing into .venv: $(grep -v '^#' "$file" | tr '\n' ' ')"
-  .venv/bin/pip install -q "$@" -r "$file"
+  echo "setup: installing into $environment: $(grep -v '^#' "$file" | tr '\n' ' ')"
+  "$environment/bin/pip" install -q "$@" -r "$file"
   cp "$file" "$stamp"
+}
+
+# The newest JAX needs Python 3.12 or later.
+newer_python() {
+  local python
+  for python in python3.{14,13,12} "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.{14,13,12}*/bin/python; do
+    if "$python" -c 'import ensurepip' 2>/dev/null; then
+      echo "$python"
+      return
+    fi
+  done
 }
 
 if [[ $1 == llvm-prefix ]]; then
@@ -78,8 +93,10 @@ if [[ $1 == llvm-prefix ]]; then
   exit
 fi
 install_system "$1"
-install_python requirements.txt
-if [[ $1 == bench ]]; then
+install_python .venv "${PYTHON:-python3}" requirements.txt
+if [[ $1 == test && -n $(newer_python) ]]; then
+  install_python .venv/newest "$(newer_python)" tests/requirements-newest.txt
+elif [[ $1 == bench ]]; then
   # mpi4jax compiles against the jax and mpi4py that it will run with.
-  install_python benches/requirements.txt --no-build-isolation
+  install_python .venv "${PYTHON:-python3}" benches/requirements.txt --no-build-isolation
 fi

@@ -50,3 +50,5 @@ int status(const hlolink_call *call) { return *(int32_t *)call->inputs[0].data; 
 
 /* Kills its process unless its input is 0. */
 int die(const hlolink_call *call) { return status(call) ? raise(SIGKILL) : 0; }
+
+int not_a_function = 1;

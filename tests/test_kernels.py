@@ -62,6 +62,7 @@ def test_the_kernel_path(job, kernel_library):
         ('{library = "libabsent.so"}', "kernel 'k' needs the library 'libabsent.so'"),
         ('{library = "main.mlir"}', "invalid ELF header"),
         ('{library = "libkernels.so"}', "kernel 'k' is not a symbol of"),
+        ('{library = "libkernels.so", symbol = "not_a_function"}', "is data in"),
         ("", "kernel 'k' has no library, and the host has not registered it"),
         ('{library = "libkernels.so", symbol = "status"}', "kernel 'status' returned status 7"),
     ],

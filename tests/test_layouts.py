@@ -31,6 +31,7 @@ def xla_name(dtype):
     return "PRED" if dtype == "I1" else re.sub("^UI", "U", re.sub("^I", "S", dtype))
 
 
+@pytest.mark.jax_version
 def test_xla_ffi(holds):
     offsets = rows("runtime/src/doors/xla.rs", r"= (XLA_\w+)\.(\w+) @ (\d+)")
     codes = rows("runtime/contract/src/dtype.rs", r"\n    (\w+) = (\d+),")

@@ -5,6 +5,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jobs import ROOT
 
+pytestmark = pytest.mark.jax_version
 SNAPSHOTS = sorted((ROOT / "tests/tests/snapshots").glob("lowering__*.snap"))
 
 

@@ -37,6 +37,26 @@ def test_every_type_in_either_order_and_endianness(job, host):
     assert [result.tobytes() for result in results] == [array.tobytes() for array in arrays]
 
 
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("layouts", [("{0,1,2}", "default"), ("default", "{0,1,2}")])
+def test_the_layouts_that_main_asks_for_change_no_value(job, host, layouts):
+    argument, result = (f'{tensor(X)} {{mhlo.layout_mode = "{layout}"}}' for layout in layouts)
+    source = f"""func.func @main(%x: {argument}) -> ({result}) {{
+      %y = stablehlo.negate %x : {tensor(X)}
+      return %y : {tensor(X)}
+    }}"""
+    np.testing.assert_array_equal(job.run(source, [[X]], 1, host=host)[0][0], -X)
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_no_rank_replaces_its_output_if_another_cannot_write(job, host):
+    kept = job.write("kept", "y0.npy")
+    (job.folder / "y1.npy").symlink_to("/dev/full")
+    done = job.launch(identity(X)[1], [[X], [X]], "--output=y{rank}.npy", ranks=2, host=host)
+    assert "rank 1: cannot write 'y1.npy'" in failed(done)
+    assert kept.read_text() == "kept"
+
+
 def test_results_are_printed(job):
     arrays = [np.float32([[1.5, 2], [0.1, np.nan]]), np.bool_(True), np.complex64([1 + 2j])]
     assert succeeded(job.launch(identity(*arrays)[1], [arrays])).splitlines() == [
@@ -109,6 +129,16 @@ def test_an_input_that_one_rank_lacks_ends_the_job(job, host, family):
     ("source", "flags", "message"),
     [
         ("func.func @main( {", [], "main.mlir:1:17: error: expected"),
+        (
+            "func.func private @f()\nfunc.func @main() { call @f() : () -> ()\nreturn }",
+            [],
+            "main.mlir:2:21: error: 'func.call' op calls @f, which has no body",
+        ),
+        (
+            "func.func @main() { call @main() : () -> ()\nreturn }",
+            [],
+            "calls @main, and so recurses",
+        ),
         ("module {}", [], "has no function @main"),
         (
             "func.func @main(%x: tensor<?xf32>) { return }",

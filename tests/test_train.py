@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jobs import ROOT
 
+pytestmark = pytest.mark.jax_version
 EXAMPLE = ROOT / "examples/train"
 
 

@@ -12,6 +12,7 @@ use crate::{out_dir, output};
 pub struct Llvm {
     bin: PathBuf,
     include: PathBuf,
+    pub lib: PathBuf,
 }
 
 impl Llvm {
@@ -25,7 +26,7 @@ impl Llvm {
                 format!("LLVM 22 is missing: install libmlir-22-dev, or set {PREFIX}")
             })
         };
-        Ok(Self { bin: ask("--bindir")?, include: ask("--includedir")? })
+        Ok(Self { bin: ask("--bindir")?, include: ask("--includedir")?, lib: ask("--libdir")? })
     }
 
     /// Runs one `mlir-tblgen` back end over `source`, writing the file `name` for C++ to include.
@@ -35,10 +36,33 @@ impl Llvm {
         output(command.arg("-o").arg(out_dir().join(name))).map(drop)
     }
 
+    /// The clang to compile with, if MLIR was built by one; an error if that is not installed.
+    ///
+    /// MLIR identifies a trait by the name that the compiler gives it, and GCC and clang give different
+    /// ones. A static link merges the two, but a plugin must match its host.
+    pub fn own_clang(&self) -> Result<Option<PathBuf>> {
+        // GCC writes "[with DesiredTypeName".
+        const MARK: &[u8] = b"[DesiredTypeName = ";
+        let archive = std::fs::read(self.lib.join("libMLIRFuncDialect.a"))?;
+        if !archive.windows(MARK.len()).any(|window| window == MARK) {
+            return Ok(None);
+        }
+        let candidates = [self.bin.join("clang++"), "clang++".into()];
+        let clang = candidates
+            .into_iter()
+            .find(|clang| output(Command::new(clang).arg("--version")).is_ok());
+        clang
+            .map(Some)
+            .context("this MLIR was built with clang, so a plugin must be too: install clang-22")
+    }
+
     /// Compiles files of the crate's `cpp` folder into a static library, and links it.
     pub fn compile(&self, library: &str, files: &[&str]) -> Result<()> {
         println!("cargo:rerun-if-changed=cpp");
         let mut build = cc::Build::new();
+        if let Ok(Some(clang)) = self.own_clang() {
+            build.compiler(clang);
+        }
         // These files only forward calls, and MLIR's templates are slow to optimise further.
         build.cpp(true).std("c++17").opt_level(1).debug(false).define("NDEBUG", None);
         build.flag("-fno-exceptions").flag("-fno-rtti").flag("-Wno-unused-parameter");

@@ -66,8 +66,8 @@ bool hlolinkParserSkip(OpAsmParser *parser) {
   return parsed.has_value() && succeeded(*parsed);
 }
 
-void hlolinkParserError(OpAsmParser *parser, MlirStringRef message) {
-  parser->emitError(parser->getCurrentLocation(), unwrap(message));
+void hlolinkParserError(OpAsmParser *parser, bool atOp, MlirStringRef message) {
+  parser->emitError(atOp ? parser->getNameLoc() : parser->getCurrentLocation(), unwrap(message));
 }
 
 bool hlolinkParserOperand(OpAsmParser *parser, Name *name) {

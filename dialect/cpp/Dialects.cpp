@@ -71,6 +71,15 @@ void hlolink::mpi::MpiDialect::initialize() {
   addInterfaces<Inliner>();
 }
 
+static ParseResult parseUnknownMpiOp(OpAsmParser &parser, OperationState &) {
+  return parser.emitError(parser.getNameLoc())
+         << "is not in hlolink's mpi dialect, which works on tensors and replaces upstream MLIR's";
+}
+
+std::optional<Dialect::ParseOpHook> hlolink::mpi::MpiDialect::getParseOperationHook(StringRef) const {
+  return parseUnknownMpiOp;
+}
+
 void hlolink::kernel::KernelDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
@@ -106,6 +115,7 @@ extern "C" const char *hlolinkLoadDialects(MlirContext wrapped) {
     return "kernel";
   context->loadDialect<hlolink::mpi::MpiDialect, hlolink::kernel::KernelDialect>();
   hlolink::loadSyntaxDialects(context);
+  hlolink::refuseUpstreamMpi(context);
   return nullptr;
 }
 

@@ -12,6 +12,9 @@ namespace hlolink {
 /// Loads the syntax-only stablehlo, chlo and sdy dialects, wherever the context has no real one.
 void loadSyntaxDialects(mlir::MLIRContext *context);
 
+/// Makes a pass that needs upstream's `mpi` dialect fail with a message.
+void refuseUpstreamMpi(mlir::MLIRContext *context);
+
 /// Inlining keeps the order of ops, so it suits every op of ours.
 struct Inliner final : mlir::DialectInlinerInterface {
   using DialectInlinerInterface::DialectInlinerInterface;

@@ -22,6 +22,9 @@ def Mpi_Dialect : Dialect {
     You never write a token. `--mpi-thread-tokens` gives each communicating op one as its last
     operand and last result.
   }];
+  let extraClassDeclaration = [{
+    std::optional<ParseOpHook> getParseOperationHook(::llvm::StringRef) const override;
+  }];
 }
 
 class Mpi_Op<string mnemonic, list<Trait> traits> : Hlolink_Op<Mpi_Dialect, mnemonic, traits>;

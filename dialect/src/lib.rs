@@ -6,6 +6,6 @@
 pub mod ir;
 pub mod ops;
 mod registration;
-pub mod syntax;
+mod syntax;
 
-pub use registration::{AlreadyLoaded, extend_registry, register};
+pub use registration::{AlreadyLoaded, extend_registry, is_registered, register};

@@ -27,6 +27,12 @@ pub fn register(context: &Context) -> Result<(), AlreadyLoaded> {
     }
 }
 
+/// Whether the context has been through [`register`].
+pub fn is_registered(context: melior::ContextRef<'_>) -> bool {
+    // SAFETY: the reference does not outlive `context`, which is on this frame.
+    unsafe { context.to_ref() }.is_registered_operation("kernel.extern")
+}
+
 /// Makes every context built from `registry` do as [`register`] does, for drivers that make their own.
 ///
 /// # Safety

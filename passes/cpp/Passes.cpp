@@ -67,13 +67,16 @@ class RustPass final : public OperationPass<ModuleOp> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(RustPass)
 
-  explicit RustPass(const Definition &definition)
-      : OperationPass(TypeID::get<RustPass>()), definition(definition), options(*this, definition) {}
+  explicit RustPass(const Definition &definition, bool isInterim = false)
+      : OperationPass(TypeID::get<RustPass>()), definition(definition), isInterim(isInterim),
+        options(*this, definition) {}
 
   StringRef getName() const final { return getArgument(); }
   StringRef getArgument() const final { return unwrap(definition.argument); }
   StringRef getDescription() const final { return unwrap(definition.description); }
-  std::unique_ptr<Pass> clonePass() const final { return std::make_unique<RustPass>(definition); }
+  std::unique_ptr<Pass> clonePass() const final {
+    return std::make_unique<RustPass>(definition, isInterim);
+  }
 
   LogicalResult initializeOptions(StringRef text, ErrorHandler handler) final {
     return success(succeeded(Pass::initializeOptions(text, handler)) && succeeded(options.check(handler)));
@@ -82,10 +85,16 @@ public:
   void runOnOperation() final {
     if (!hlolink_pass_run(definition.self, options.values().data(), wrap(getOperation().getOperation())))
       signalPassFailure();
+    // This spares a verification, which costs more than the pass. No pass of ours reads an analysis,
+    // and the last of the pipeline both drops them all and has the module verified.
+    if (isInterim)
+      markAllAnalysesPreserved();
   }
 
 private:
   Definition definition;
+  /// Whether another of our passes is sure to follow.
+  bool isInterim;
   Options<Pass> options;
 };
 
@@ -94,8 +103,8 @@ private:
 extern "C" {
 
 /// `text` holds options that Rust wrote, so they parse.
-MlirPass hlolinkCreatePass(const Definition *definition, MlirStringRef text) {
-  auto *pass = new RustPass(*definition);
+MlirPass hlolinkCreatePass(const Definition *definition, MlirStringRef text, bool isInterim) {
+  auto *pass = new RustPass(*definition, isInterim);
   (void)pass->initializeOptions(unwrap(text), [](const Twine &) { return failure(); });
   return wrap(static_cast<Pass *>(pass));
 }

@@ -38,9 +38,8 @@ fn program(module: Op<'_>) -> Result<Program, Error<'_>> {
         (Side::read(main, inputs, "arg_attrs"), Side::read(main, outputs, "res_attrs"));
     let (arguments, results) =
         (inputs.tensor_types(main, "argument")?, outputs.tensor_types(main, "result")?);
-    if inputs.is_token.contains(&true) || outputs.is_token.contains(&true) {
-        wrap(main, &inputs, &outputs);
-    }
+    crate::calls::check_reachable(module, main)?;
+    wrap(main, &inputs, &outputs);
 
     let mut targets = Vec::new();
     structure::walk(module, &mut |op| {
@@ -89,7 +88,8 @@ impl<'c> Side<'c> {
     }
 }
 
-/// Renames `main`, and calls it from a new `@main` that has no tokens.
+/// Renames `main`, and calls it from a new `@main` that has no tokens. That also has none of the
+/// attributes, such as `mhlo.layout_mode`, that would ask the host for anything but row-major arrays.
 fn wrap<'c>(main: Op<'c>, inputs: &Side<'c>, outputs: &Side<'c>) {
     const INNER: &str = "hlolink.main";
     let context = main.context();

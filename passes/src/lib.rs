@@ -17,9 +17,11 @@
 //! [`Pass::create`]. [`register_passes`] makes their names known to textual pipelines.
 
 mod build;
+mod calls;
 mod custom_call;
 mod entry;
 mod kernel;
+mod lowering;
 mod mpi;
 mod options;
 mod registry;

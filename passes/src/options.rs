@@ -34,7 +34,7 @@ pub struct Spelling {
 
 pub const PLATFORM: Spelling = Spelling {
     name: "platform",
-    description: "Where the module will run: cpu or cuda",
+    description: "Where the module will run: cpu (the default) or cuda",
     initial: "cpu",
     get: |options| options.platform.to_string(),
     set: |options, text| one_of(Platform::ALL, text).map(|platform| options.platform = platform),
@@ -42,7 +42,7 @@ pub const PLATFORM: Spelling = Spelling {
 
 pub const ABI: Spelling = Spelling {
     name: "abi",
-    description: "XLA's calling convention: ffi or legacy",
+    description: "XLA's calling convention: ffi (the default) or legacy",
     initial: "ffi",
     get: |options| options.abi.to_string(),
     set: |options, text| one_of(Abi::ALL, text).map(|abi| options.abi = abi),

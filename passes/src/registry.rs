@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::sync::Once;
 
 use hlolink_dialect::ir::{Error, Op, bytes, guard, string_ref};
+use melior::ir::operation::OperationLike;
 use melior::pass::{OperationPassManager, PassManager};
 use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
 
@@ -44,6 +45,10 @@ impl Pass {
 
     /// The pass, ready for a melior pass manager. It reads only the options that concern it.
     pub fn create(self, options: &Options) -> melior::pass::Pass {
+        self.instance(options, false)
+    }
+
+    fn instance(self, options: &Options, is_interim: bool) -> melior::pass::Pass {
         let row = self.row();
         let text: Vec<_> = row
             .options
@@ -55,6 +60,7 @@ impl Pass {
             melior::pass::Pass::from_raw(hlolinkCreatePass(
                 &row.definition(),
                 string_ref(&text.join(" ")),
+                is_interim,
             ))
         }
     }
@@ -92,9 +98,9 @@ static LOWER: Row = Row {
 };
 
 fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
-    [Pass::ThreadTokens, Pass::MpiToStablehlo, Pass::KernelToStablehlo]
-        .into_iter()
-        .map(|pass| pass.create(options))
+    let interim =
+        [Pass::ThreadTokens, Pass::MpiToStablehlo].map(|pass| pass.instance(options, true));
+    interim.into_iter().chain([Pass::KernelToStablehlo.create(options)])
 }
 
 struct Row {
@@ -166,7 +172,16 @@ unsafe extern "C" fn hlolink_pass_run(
 ) -> bool {
     // SAFETY: C++ passes the row's values, and the module that the pass owns while it runs.
     let (options, module) = unsafe { (row.read(values), Op::from_raw(module)) };
-    guard(module, || (row.run)(module, &options.map_err(|message| Error::new(module, message))?))
+    guard(module, || {
+        if !hlolink_dialect::is_registered(module.context()) {
+            let mend = "pass --load-dialect-plugin to mlir-opt, or call hlolink_passes::register";
+            return Err(Error::new(
+                module,
+                format!("is in a context that lacks hlolink's dialects; {mend}"),
+            ));
+        }
+        (row.run)(module, &options.map_err(|message| Error::new(module, message))?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -182,7 +197,11 @@ unsafe extern "C" fn hlolink_pipeline_build(
 }
 
 unsafe extern "C" {
-    fn hlolinkCreatePass(definition: &Definition, options: MlirStringRef) -> MlirPass;
+    fn hlolinkCreatePass(
+        definition: &Definition,
+        options: MlirStringRef,
+        is_interim: bool,
+    ) -> MlirPass;
     fn hlolinkRegisterPass(definition: &Definition);
     fn hlolinkRegisterPipeline(definition: &Definition);
 }

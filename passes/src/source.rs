@@ -111,6 +111,12 @@ fn too_deep(text: &[u8]) -> Option<usize> {
             }
             b',' => operators = 0,
             b'-' | b'+' | b'*' if affine_from.is_some() => operators += 1,
+            b'd' | b'm'
+                if affine_from.is_some()
+                    && [b"div", b"mod"].iter().any(|word| text[start..].starts_with(*word)) =>
+            {
+                operators += 1
+            }
             _ => continue,
         }
         let depth = open.len() + within + operators;

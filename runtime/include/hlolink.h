@@ -88,8 +88,11 @@ int hlolink_init(void);
 int hlolink_rank(int32_t *rank);
 int hlolink_size(int32_t *size);
 
-/* Waits for every rank, and ends MPI if the runtime started it. Call it once XLA has no work
-   queued. Without it, that happens when the process exits. */
+/* Ends this rank's communication, and returns once every rank has called it. Call it when XLA has no
+   work queued, and equally often on all ranks. */
+int hlolink_finish(void);
+
+/* Does the same, and ends MPI if the runtime started it. Without it, that happens at exit. */
 int hlolink_finalize(void);
 
 /* Ends every rank of the job. */

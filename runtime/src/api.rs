@@ -45,6 +45,11 @@ extern "C" fn hlolink_size(size: Option<&mut i32>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn hlolink_finish() -> c_int {
+    status(world::finish)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn hlolink_finalize() -> c_int {
     status(world::finalize)
 }

@@ -23,7 +23,7 @@ pub enum Error {
         "this rank cannot communicate, because an earlier error may have put it out of step: {0}"
     )]
     OutOfStep(String),
-    #[error("MPI has already been finalized")]
+    #[error("this rank has already finished with MPI")]
     Finalized,
     #[error("hlolink met a bug of its own; please report it")]
     Panic,

@@ -37,16 +37,21 @@ pub fn put_out_of_step(cause: String) {
     close(Error::OutOfStep(cause));
 }
 
-/// Waits for the other ranks, and ends MPI if the runtime started it.
-pub fn finalize() -> Result<()> {
-    let Some(job) = mpi::started_job() else { return Ok(()) };
+/// Makes no further call, and returns once every rank has got here.
+pub fn finish() -> Result<()> {
+    let Some(job) = mpi::started_job().filter(|job| job.is_running()) else { return Ok(()) };
     match close(Error::Finalized) {
-        Some(Error::Finalized) => return Ok(()),
-        Some(refusal) if job.size > 1 => return Err(refusal),
+        Some(refusal @ Error::OutOfStep(_)) if job.size > 1 => return Err(refusal),
         _ => job.check_thread()?,
     }
-    lock().world.as_ref().map_or(Ok(()), Communicator::wait_for_all)?;
-    job.finalize()
+    lock().world.as_ref().map_or(Ok(()), Communicator::wait_for_all)
+}
+
+/// Finishes, and ends MPI if the runtime started it.
+pub fn finalize() -> Result<()> {
+    finish().and_then(|()| {
+        mpi::started_job().filter(|job| job.is_running()).map_or(Ok(()), mpi::Job::finalize)
+    })
 }
 
 /// Runs at the start of `MPI_Finalize`, whoever calls it. Taking the lock waits out a call in progress.

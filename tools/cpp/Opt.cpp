@@ -3,6 +3,7 @@
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Support.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
@@ -14,6 +15,10 @@ extern "C" bool hlolinkOptParse(int argc, char **argv, MlirDialectRegistry regis
   *input = wrap(StringRef(files.first));
   *output = wrap(StringRef(files.second));
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  // The printer would verify again what the driver has only just verified.
+  if (config.shouldVerifyPasses() && config.shouldVerifyOnParsing())
+    if (llvm::cl::Option *assume = llvm::cl::getRegisteredOptions().lookup("mlir-print-assume-verified"))
+      assume->addOccurrence(0, assume->ArgStr, "true");
   return !config.shouldShowDialects() && !config.shouldListPasses();
 }
 

@@ -82,6 +82,10 @@ impl Runtime {
         self.check(call!(self, hlolink_size(&mut size => *mut i32) -> c_int)).map(|()| (rank, size))
     }
 
+    pub fn finish(&self) -> Result<()> {
+        self.check(call!(self, hlolink_finish() -> c_int))
+    }
+
     pub fn finalize(&self) -> Result<()> {
         self.check(call!(self, hlolink_finalize() -> c_int))
     }

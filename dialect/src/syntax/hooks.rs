@@ -16,14 +16,14 @@ use super::{format, text};
 use crate::ir::{Op, Val, attributes, bytes, string_ref, structure, types};
 
 /// One op of the grammar.
-pub struct Entry {
-    pub name: String,
-    pub attributes: Vec<&'static str>,
+struct Entry {
+    name: String,
+    attributes: Vec<&'static str>,
     dialect: &'static str,
     row: &'static Row,
 }
 
-pub static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let mut entries = Vec::new();
     for (dialect, rows) in DIALECTS {
         for row in rows {

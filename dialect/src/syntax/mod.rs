@@ -13,8 +13,3 @@ mod signature;
 mod special;
 mod spelling;
 mod text;
-
-/// Every op in the grammar, with the names of its inherent attributes.
-pub fn known_ops() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
-    hooks::ENTRIES.iter().map(|entry| (entry.name.as_str(), entry.attributes.as_slice()))
-}

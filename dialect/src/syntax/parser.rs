@@ -59,14 +59,21 @@ impl<'c> Parser<'c> {
         if self.operands.is_empty() {
             Ok(())
         } else {
-            Err(self.error("expected the operands' types"))
+            Err(self.op_error("expected the operands' types"))
         }
     }
 
     /// Reports an error at the next token.
     pub fn error(&self, message: &str) -> Reported {
         // SAFETY: see `new`; MLIR copies the message.
-        unsafe { hlolinkParserError(self.raw, string_ref(message)) };
+        unsafe { hlolinkParserError(self.raw, false, string_ref(message)) };
+        Reported(())
+    }
+
+    /// Reports an error at the op's name, where the next token may already be on another line.
+    pub fn op_error(&self, message: &str) -> Reported {
+        // SAFETY: see `new`; MLIR copies the message.
+        unsafe { hlolinkParserError(self.raw, true, string_ref(message)) };
         Reported(())
     }
 
@@ -247,7 +254,7 @@ impl<'c> Parser<'c> {
     pub fn resolve(&mut self, operands: &[Type<'c>], results: &[Type<'c>]) -> Parsed<()> {
         if operands.len() != self.operands.len() {
             let (names, types) = (self.operands.len(), operands.len());
-            return Err(self.error(&format!("has {names} operands, but {types} operand types")));
+            return Err(self.op_error(&format!("has {names} operands, but {types} operand types")));
         }
         for (name, r#type) in self.operands.drain(..).zip(operands) {
             // SAFETY: see `new`; the name came from this parser.
@@ -317,7 +324,7 @@ fn attribute<'c>(raw: MlirAttribute) -> Parsed<Attribute<'c>> {
 unsafe extern "C" {
     fn hlolinkParserCursor(parser: *mut c_void) -> *const u8;
     fn hlolinkParserSkip(parser: *mut c_void) -> bool;
-    fn hlolinkParserError(parser: *mut c_void, message: MlirStringRef);
+    fn hlolinkParserError(parser: *mut c_void, at_op: bool, message: MlirStringRef);
     fn hlolinkParserOperand(parser: *mut c_void, name: &mut Name) -> bool;
     fn hlolinkParserArgument(parser: *mut c_void, typed: bool, name: &mut Name) -> bool;
     fn hlolinkParserType(parser: *mut c_void) -> MlirType;

@@ -146,7 +146,7 @@ fn add_applied_body<'c>(
 ) -> Parsed<()> {
     let scalar = scalar_of(operands).filter(|_| COMMUTATIVE.contains(&applied));
     let scalar = scalar.ok_or_else(|| {
-        parser.error("expected 'applies' with one ranked input and a commutative op")
+        parser.op_error("expected 'applies' with one ranked input and a commutative op")
     })?;
     let location = parser.location()?;
     let block = ir::Block::new(&[]);
@@ -275,7 +275,8 @@ fn parse_scan_operands(parser: &mut Parser<'_>) -> Parsed<()> {
 fn parse_scan_types(parser: &mut Parser<'_>) -> Parsed<()> {
     let (operands, results) = Signature::Function.parse_sides(parser)?;
     let outputs = results.len().checked_sub(parser.carried);
-    let outputs = outputs.ok_or_else(|| parser.error("expected a result for each of its inits"))?;
+    let outputs =
+        outputs.ok_or_else(|| parser.op_error("expected a result for each of its inits"))?;
     add_segments(parser, RESULT_SEGMENTS, outputs);
     parser.resolve(&operands, &results)
 }

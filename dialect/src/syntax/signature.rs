@@ -60,7 +60,7 @@ impl Signature {
             }
             _ => self.expand(&listed, count),
         };
-        sides.ok_or_else(|| parser.error(&format!("expected {}", self.description())))
+        sides.ok_or_else(|| parser.op_error(&format!("expected {}", self.description())))
     }
 
     pub fn print(self, printer: &mut Printer<'_>) -> Option<()> {

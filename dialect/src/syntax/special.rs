@@ -69,7 +69,9 @@ fn parse_constant(parser: &mut Parser<'_>) -> Parsed<()> {
     parser.attr_dict()?;
     let value = parser.attribute()?;
     if !value.is_elements() {
-        return Err(parser.error("expected a tensor of elements, such as dense<1> : tensor<i32>"));
+        return Err(
+            parser.op_error("expected a tensor of elements, such as dense<1> : tensor<i32>")
+        );
     }
     parser.add_attribute("value", value);
     parser.resolve(&[], &[value.r#type()])

@@ -1,3 +1,6 @@
+/// Replaces each `kernel.call` by a `stablehlo.custom_call` whose last operands are its constants, and
+/// removes the declarations. If a `side_effect` call has no token, it threads tokens first.
+
 // RUN: hlolink-opt %s --split-input-file --kernel-to-stablehlo | FileCheck %s
 
 // CHECK-NOT: kernel.extern

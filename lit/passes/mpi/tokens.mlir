@@ -1,3 +1,14 @@
+/// Puts all communication, and every `side_effect` kernel, on one chain of tokens. XLA orders calls only by
+/// data flow, so this is what keeps them in source order.
+///
+/// - A `while` carries the token, and each branch of an `if` or `case` returns it.
+/// - A `while` condition cannot return a token. One that communicates is evaluated before the loop and at
+///   the end of the body, and its value is carried.
+/// - A private function takes and returns the token. A public one keeps its signature, and its callers in
+///   the module get a private clone.
+/// - Calls that are already lowered join the chain, and stay after whatever their token came from.
+/// - Communication in any other region, or in a function that is not reached by `func.call`, is an error.
+
 // RUN: hlolink-opt %s --split-input-file --mpi-thread-tokens | FileCheck %s
 
 // Threading twice is threading once, before lowering and after.

@@ -9,15 +9,16 @@ use hlolink_dialect::ops::{KernelCall, KernelExtern, Tensor, mpi_op};
 use melior::ir::operation::OperationLike;
 
 use crate::custom_call::{self, CustomCall, Emitter};
-use crate::{Options, build, mpi};
+use crate::lowering::ops_to_lower;
+use crate::{Options, build};
 
 pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
-    let (calls, declarations): (Vec<_>, Vec<_>) = mpi::ops_to_lower(module, "kernel.")?
+    let (calls, declarations): (Vec<_>, Vec<_>) = ops_to_lower(module, "kernel.")?
         .into_iter()
         .partition(|&op| structure::name(op) == "kernel.call");
     let mut scopes = HashMap::new();
     for &op in &declarations {
-        let name = attributes::get(op, "sym_name").and_then(attributes::as_bytes);
+        let name = crate::calls::symbol_name(op);
         let (Some(name), Some(scope)) = (name, op.parent_operation()) else {
             return Err(Error::new(op, "has no lowering"));
         };

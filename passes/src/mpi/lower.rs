@@ -10,7 +10,7 @@ use crate::custom_call::{CustomCall, Emitter};
 
 pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
     let mut emitter = Emitter::new(module.context(), options);
-    for op in super::ops_to_lower(module, "mpi.")? {
+    for op in crate::lowering::ops_to_lower(module, "mpi.")? {
         let MpiCall { action, buffers } = MpiCall::read(op)?;
         // Without an alias, a loop would copy the carried buffer on every trip.
         let in_place =

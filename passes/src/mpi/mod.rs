@@ -4,4 +4,4 @@ mod lower;
 mod tokens;
 
 pub use lower::lower;
-pub use tokens::{ops_to_lower, thread_tokens};
+pub use tokens::{has_token, thread_tokens};

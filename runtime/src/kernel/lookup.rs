@@ -80,7 +80,24 @@ fn load(library: Option<&str>, symbol: &str) -> Result<*mut c_void> {
     if function.is_null() {
         return Err(unavailable(format!("is not a symbol of '{}'", path.display())));
     }
+    if is_data(function) {
+        return Err(unavailable(format!("is data in '{}', not a function", path.display())));
+    }
     // The function is remembered for good, so its library stays open.
     opened.into_raw();
     Ok(function)
+}
+
+fn is_data(address: *mut c_void) -> bool {
+    const RTLD_DL_SYMENT: libc::c_int = 1;
+    const STT_OBJECT: u8 = 1;
+    // SAFETY: `dladdr1` fills in both outputs, and the symbol's entry lives as long as its library.
+    unsafe {
+        let (mut info, mut entry) = (std::mem::zeroed(), null_mut());
+        libc::dladdr1(address, &mut info, &mut entry, RTLD_DL_SYMENT);
+        entry
+            .cast::<libc::Elf64_Sym>()
+            .as_ref()
+            .is_some_and(|entry| entry.st_info & 0xf == STT_OBJECT)
+    }
 }

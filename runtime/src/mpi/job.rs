@@ -76,6 +76,11 @@ impl Job {
         self.mpi.as_ref().map(|mpi| Comm::world(mpi.adapter))
     }
 
+    /// Whether there is an MPI, and nobody has ended it.
+    pub fn is_running(&self) -> bool {
+        self.mpi.as_ref().is_some_and(|mpi| !(mpi.adapter.is_finalized)())
+    }
+
     /// Checks that this thread may call MPI. XLA runs calls on whichever thread it likes.
     #[inline]
     pub fn check_thread(&self) -> Result<()> {

@@ -30,6 +30,7 @@ enum Reply {
     Place(i32, i32),
     /// The lengths of the results.
     Results(Vec<usize>),
+    Finalized(()),
     Error(String),
 }
 
@@ -98,7 +99,15 @@ impl Host for Jaxlib {
         }
         let mut results: Vec<_> = lengths.into_iter().map(|length| vec![0; length]).collect();
         let is_whole = results.iter_mut().all(|result| self.channel.read_exact(result).is_ok());
-        if is_whole && self.child.wait()?.success() { Ok(results) } else { Err(self.ended()) }
+        if is_whole { Ok(results) } else { Err(self.ended()) }
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        _ = self.channel.get_ref().write_all(b"finalize\n");
+        let Reply::Finalized(()) = self.receive()? else {
+            bail!("the jaxlib host did not finalize")
+        };
+        if self.child.wait()?.success() { Ok(()) } else { Err(self.ended()) }
     }
 
     /// The child aborts the job when its channel closes.

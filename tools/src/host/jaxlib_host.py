@@ -84,10 +84,14 @@ def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str) -> None:
     run = compile_module(request["module"]).execute_sharded(inputs, with_tokens=True)
     run.consume_token().block_until_ready()
     results = [np.asarray(one).tobytes() for [one] in run.disassemble_into_single_device_arrays()]
-    check(runtime, runtime.hlolink_finalize())
+    check(runtime, runtime.hlolink_finish())
     send(channel, results=[len(result) for result in results])
     channel.writelines(results)
     channel.flush()
+    if not channel.readline():
+        runtime.hlolink_abort(1)
+    check(runtime, runtime.hlolink_finalize())
+    send(channel, finalized=None)
 
 
 def main(descriptor: str, library: str, folder: str) -> None:

@@ -30,6 +30,8 @@ pub trait Host {
     fn place(&mut self) -> Result<(i32, i32)>;
     /// Compiles the program and calls `@main`. Returns once every rank has finished.
     fn execute(&mut self, program: &Program, inputs: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
+    /// Waits for every rank once more, and leaves the job.
+    fn finalize(&mut self) -> Result<()>;
     /// Ends every rank of the job.
     fn abort(&mut self);
 }

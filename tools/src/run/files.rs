@@ -45,8 +45,8 @@ impl Outputs {
         Ok(Self(paths))
     }
 
-    /// Replaces no file until all have been written.
-    pub fn write(self, types: &[TensorType], results: &[Vec<u8>]) -> Result<()> {
+    /// Writes each file beside its place, for the caller to commit.
+    pub fn stage(self, types: &[TensorType], results: &[Vec<u8>]) -> Result<Vec<Staged>> {
         let mut written = Vec::new();
         for ((path, r#type), data) in self.0.iter().zip(types).zip(results) {
             if let Some(path) = path {
@@ -55,7 +55,7 @@ impl Outputs {
                 written.push(staged);
             }
         }
-        written.into_iter().try_for_each(Staged::commit)
+        Ok(written)
     }
 }
 

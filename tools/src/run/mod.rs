@@ -92,8 +92,11 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let inputs = files::read(&arguments.inputs, &program.arguments, rank)?;
     let outputs = files::Outputs::check(&arguments.outputs, rank)?;
     let results = host.execute(&program, inputs)?;
+    // No rank replaces a file until every rank has written all of its own.
+    let staged = outputs.stage(&program.results, &results)?;
+    host.finalize()?;
     if !arguments.outputs.is_empty() {
-        return outputs.write(&program.results, &results);
+        return staged.into_iter().try_for_each(crate::output::Staged::commit);
     }
     let line = |(r#type, data): (_, &Vec<u8>)| {
         format!("{}{} : {type}\n", progress.prefix, show::tensor(r#type, data))

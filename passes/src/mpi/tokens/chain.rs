@@ -40,6 +40,12 @@ impl<'c> Chain<'_, 'c> {
         for op in structure::ops(block) {
             if is_link(op) {
                 let held = usize::from(has_token(op));
+                if held == 0 && structure::name(op) == crate::custom_call::NAME {
+                    return Err(Error::new(
+                        op,
+                        "communicates, so its last operand and result must be tokens",
+                    ));
+                }
                 self.feed(op, op.operand_count() - held, last);
                 last = Some(self.take(op, op.result_count() - held).1);
             } else if let Some(callee) = self.callees.of(op) {

@@ -8,6 +8,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, BlockLike, Operation};
 
 use super::is_link;
+use crate::calls::{callee, symbol_name};
 
 /// How to call a function that communicates.
 #[derive(Clone, Copy)]
@@ -72,7 +73,7 @@ impl<'c> Callees<'c> {
 
     /// How this op must call its callee, if it is a call of a function that communicates.
     pub fn of(&self, op: Op<'c>) -> Option<Callee<'c>> {
-        *self.0.get(called_by(op)?)?
+        *self.0.get(callee(op)?)?
     }
 
     /// The first op within `op` that communicates.
@@ -112,8 +113,7 @@ struct Graph<'c> {
 
 impl<'c> Graph<'c> {
     fn add(&mut self, top: Op<'c>) -> Result<(), Error<'c>> {
-        let name =
-            attributes::get(top, "sym_name").and_then(attributes::as_bytes).unwrap_or_default();
+        let name = symbol_name(top).unwrap_or_default();
         self.symbols.insert(name.into());
         match structure::name(top) {
             "builtin.module" => return Ok(()),
@@ -133,12 +133,11 @@ impl<'c> Graph<'c> {
         structure::walk(top, &mut |op| {
             if is_link(op) {
                 self.direct.push(name);
-            } else if let Some(callee) = called_by(op).filter(|_| is_function) {
-                self.callers.entry(callee).or_default().push(name);
+            } else if let Some(called) = callee(op).filter(|_| is_function) {
+                self.callers.entry(called).or_default().push(name);
             } else {
-                self.references.extend(
-                    referred_to(op).into_iter().chain(called_by(op)).map(|name| (op, name)),
-                );
+                self.references
+                    .extend(referred_to(op).into_iter().chain(callee(op)).map(|name| (op, name)));
             }
         });
         Ok(())
@@ -153,11 +152,6 @@ impl<'c> Graph<'c> {
         }
         found
     }
-}
-
-fn called_by<'c>(op: Op<'c>) -> Option<&'c [u8]> {
-    (structure::name(op) == "func.call").then_some(())?;
-    attributes::as_symbol(attributes::get(op, "callee")?)
 }
 
 fn referred_to<'c>(op: Op<'c>) -> Vec<&'c [u8]> {
@@ -206,8 +200,7 @@ fn add_token(function: Op<'_>) -> Callee<'_> {
         pad_attributes(function, "arg_attrs", inputs.len());
         pad_attributes(function, "res_attrs", results.len());
     }
-    let name =
-        attributes::get(function, "sym_name").and_then(attributes::as_bytes).unwrap_or_default();
+    let name = symbol_name(function).unwrap_or_default();
     Callee {
         symbol: attributes::symbol(context, name),
         argument: argument.unwrap_or(inputs.len() - 1),

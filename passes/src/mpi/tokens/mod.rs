@@ -33,29 +33,14 @@ pub fn thread_tokens(module: Op<'_>) -> Result<(), Error<'_>> {
     Ok(())
 }
 
-/// The ops of a dialect, with tokens threaded first if a lowering pass was run on its own. Lowering
-/// an ordered op that has no token would make a program that hangs now and then.
-pub fn ops_to_lower<'c>(module: Op<'c>, prefix: &str) -> Result<Vec<Op<'c>>, Error<'c>> {
-    let collect = || {
-        let mut found = Vec::new();
-        structure::walk(module, &mut |op| {
-            found.extend(structure::name(op).starts_with(prefix).then_some(op))
-        });
-        found
-    };
-    let found = collect();
-    if found.iter().all(|&op| !ops::is_ordered(op) || has_token(op)) {
-        return Ok(found);
-    }
-    thread_tokens(module).map(|()| collect())
-}
-
 /// Whether the op itself belongs on the chain: one of our ordered ops, lowered or not.
 fn is_link(op: Op<'_>) -> bool {
-    ops::is_ordered(op) || crate::custom_call::target(op).is_some() && has_token(op)
+    let is_ordered = |target: hlolink_contract::Target| target.op.communicates() || has_token(op);
+    ops::is_ordered(op) || crate::custom_call::target(op).is_some_and(is_ordered)
 }
 
-fn has_token(op: Op<'_>) -> bool {
+/// Whether the op's last operand and last result are tokens.
+pub fn has_token(op: Op<'_>) -> bool {
     op.operands().last().is_some_and(|last| types::is_token(last.r#type()))
         && op.results().last().is_some_and(|last| types::is_token(last.r#type()))
 }

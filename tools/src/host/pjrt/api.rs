@@ -91,7 +91,7 @@ functions! {
         executable: Handle, options: *const Headed<ExecuteOptions>, arguments: *const *const Handle, device_count: usize,
         argument_count: usize, outputs: *const *mut Handle, done: *mut Handle, device: Handle
     }
-    PJRT_Buffer_ToHostBuffer @ 70, 56: BufferToHostBuffer { buffer: Handle, layout: *const Headed<Layout>, data: Span<u8>, done: Handle }
+    PJRT_Buffer_ToHostBuffer @ 70, 56: BufferToHostBuffer { buffer: Handle, layout: Handle, data: Span<u8>, done: Handle }
 }
 
 #[repr(C)]
@@ -102,19 +102,6 @@ pub struct Program {
 
 /// All of its fields may be zero. The length leaves room for those that newer plugins add.
 pub type ExecuteOptions = [usize; 32];
-
-/// A `PJRT_Buffer_MemoryLayout` of the tiled kind, which is 0.
-#[repr(C)]
-pub struct Layout {
-    pub tiled: Headed<Tiled>,
-    pub kind: c_int,
-}
-
-#[repr(C)]
-pub struct Tiled {
-    pub minor_to_major: Span<i64>,
-    pub no_tiles: [usize; 3],
-}
 
 impl<T> Headed<T> {
     pub fn new(fields: T) -> Self {

@@ -94,15 +94,9 @@ impl Pjrt {
     }
 
     fn download(&self, r#type: &TensorType, buffer: Handle) -> Result<Vec<u8>> {
-        let (mut data, order) = (vec![0; r#type.bytes()], r#type.row_major());
-        let tiled = Headed::new(api::Tiled { minor_to_major: order[..].into(), no_tiles: [0; 3] });
-        let layout = Headed::new(api::Layout { tiled, kind: 0 });
-        let arguments = api::BufferToHostBuffer {
-            buffer,
-            layout: &layout,
-            data: api::Span(data.as_mut_ptr(), data.len()),
-            done: null_mut(),
-        };
+        let mut data = vec![0; r#type.bytes()];
+        let into = api::Span(data.as_mut_ptr(), data.len());
+        let arguments = api::BufferToHostBuffer { buffer, data: into, ..Function::zeroed() };
         // SAFETY: the plugin checks the length, and has finished writing once the event is ready.
         unsafe { self.api.call(api::EventAwait { event: self.api.call(arguments)?.done }) }
             .map(|_| data)
@@ -143,7 +137,11 @@ impl Host for Pjrt {
             .zip(outputs)
             .map(|(r#type, buffer)| self.download(r#type, buffer));
         let results = results.collect::<Result<_>>()?;
-        self.runtime.finalize().map(|()| results)
+        self.runtime.finish().map(|()| results)
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        self.runtime.finalize()
     }
 
     fn abort(&mut self) {

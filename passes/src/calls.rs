@@ -1,0 +1,104 @@
+//! Checks that XLA can run what a module's calls lead to. It aborts or crashes where it cannot.
+
+use std::collections::{HashMap, HashSet};
+use std::iter::successors;
+
+use hlolink_dialect::ir::{Error, Op, attributes, structure};
+use melior::ir::operation::OperationLike;
+
+/// The ops whose regions XLA compiles into a function on scalars, which cannot hold a custom call.
+const SCALAR_REGIONS: [&str; 9] = [
+    "stablehlo.all_reduce",
+    "stablehlo.collective_reduce",
+    "stablehlo.map",
+    "stablehlo.reduce",
+    "stablehlo.reduce_scatter",
+    "stablehlo.reduce_window",
+    "stablehlo.scatter",
+    "stablehlo.select_and_scatter",
+    "stablehlo.sort",
+];
+
+/// The function that a `func.call` calls.
+pub fn callee<'c>(op: Op<'c>) -> Option<&'c [u8]> {
+    (structure::name(op) == "func.call").then_some(())?;
+    attributes::as_symbol(attributes::get(op, "callee")?)
+}
+
+pub fn symbol_name<'c>(op: Op<'c>) -> Option<&'c [u8]> {
+    attributes::get(op, "sym_name").and_then(attributes::as_bytes)
+}
+
+/// Checks that none of `ops` is in a scalar region, itself or through any of `calls`.
+pub fn check_placement<'c>(ops: &[Op<'c>], calls: &[Op<'c>]) -> Result<(), Error<'c>> {
+    let ancestors =
+        |op: Op<'c>| successors(op.parent_operation(), |parent| parent.parent_operation());
+    let key = |inside: Op<'c>, name| {
+        let module = ancestors(inside).find(|&parent| structure::name(parent) == "builtin.module");
+        (module.map(|module| module.to_raw().ptr), name)
+    };
+    let mut callers: HashMap<_, Vec<_>> = HashMap::new();
+    calls.iter().for_each(|&call| callers.entry(key(call, callee(call))).or_default().push(call));
+    for &op in ops {
+        let mut pending = vec![op];
+        while let Some(inner) = pending.pop() {
+            for outer in ancestors(inner) {
+                match structure::name(outer) {
+                    "func.func" => pending.extend(
+                        callers.remove(&key(outer, symbol_name(outer))).unwrap_or_default(),
+                    ),
+                    name if SCALAR_REGIONS.contains(&name) => {
+                        return Err(Error::new(
+                            op,
+                            format!(
+                                "cannot run inside '{name}'; compute its result before that op"
+                            ),
+                        ));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Checks that every function that `main` reaches has a body, and that none reaches itself.
+pub fn check_reachable<'c>(module: Op<'c>, main: Op<'c>) -> Result<(), Error<'c>> {
+    let functions: HashMap<_, _> = structure::blocks(module)
+        .flat_map(structure::ops)
+        .map(|op| (symbol_name(op), op))
+        .collect();
+    let calls_in = |function| {
+        let mut calls = Vec::new();
+        structure::walk(function, &mut |op| calls.extend(callee(op).map(|_| op)));
+        calls
+    };
+    let mut path = vec![(symbol_name(main), calls_in(main))];
+    let (mut on_path, mut checked) = (HashSet::from([symbol_name(main)]), HashSet::new());
+    while let Some((name, calls)) = path.last_mut() {
+        let Some(call) = calls.pop() else {
+            on_path.remove(name);
+            checked.insert(*name);
+            path.pop();
+            continue;
+        };
+        let name = callee(call);
+        let fault = |fault| {
+            Error::new(
+                call,
+                format!("calls @{}, {fault}", String::from_utf8_lossy(name.unwrap_or_default())),
+            )
+        };
+        if !checked.contains(&name) {
+            let function = functions
+                .get(&name)
+                .filter(|&&function| structure::blocks(function).next().is_some());
+            path.push((name, calls_in(*function.ok_or_else(|| fault("which has no body"))?)));
+            if !on_path.insert(name) {
+                return Err(fault("and so recurses, which XLA cannot do"));
+            }
+        }
+    }
+    Ok(())
+}
