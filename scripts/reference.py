@@ -15,6 +15,7 @@ NOTICE = "<!-- `make docs` writes this page. Edit {} instead. -->"
 # Each pass's test. Its lines that start with `///` describe the pass, and its first case shows it.
 PASSES = {
     "hlolink-lower": "lit/passes/pipeline.mlir",
+    "hlolink-upgrade": "lit/passes/upgrade.mlir",
     "mpi-thread-tokens": "lit/passes/mpi/tokens.mlir",
     "mpi-to-stablehlo": "lit/passes/mpi/lower.mlir",
     "kernel-to-stablehlo": "lit/passes/kernel/lower.mlir",
@@ -31,7 +32,7 @@ def prose(record: dict[str, Any]) -> list[str]:
 
 def dialect(name: str) -> list[str]:
     folder = ROOT / "dialect/ods"
-    command = [LLVM / "bin/llvm-tblgen", "--dump-json", folder / f"{name.title()}.td"]
+    command: list[str | Path] = [LLVM / "bin/llvm-tblgen", "--dump-json", folder / f"{name.title()}.td"]
     records = json.loads(subprocess.check_output([*command, "-I", folder, "-I", LLVM / "include"]))
     uses = (ROOT / f"lit/dialect/{name}.mlir").read_text()
     ops = [records[op] for op in records["!instanceof"]["Op"]]

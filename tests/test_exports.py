@@ -78,6 +78,7 @@ PROGRAMS = {
         f(x) for f in (lax.erf_inv, lax.lgamma, lax.bessel_i1e, jnp.arccosh, jnp.square)
     ],
     "composite": lax.composite(lambda x: lax.optimization_barrier(x * x + x), "my.op"),
+    "mask": lambda x: jnp.where(np.random.default_rng(0).random((3, 1, 8, 8)) < 0.5, x, 0),
     "effects": effects,
     "shardings": lambda x: lax.with_sharding_constraint(x @ x, NamedSharding(MESH, ROWS)),
     "shard_map": jax.shard_map(collectives, mesh=MESH, in_specs=ROWS, out_specs=ROWS),
@@ -96,6 +97,14 @@ def test_programs(name, debug_info):
         # Those two short forms have nowhere to keep the locations within them, for jaxlib either.
         located = succeeded(opt(text, "--mlir-print-debuginfo"))
         assert reprint(located, enable_debug_info=True) == reprint(text, enable_debug_info=True)
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_large_boolean_constant_keeps_its_values(job, host):
+    mask = np.random.default_rng(0).random((5, 7, 3)) < 0.5
+    text = jax.jit(lambda: jnp.asarray(mask)).lower().as_text()
+    assert 'dense<"0x' in text
+    np.testing.assert_array_equal(job.run(text, [], 1, host=host)[0][0], mask)
 
 
 def test_symbolic_shapes():

@@ -129,6 +129,8 @@ def chain(link, first):
     "source",
     [
         "module {" * 50_000,
+        "   \0" + "module {" * 50_000,
+        "#m = affine_map // why\n<(d) -> (" + "-" * 50_000 + "d)>",
         "func.func private @f(" + "tuple<" * 50_000,
         "module attributes {a.b = " + "[" * 50_000,
         "#m = affine_map<(d) -> (" + "-" * 50_000 + "d)>",
@@ -138,12 +140,17 @@ def chain(link, first):
         chain("{{a = {}}}", "1") + "module attributes {a.b = #a50000} {}",
         chain('loc(callsite({} at "f"))', 'loc("g")') + "module {} loc(#a50000)",
     ],
-    ids=lambda source: source[:30],
+    ids=lambda source: repr(source[:30]),
 )
 def test_nesting_past_the_limit_is_a_located_error(source):
     assert re.match(
         r"<stdin>:\d+:\d+: error: nesting is deeper than the limit", failed(opt(source))
     )
+
+
+def test_a_deep_call_stack_is_within_the_limit():
+    frames = chain('loc(callsite({} at "f"))', 'loc("g")').splitlines()[:501]
+    succeeded(opt("\n".join([*frames, "module {} loc(#a500)"]), "--mlir-print-debuginfo"))
 
 
 def test_nesting_within_the_limit_lowers():

@@ -4,6 +4,7 @@
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/CAPI/IR.h"
+#include "mlir/CAPI/Support.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/OpImplementation.h"
@@ -16,35 +17,21 @@ using namespace mlir;
 extern "C" bool hlolink_verify(MlirOperation op);
 extern "C" bool hlolink_verify_callee(MlirOperation call, MlirOperation callee);
 extern "C" bool hlolink_has_side_effect(MlirOperation call);
+// In src/syntax/hooks.rs.
+extern "C" bool hlolink_mpi_parse(MlirStringRef name, OpAsmParser *, OperationState *, MlirContext);
+extern "C" bool hlolink_mpi_print(OpAsmPrinter *, MlirOperation op);
 
 namespace hlolink {
 
 static LogicalResult verifyInRust(Operation *op) { return success(hlolink_verify(wrap(op))); }
 
-// A string attribute, spelled as a bare word.
-static ParseResult parseKeyword(OpAsmParser &parser, StringAttr &attribute) {
-  StringRef word;
-  if (parser.parseKeyword(&word))
-    return failure();
-  attribute = parser.getBuilder().getStringAttr(word);
-  return success();
+static ParseResult parseMpiOp(OpAsmParser &parser, OperationState &state) {
+  return success(hlolink_mpi_parse(wrap(state.name.getStringRef()), &parser, &state, wrap(parser.getContext())));
 }
 
-static void printKeyword(OpAsmPrinter &printer, Operation *, StringAttr attribute) {
-  printer << attribute.getValue();
-}
-
-// One list of types for both the operands and the results.
-static ParseResult parseSameTypes(OpAsmParser &parser, SmallVectorImpl<Type> &operands,
-                                  SmallVectorImpl<Type> &results) {
-  if (parser.parseTypeList(operands))
-    return failure();
-  results.assign(operands);
-  return success();
-}
-
-static void printSameTypes(OpAsmPrinter &printer, Operation *, TypeRange operands, TypeRange) {
-  llvm::interleaveComma(operands, printer);
+static void printMpiOp(OpAsmPrinter &printer, Operation *op) {
+  if (!hlolink_mpi_print(&printer, wrap(op)))
+    printer.printGenericOp(op, /*printOpName=*/false);
 }
 
 } // namespace hlolink

@@ -33,6 +33,7 @@ void hlolink_syntax_declare(MlirStringRef dialect, void (*add)(void *, const Dec
 bool hlolink_syntax_parse(const void *row, OpAsmParser *parser, OperationState *state, MlirContext);
 bool hlolink_syntax_print(const void *row, OpAsmPrinter *printer, MlirOperation op);
 MlirStringRef hlolink_syntax_value_name(MlirOperation op, MlirValue value);
+MlirStringRef hlolink_syntax_find_alias(MlirStringRef body);
 MlirAttribute hlolink_syntax_attribute(MlirContext, MlirStringRef dialect, MlirStringRef body);
 MlirType hlolink_syntax_type(MlirContext, MlirStringRef dialect, MlirStringRef body);
 }
@@ -187,6 +188,14 @@ ParseResult parseUnknownOp(OpAsmParser &parser, OperationState &state) {
             "module.operation.get_asm(print_generic_op_form=True)";
 }
 
+/// The body is kept as text, and would be printed without the alias's definition.
+LogicalResult refuseAlias(DialectAsmParser &parser) {
+  StringRef alias = unwrap(hlolink_syntax_find_alias(wrap(parser.getFullSymbolSpec())));
+  if (alias.empty())
+    return success();
+  return parser.emitError(parser.getNameLoc(), "hlolink cannot expand the alias ") << alias << " here; spell it out";
+}
+
 class SyntaxDialect final : public Dialect {
 public:
   SyntaxDialect(StringRef name, MLIRContext *context, TypeID id) : Dialect(name, context, id) {
@@ -202,11 +211,15 @@ public:
   std::optional<ParseOpHook> getParseOperationHook(StringRef) const final { return parseUnknownOp; }
 
   Attribute parseAttribute(DialectAsmParser &parser, Type) const final {
+    if (failed(refuseAlias(parser)))
+      return {};
     return unwrap(hlolink_syntax_attribute(wrap(getContext()), wrap(getNamespace()),
                                            wrap(parser.getFullSymbolSpec())));
   }
 
   Type parseType(DialectAsmParser &parser) const final {
+    if (failed(refuseAlias(parser)))
+      return {};
     return unwrap(hlolink_syntax_type(wrap(getContext()), wrap(getNamespace()),
                                       wrap(parser.getFullSymbolSpec())));
   }

@@ -65,7 +65,7 @@ func.func @f(%x: tensor<4xf8E5M2>) {
 // -----
 
 func.func @f() {
-  // expected-error @+1 {{expects at least one tensor}}
+  // expected-error @+1 {{expects 1 operands and 1 results, got 0 and 0}}
   "mpi.allreduce"() {reduction = "sum"} : () -> ()
   return
 }
@@ -97,7 +97,7 @@ func.func @f(%x: tensor<4xf32>) {
 // -----
 
 func.func @f() {
-  // expected-error @+1 {{returns 'tensor<i32>', not 'tensor<i64>'}}
+  // expected-error @+1 {{expects 'tensor<i32>' for a rank or a size, got 'tensor<i64>'}}
   %r = mpi.comm_rank : tensor<i64>
   return
 }

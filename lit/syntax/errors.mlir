@@ -173,3 +173,9 @@ func.func @f(%x: tensor<f32>) {
   %y = chlo.scan() inits (%x) dimension=0 {} : (tensor<f32>) -> ()
   return
 }
+
+// -----
+
+#sharding = #sdy.sharding<@mesh, []>
+// expected-error @+1 {{hlolink cannot expand the alias #sharding here; spell it out}}
+module attributes {a.b = #sdy.sharding_per_value<[#sharding]>} {}

@@ -17,6 +17,8 @@
 // ABI: mpi-to-stablehlo: 'abi' must be ffi or legacy, got 'old'
 // RUN: not hlolink-opt --hlolink-lower=speed=11 %s 2>&1 | FileCheck %s --check-prefix=UNKNOWN
 // UNKNOWN: no such option speed
+// RUN: not hlolink-opt --pass-pipeline='builtin.module(func.func(hlolink-lower))' %s 2>&1 | FileCheck %s --check-prefix=NESTED
+// NESTED: hlolink-lower runs on builtin.module, not on func.func
 
 // RUN: not hlolink-opt %t.missing 2>&1 | FileCheck %s --check-prefix=READ
 // READ: cannot read '{{.*}}.missing': No such file

@@ -115,6 +115,8 @@ void hlolinkRegisterPass(const Definition *definition) {
 
 void hlolinkRegisterPipeline(const Definition *definition) {
   auto build = [definition = *definition](OpPassManager &into, StringRef text, ErrorHandler handler) {
+    if (into.getOpName().value_or("builtin.module") != "builtin.module")
+      return handler(unwrap(definition.argument) + " runs on builtin.module, not on " + *into.getOpName());
     detail::PassOptions owner;
     Options options(owner, definition);
     std::string errors;

@@ -17,7 +17,7 @@ pub const NAME: &str = "stablehlo.custom_call";
 /// What an op lowers to.
 pub struct CustomCall<'a, 'c> {
     pub action: Action<'a>,
-    pub buffers: Buffers<'c>,
+    pub buffers: &'a Buffers<'c>,
     /// Minor-to-major orders for the first operands and results. The others are row-major.
     pub operand_layouts: Vec<Vec<i64>>,
     pub result_layouts: Vec<Vec<i64>>,
@@ -27,8 +27,12 @@ pub struct CustomCall<'a, 'c> {
 
 /// The target of a custom call, if it is one of hlolink's.
 pub fn target(op: Op<'_>) -> Option<Target> {
+    Target::parse(target_name(op)?)
+}
+
+pub fn target_name<'c>(op: Op<'c>) -> Option<&'c str> {
     (structure::name(op) == NAME).then_some(())?;
-    Target::parse(attributes::as_str(attributes::get(op, "call_target_name")?)?)
+    attributes::as_str(attributes::get(op, "call_target_name")?)
 }
 
 pub struct Emitter<'a, 'c> {
@@ -48,7 +52,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
     /// # Safety
     /// `call.buffers` must have been read from `op`. No handle to `op` or its results may be used again.
     pub unsafe fn replace(&mut self, op: Op<'c>, call: &CustomCall<'_, 'c>) {
-        let (context, buffers) = (self.context, &call.buffers);
+        let (context, buffers) = (self.context, call.buffers);
         let target =
             Target { platform: self.options.platform, abi: self.options.abi, op: call.action.op() };
         let mut named = vec![

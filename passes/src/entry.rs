@@ -19,10 +19,10 @@ pub struct Program {
     pub targets: Vec<Target>,
 }
 
-/// Lowers a source if it needs it, and supplies and drops any tokens in the signature of `@main`.
+/// Upgrades and lowers a source if it needs it, and supplies and drops any tokens in the signature of `@main`.
 /// Messages call the source `name`.
 pub fn prepare(source: &[u8], name: &str, options: &Options) -> Result<Program, text::Error> {
-    text::with_lowered(source, name, options, program)
+    text::with_lowered(source, name, &[crate::Pass::Upgrade], options, program)
 }
 
 fn program(module: Op<'_>) -> Result<Program, Error<'_>> {
@@ -49,7 +49,7 @@ fn program(module: Op<'_>) -> Result<Program, Error<'_>> {
     let text =
         module.to_string_with_flags(OperationPrintingFlags::new().enable_debug_info(true, false));
     let text = text.map_err(|_| Error::new(module, "holds text that is not UTF-8"))?;
-    Ok(Program { text, arguments, results, targets })
+    Ok(Program { text: text::portable(&text), arguments, results, targets })
 }
 
 /// The arguments or the results of `@main`.

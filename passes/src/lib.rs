@@ -28,6 +28,7 @@ mod registry;
 mod site;
 pub mod source;
 mod text;
+mod upgrade;
 
 pub use entry::{Program, prepare};
 pub use hlolink_contract::{Abi, Platform};

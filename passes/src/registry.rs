@@ -21,6 +21,8 @@ pub enum Pass {
     MpiToStablehlo,
     /// `--kernel-to-stablehlo`
     KernelToStablehlo,
+    /// `--hlolink-upgrade`
+    Upgrade,
 }
 
 /// Adds the passes of `--hlolink-lower` to a pass manager that runs on modules.
@@ -41,7 +43,8 @@ pub fn register_passes() {
 }
 
 impl Pass {
-    const ALL: [Self; 3] = [Self::ThreadTokens, Self::MpiToStablehlo, Self::KernelToStablehlo];
+    const ALL: [Self; 4] =
+        [Self::ThreadTokens, Self::MpiToStablehlo, Self::KernelToStablehlo, Self::Upgrade];
 
     /// The pass, ready for a melior pass manager. It reads only the options that concern it.
     pub fn create(self, options: &Options) -> melior::pass::Pass {
@@ -84,6 +87,12 @@ impl Pass {
                 description: "Lower kernel ops to stablehlo.custom_call",
                 options: &[PLATFORM, ABI],
                 run: kernel::lower,
+            },
+            Self::Upgrade => &Row {
+                argument: "hlolink-upgrade",
+                description: "Raise other tools' legacy custom calls to mpi ops",
+                options: &[],
+                run: |module, _| crate::upgrade::upgrade(module),
             },
         }
     }

@@ -21,17 +21,22 @@ pub struct Error(String);
 
 /// Parses a module, runs `--hlolink-lower` on it, and prints it. Messages call the source `<string>`.
 pub fn lower(source: &str, options: &Options) -> Result<String, Error> {
-    with_lowered(source.as_bytes(), "<string>", options, |module| Ok(module.to_string()))
+    with_lowered(source.as_bytes(), "<string>", &[], options, |module| {
+        Ok(portable(&module.to_string()))
+    })
 }
 
-/// Lowers a source, and hands the module to `then`.
+/// Runs the `first` passes on a source, lowers it, and hands the module to `then`.
 pub(crate) fn with_lowered<T>(
     source: &[u8],
     name: &str,
+    first: &[crate::Pass],
     options: &Options,
     then: impl for<'c> FnOnce(Op<'c>) -> Result<T, ir::Error<'c>>,
 ) -> Result<T, Error> {
-    let text = source::check(source).map_err(|fault| Error(format!("{name}{fault}")))?;
+    let mut text = source.to_vec();
+    source::prepare(&mut text).map_err(|fault| Error(format!("{name}{fault}")))?;
+    text.push(0);
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     // With no threads of its own, the context reports diagnostics on this one.
@@ -45,22 +50,26 @@ pub(crate) fn with_lowered<T>(
     });
 
     let run = || {
-        let terminated = [text, b"\0"].concat();
         // SAFETY: the text ends in the NUL that MLIR's lexer needs, and null stands for an error.
         let mut module = unsafe {
             Module::from_option_raw(hlolinkParseModule(
                 context.to_raw(),
-                string_ref(&terminated[..text.len()]),
+                string_ref(&text[..text.len() - 1]),
                 string_ref(name),
             ))?
         };
         let manager = PassManager::new(&context);
+        first.iter().for_each(|pass| manager.add_pass(pass.create(options)));
         add_lowering(&manager, options);
         manager.run(&mut module).ok()?;
         // SAFETY: `module` outlives the handle, which `then` cannot return.
         then(unsafe { Op::from_raw(module.as_operation().to_raw()) }).map_err(ir::Error::emit).ok()
     };
     run().ok_or_else(|| Error(messages.borrow().join("\n")))
+}
+
+pub(crate) fn portable(printed: &str) -> String {
+    String::from_utf8_lossy(&source::portable(printed.as_bytes())).into()
 }
 
 fn describe(diagnostic: &Diagnostic<'_>, fallback: &str) -> String {

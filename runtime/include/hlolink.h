@@ -70,7 +70,7 @@ static inline int64_t hlolink_element_count(const hlolink_buffer *buffer) {
 typedef struct hlolink_target {
   const char *name;
   const char *platform; /* "cpu" */
-  int32_t api_version;  /* 4: an XLA_FFI_Handler. 2: a legacy handler that takes a status. */
+  int32_t api_version;  /* 4: an XLA_FFI_Handler. 2: a legacy handler with a status. 1: with none. */
   void *handler;
 } hlolink_target;
 
@@ -87,6 +87,18 @@ int hlolink_init(void);
 /* The caller's rank and the number of ranks. These start MPI as hlolink_init does. */
 int hlolink_rank(int32_t *rank);
 int hlolink_size(int32_t *size);
+
+/* Lets ops use one of the host's communicators as {comm = "name"}. `handle` is what MPI_Comm_c2f gives,
+   or mpi4py's py2f(). Its ranks, and no others, must call this. The runtime keeps duplicates, so the host
+   may free its own. */
+int hlolink_register_comm(const char *name, int handle);
+
+/* Copies rank 0's bytes to every rank, as for an NCCL id. It is a collective on the world, so call it
+   when XLA has no communication queued. */
+int hlolink_broadcast(void *id, size_t bytes);
+
+/* Writes lines of "name: value" about the launcher and MPI, for people to read. All ranks must call it. */
+int hlolink_describe(char *text, size_t capacity);
 
 /* Ends this rank's communication, and returns once every rank has called it. Call it when XLA has no
    work queued, and equally often on all ranks. */

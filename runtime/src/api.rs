@@ -4,8 +4,11 @@ use std::cell::RefCell;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
+use hlolink_contract::{Action, Call, DType, Mpi, Op, Scope};
+
 use crate::error::{Error, Result, guard};
-use crate::{doors, kernel, mpi, world};
+use crate::frame::{Buffer, Frame, Shape};
+use crate::{doors, handlers, kernel, mpi, world};
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -25,7 +28,9 @@ extern "C" fn hlolink_last_error() -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_init() -> c_int {
-    status(|| world::with(|_| Ok(())))
+    status(|| {
+        world::with(&"hlolink_init", |job, scopes| scopes.communicator(job, Scope::World).map(drop))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -40,6 +45,52 @@ extern "C" fn hlolink_rank(rank: Option<&mut i32>) -> c_int {
 extern "C" fn hlolink_size(size: Option<&mut i32>) -> c_int {
     status(|| {
         *required(size)? = mpi::job()?.size as i32;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_register_comm(name: *const c_char, handle: c_int) -> c_int {
+    status(|| {
+        // SAFETY: the header asks for a C string.
+        let name = String::from_utf8_lossy(unsafe { string(name) }?);
+        world::with(&"hlolink_register_comm", |job, scopes| {
+            scopes.register(&name, job.host_comm(handle)?)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_broadcast(id: *mut c_void, bytes: usize) -> c_int {
+    status(|| {
+        let (data, dims) = (required(std::ptr::NonNull::new(id))?.as_ptr().cast(), [bytes as i64]);
+        // SAFETY: the header asks for that many writable bytes.
+        let buffer = [unsafe { Buffer::new(data, Shape { dtype: DType::UI8, dims: &dims }) }];
+        let call = Call { site: "hlolink_broadcast", action: Action::Mpi(Mpi::new(Op::Bcast)) };
+        handlers::run(&call, &mut Frame { operands: &buffer, results: &buffer })
+            .map_err(Error::Mismatch)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_describe(text: *mut c_char, capacity: usize) -> c_int {
+    status(|| {
+        let lines = world::with(&"hlolink_describe", |job, scopes| {
+            let route = match scopes.communicator(job, Scope::World)?.is_shared() {
+                true => "shared memory",
+                false => "MPI, since the ranks span nodes or /dev/shm has no room",
+            };
+            Ok([
+                job.describe()?,
+                Vec::from_iter((job.size > 1).then(|| format!("collectives: {route}"))),
+            ]
+            .concat())
+        })?;
+        let text = required(std::ptr::NonNull::new(text).filter(|_| capacity > 0))?;
+        // SAFETY: the header asks for that many writable bytes.
+        let field = unsafe { std::slice::from_raw_parts_mut(text.as_ptr().cast(), capacity) };
+        crate::collectives::text::write(&lines.join("\n"), field);
+        field[capacity - 1] = 0;
         Ok(())
     })
 }

@@ -44,3 +44,8 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn loader_message(error: &libloading::Error) -> String {
     std::error::Error::source(error).unwrap_or(error).to_string()
 }
+
+/// Prints a line in one write, so that ranks do not cut into each other's. A closed stream is no error.
+pub fn report(line: &str) {
+    _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes());
+}

@@ -25,6 +25,8 @@ pub struct Shape<'a> {
     pub dims: &'a [i64],
 }
 
+type Typed<'a, Bytes> = (Shape<'a>, Bytes);
+
 /// The tensors of one call. An operand and a result may be the same memory, so bytes are lent out
 /// through `&mut self`.
 pub struct Frame<'a> {
@@ -85,6 +87,30 @@ impl fmt::Display for Shape<'_> {
 }
 
 impl<'a> Frame<'a> {
+    /// An operand's type and bytes.
+    pub fn operand(&self, index: usize) -> Result<(Shape<'a>, &[u8])> {
+        let operand = at(self.operands, "operand", index)?;
+        // SAFETY: only a view of a result could write these bytes, and `&self` keeps any from being live.
+        Ok((operand.shape(), unsafe { &*operand.span() }))
+    }
+
+    /// An operand and a result at once, which must not share memory.
+    pub fn apart(
+        &mut self,
+        operand: usize,
+        result: usize,
+    ) -> Result<(Typed<'a, &[u8]>, Typed<'a, &mut [u8]>)> {
+        let (from, to) =
+            (at(self.operands, "operand", operand)?, at(self.results, "result", result)?);
+        let [a, b] =
+            [from, to].map(|buffer| buffer.data.addr()..buffer.data.addr() + buffer.span().len());
+        if a.start.max(b.start) < a.end.min(b.end) {
+            return Err(Error::Malformed("the call's result must not alias its operand".into()));
+        }
+        // SAFETY: the spans do not overlap, and `&mut self` keeps any other view from being live.
+        Ok(unsafe { ((from.shape(), &*from.span()), (to.shape(), &mut *to.span())) })
+    }
+
     /// A result's type and bytes.
     pub fn result(&mut self, index: usize) -> Result<(Shape<'a>, &mut [u8])> {
         let result = at(self.results, "result", index)?;

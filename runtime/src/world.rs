@@ -1,34 +1,37 @@
-//! The process's communicator: set up once, used by one call at a time, and ended once.
+//! The process's communication: one call at a time, none after an error, and one ending.
 
 use std::ffi::{c_int, c_void};
+use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::collectives::Communicator;
-use crate::error::{Error, Result, guard};
-use crate::mpi;
+use crate::error::{Error, Result, guard, report};
+use crate::mpi::{self, Job};
+use crate::scopes::Scopes;
+use crate::watchdog::{Limit, watch};
 
 struct State {
-    world: Option<Communicator>,
+    scopes: Scopes,
     /// Why no further call may be made.
     refusal: Option<Error>,
 }
 
-static STATE: Mutex<State> = Mutex::new(State { world: None, refusal: None });
+static STATE: Mutex<State> = Mutex::new(State { scopes: Scopes::EMPTY, refusal: None });
 
-/// Runs `body` on the world, setting that up first if need be.
+/// Runs `body` on the communicators, with MPI started. Messages about a long wait name `what`.
 #[inline]
-pub fn with<T>(body: impl FnOnce(&mut Communicator) -> Result<T>) -> Result<T> {
-    let job = mpi::job()?;
-    let mut state = lock();
-    match &state.refusal {
-        // A rank that is alone has nobody to be out of step with.
-        Some(refusal) if job.size > 1 => return Err(refusal.clone()),
-        _ => job.check_thread()?,
-    }
-    match &mut state.world {
-        Some(world) => body(world),
-        unset => body(unset.insert(Communicator::world(job)?)),
-    }
+pub fn with<T>(
+    what: &(dyn Display + Sync),
+    body: impl FnOnce(&Job, &mut Scopes) -> Result<T>,
+) -> Result<T> {
+    watch(what, Limit::Timeout, || {
+        let job = mpi::job()?;
+        let mut state = lock();
+        match &state.refusal {
+            // A rank that is alone has nobody to be out of step with.
+            Some(refusal) if job.size > 1 => Err(refusal.clone()),
+            _ => job.check_thread().and_then(|()| body(job, &mut state.scopes)),
+        }
+    })
 }
 
 /// Refuses all later communication. This rank may have skipped a call, and its next one would pair
@@ -44,13 +47,13 @@ pub fn finish() -> Result<()> {
         Some(refusal @ Error::OutOfStep(_)) if job.size > 1 => return Err(refusal),
         _ => job.check_thread()?,
     }
-    lock().world.as_ref().map_or(Ok(()), Communicator::wait_for_all)
+    watch(&"the end of the program", Limit::NoticeOnly, || lock().scopes.wait_for_all())
 }
 
 /// Finishes, and ends MPI if the runtime started it.
 pub fn finalize() -> Result<()> {
     finish().and_then(|()| {
-        mpi::started_job().filter(|job| job.is_running()).map_or(Ok(()), mpi::Job::finalize)
+        mpi::started_job().filter(|job| job.is_running()).map_or(Ok(()), Job::finalize)
     })
 }
 
@@ -72,7 +75,7 @@ pub extern "C" fn before_exit(status: c_int, _: *mut c_void) {
 
 fn end_job(cause: &Error) {
     if mpi::started_job().is_some_and(|job| job.size > 1) {
-        eprintln!("hlolink: {}ending the job: {cause}", mpi::rank_prefix());
+        report(&format!("hlolink: {}ending the job: {cause}", mpi::rank_prefix()));
         mpi::abort(1);
     }
 }
@@ -85,7 +88,7 @@ fn close(refusal: Error) -> Option<Error> {
             Error::OutOfStep(cause) => cause,
             _ => "it has finished",
         };
-        state.world.iter_mut().for_each(|world| world.leave(reason));
+        state.scopes.leave(reason);
         state.refusal = Some(refusal);
         return None;
     }

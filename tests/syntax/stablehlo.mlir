@@ -15,7 +15,7 @@ func.func @elementwise(%x: !t, %i: !i, %p: tensor<2x3xi1>, %s: tensor<f32>, %d: 
   %8 = stablehlo.select %p, %x, %x : tensor<2x3xi1>, !t
   %9 = stablehlo.select %p, %x, %d : (tensor<2x3xi1>, !t, tensor<?x3xf32>) -> !t
   %10 = stablehlo.compare  LT, %x, %x,  TOTALORDER : (!t, !t) -> tensor<2x3xi1>
-  %11 = stablehlo.compare NE, %i, %i {a.b} : (!i, !i) -> tensor<2x3xi1>
+  %11 = stablehlo.compare "NE", %i, %i {a.b} : (!i, !i) -> tensor<2x3xi1>
   %12 = stablehlo.is_finite %x : (!t) -> tensor<2x3xi1>
   %13 = stablehlo.bitcast_convert %x : (!t) -> !i
   %14 = stablehlo.reduce_precision %x, format = e5m10 : !t
@@ -29,6 +29,7 @@ func.func @elementwise(%x: !t, %i: !i, %p: tensor<2x3xi1>, %s: tensor<f32>, %d: 
 
 !t = tensor<2x3xf32>
 !n = tensor<2xi32>
+#swap = array<i64: 1, 0>
 func.func @shapes(%x: !t, %s: tensor<f32>, %k: tensor<i32>, %n: !n) {
   %0 = stablehlo.broadcast %x, sizes = [4] : (!t) -> tensor<4x2x3xf32>
   %1 = stablehlo.broadcast_in_dim %s, dims = [] : (tensor<f32>) -> !t
@@ -39,7 +40,7 @@ func.func @shapes(%x: !t, %s: tensor<f32>, %k: tensor<i32>, %n: !n) {
   %6 = stablehlo.reverse %x, dims = [0] : !t
   %7 = stablehlo.slice %x [0:1, 0:3:2] : (!t) -> tensor<1x2xf32>
   %8 = stablehlo.slice %s [] : (tensor<f32>) -> tensor<f32>
-  %9 = stablehlo.transpose %x, dims = [1, 0] : (!t) -> tensor<3x2xf32>
+  %9 = stablehlo.transpose %x, dims = #swap : (!t) -> tensor<3x2xf32>
   %10 = stablehlo.dynamic_slice %x, %k, %k, sizes = [1, 1] : (!t, tensor<i32>, tensor<i32>) -> tensor<1x1xf32>
   %11 = stablehlo.dynamic_update_slice %x, %10, %k, %k : (!t, tensor<1x1xf32>, tensor<i32>, tensor<i32>) -> !t
   %12 = stablehlo.dynamic_iota %n, dim = 0 : (!n) -> tensor<?x?xf32>
@@ -47,7 +48,7 @@ func.func @shapes(%x: !t, %s: tensor<f32>, %k: tensor<i32>, %n: !n) {
   %14 = stablehlo.dynamic_broadcast_in_dim %x, %n, dims = [0, 1] {known_expanding_dimensions = array<i64>} : (!t, !n) -> tensor<?x?xf32>
   %15 = stablehlo.dynamic_pad %x, %s, %n, %n, %n : (!t, tensor<f32>, !n, !n, !n) -> tensor<?x?xf32>
   %16 = stablehlo.real_dynamic_slice %x, %n, %n, %n : (!t, !n, !n, !n) -> tensor<?x?xf32>
-  %17 = stablehlo.set_dimension_size %x, %k, dim = 0 : (!t, tensor<i32>) -> tensor<?x3xf32, #stablehlo.type_extensions<bounds = [2, ?]>>
+  %17 = stablehlo.set_dimension_size %x, %k, dim = 0 : (!t, tensor<i32>) -> tensor<?x3xf32, #stablehlo.type_extensions<bounds=[2, ?]>>
   %18 = stablehlo.get_dimension_size %17, dim = 0 : (tensor<?x3xf32, #stablehlo.bounds<2,?>>) -> tensor<i32>
   return
 }
@@ -72,7 +73,7 @@ func.func @algebra(%m: !m, %b: !b, %s: tensor<f32>, %state: tensor<2xui64>) {
   %7 = stablehlo.unary_einsum %m, config = "ab->ba" : (!m) -> !m
   %8 = stablehlo.fft %m, type = RFFT, length = [3] : (!m) -> tensor<3x2xcomplex<f32>>
   %9 = stablehlo.convolution(%b, %b) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f],
-    window = {pad = [[1, -1]], stride = [1], lhs_dilate = [1], rhs_dilate = [1], reverse = [1]}
+    window = {pad = [[1, -1]], stride = [1], lhs_dilate = [1], rhs_dilate = [1], reverse = [2],}
     {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (!b, !b) -> tensor<2x2x3xf32>
   %10 = stablehlo.convolution(%m, %m) dim_numbers = [b, f]x[i, o]->[b, f], window = {pad = []}
     {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (!m, !m) -> !m
@@ -137,6 +138,8 @@ func.func @plumbing(%x: !s) {
   %8 = stablehlo.composite "my.op" %x {composite_attributes = {n = 1}, decomposition = @"a name", version = 2 : i32} : (!s) -> !s
   %9 = stablehlo.constant {a.b} dense<[(1.0, 2.0)]> : tensor<1xcomplex<f32>>
   %10 = stablehlo.constant dense_resource<weights> : tensor<2xf32>
+  %all = stablehlo.constant dense<"0x01"> : tensor<8xi1>
+  %some = stablehlo.constant dense<"0x010001"> : tensor<3xi1>
   %11 = stablehlo.constant() <{value = dense<1.0> : !s}> : () -> !s
   return
 }

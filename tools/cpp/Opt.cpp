@@ -22,14 +22,15 @@ extern "C" bool hlolinkOptParse(int argc, char **argv, MlirDialectRegistry regis
   return !config.shouldShowDialects() && !config.shouldListPasses();
 }
 
-/// `text` is followed by a NUL. A failure to write comes back in `writeError`, as an errno.
-extern "C" bool hlolinkOptRun(MlirDialectRegistry registry, MlirStringRef text, MlirStringRef name, int output,
-                              int *writeError) {
-  llvm::raw_fd_ostream stream(output, /*shouldClose=*/false);
+/// `text` is followed by a NUL. `take` gets all that was printed, whether or not the run succeeded.
+extern "C" bool hlolinkOptRun(MlirDialectRegistry registry, MlirStringRef text, MlirStringRef name,
+                              MlirStringCallback take, void *taker) {
+  std::string printed;
+  llvm::raw_string_ostream stream(printed);
+  stream.SetBufferSize(1 << 16);
   LogicalResult result = MlirOptMain(stream, llvm::MemoryBuffer::getMemBuffer(unwrap(text), unwrap(name)),
                                      *unwrap(registry), MlirOptMainConfig::createFromCLOptions());
   stream.flush();
-  *writeError = stream.error().value();
-  stream.clear_error();
+  take(wrap(StringRef(printed)), taker);
   return succeeded(result);
 }

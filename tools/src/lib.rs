@@ -1,5 +1,6 @@
 //! What the `hlolink` and `hlolink-opt` commands do.
 
+pub mod doctor;
 mod dtypes;
 mod host;
 mod npy;

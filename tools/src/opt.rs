@@ -1,14 +1,14 @@
 //! `hlolink-opt`: MLIR's opt driver, with our own checks on the input and care for the output.
 
 use std::ffi::{CString, OsStr, c_char, c_int};
-use std::io::IsTerminal;
-use std::os::fd::AsRawFd;
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use hlolink_dialect::ir::{bytes, string_ref};
+use hlolink_passes::source;
 use melior::dialect::DialectRegistry;
 use mlir_sys::{MlirDialectRegistry, MlirStringRef};
 
@@ -57,37 +57,48 @@ fn run(registry: &DialectRegistry) -> Result<bool> {
     }
 
     let (mut file, name) = if needs_input { read_source(input)? } else { Default::default() };
-    let length = match hlolink_passes::source::check(&file) {
-        Ok(text) => text.len(),
-        Err(fault) => {
-            report(&format!("{name}{fault}"));
-            return Ok(false);
-        }
-    };
-    file.drain(..file.len() - length);
+    if let Err(fault) = source::prepare(&mut file) {
+        report(&format!("{name}{fault}"));
+        return Ok(false);
+    }
     file.reserve_exact(1);
     file.push(0);
 
-    let staged = Staged::new(output)?;
-    let mut errno = 0;
-    // SAFETY: a NUL follows the text, and the file stays open during the call.
+    Staged::check(output)?;
+    let mut written = (output, Err(anyhow!("nothing was printed")));
+    // SAFETY: a NUL follows the text, and `take` gets the pair that it expects.
     let succeeded = unsafe {
         hlolinkOptRun(
             registry.to_raw(),
-            string_ref(&file[..length]),
+            string_ref(&file[..file.len() - 1]),
             string_ref(&name),
-            staged.file().as_raw_fd(),
-            &mut errno,
+            take,
+            &mut written,
         )
     };
-    match errno {
-        0 if succeeded => staged.commit().map(|()| true),
-        0 | libc::EPIPE => Ok(false),
-        _ => Err(std::io::Error::from_raw_os_error(errno))
-            .with_context(|| format!("cannot write '{}'", output.display())),
+    match written.1 {
+        Ok(staged) if succeeded => staged.commit().map(|()| true),
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) =>
+        {
+            Err(error)
+        }
+        _ => Ok(false),
     }
 }
 
+/// Where the output goes, and how writing it went.
+type Written<'a> = (&'a Path, Result<Staged>);
+
+unsafe extern "C" fn take(printed: MlirStringRef, written: &mut Written<'_>) {
+    // SAFETY: C++ keeps the text alive during this call.
+    let text = source::portable(unsafe { bytes(printed) });
+    written.1 = Staged::new(written.0)
+        .and_then(|staged| staged.write_with(|mut file| file.write_all(&text)).map(|()| staged));
+}
+
+// C++ only hands the pointer to `Written` back.
+#[allow(improper_ctypes)]
 unsafe extern "C" {
     fn hlolinkOptParse(
         count: c_int,
@@ -101,7 +112,7 @@ unsafe extern "C" {
         registry: MlirDialectRegistry,
         text: MlirStringRef,
         name: MlirStringRef,
-        output: c_int,
-        errno: &mut c_int,
+        take: unsafe extern "C" fn(MlirStringRef, &mut Written<'_>),
+        written: &mut Written<'_>,
     ) -> bool;
 }

@@ -33,7 +33,7 @@ impl Staged {
         if is_stream(path) { Ok(()) } else { Self::new(path).map(drop) }
     }
 
-    pub fn file(&self) -> &File {
+    fn file(&self) -> &File {
         match &self.destination {
             Destination::Stream(file) => file,
             Destination::Replace(temporary, _) => temporary.as_file(),

@@ -82,6 +82,13 @@ impl Runtime {
         self.check(call!(self, hlolink_size(&mut size => *mut i32) -> c_int)).map(|()| (rank, size))
     }
 
+    /// Lines of `name: value` about the launcher and MPI.
+    pub fn describe(&self) -> Result<String> {
+        let mut text = [0u8; 4096];
+        self.check(call!(self, hlolink_describe(text.as_mut_ptr() => *mut u8, text.len() => usize) -> c_int))?;
+        Ok(CStr::from_bytes_until_nul(&text)?.to_string_lossy().into())
+    }
+
     pub fn finish(&self) -> Result<()> {
         self.check(call!(self, hlolink_finish() -> c_int))
     }

@@ -6,6 +6,7 @@ mod mpi;
 
 pub use buffers::{Buffers, Tensor};
 pub use kernel::{Constant, KernelCall, KernelExtern};
+use melior::ir::AttributeLike;
 use mlir_sys::MlirOperation;
 pub use mpi::{MpiCall, mpi_op};
 
@@ -46,6 +47,16 @@ fn verify(op: Op<'_>) -> Result<(), Error<'_>> {
         let name = name.as_str().unwrap_or("?");
         if !name.contains('.') {
             return Err(Error::new(op, format!("has no attribute '{name}'")));
+        }
+    }
+    for name in ["any_source", "any_tag"] {
+        if let Some(value) =
+            attributes::get(op, name).filter(|value| !value.is_unit() && !value.is_bool())
+        {
+            return Err(Error::new(
+                op,
+                format!("expects '{name}' to be bare, true or false, got {value}"),
+            ));
         }
     }
     match structure::name(op) {

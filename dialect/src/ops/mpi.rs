@@ -1,15 +1,17 @@
 //! Checks the ops of the `mpi` dialect.
 
-use hlolink_contract::{self as contract, Action, DType, Reduction, TensorType};
+use hlolink_contract::{self as contract, DType, Mpi, Reduction, Scope, TensorType, as_blocks};
 
-use super::{Buffers, text};
-use crate::ir::{Error, Op, structure};
+use super::{Buffers, Tensor, flag, text};
+use crate::ir::{Error, Op, attributes, structure};
 
 /// A valid `mpi` op.
 #[derive(Debug)]
 pub struct MpiCall<'c> {
-    pub action: Action<'static>,
     pub buffers: Buffers<'c>,
+    call: Mpi<'c>,
+    /// Each group's ranks in turn, and each group's size.
+    groups: Option<[Vec<i64>; 2]>,
 }
 
 /// What the MLIR op of this name does, if it is in our `mpi` dialect.
@@ -19,57 +21,187 @@ pub fn mpi_op(name: &str) -> Option<contract::Op> {
 
 impl<'c> MpiCall<'c> {
     pub fn read(op: Op<'c>) -> Result<Self, Error<'c>> {
-        let buffers = Buffers::read(op)?;
-        let action = match mpi_op(structure::name(op)) {
-            Some(contract::Op::Allreduce) => {
-                same_types(op, &buffers)?;
-                Action::Allreduce(reduction(op, &buffers)?)
+        let kind = mpi_op(structure::name(op)).ok_or_else(|| Error::new(op, "has no lowering"))?;
+        let mut read =
+            Self { buffers: Buffers::read(op)?, call: parameters(op, kind)?, groups: groups(op)? };
+        if let Some(name) = text(op, "comm")? {
+            if read.groups.is_some() {
+                return Err(Error::new(op, "can have 'groups' or 'comm', but not both"));
             }
-            Some(contract::Op::CommRank) => query(op, &buffers, Action::CommRank)?,
-            Some(contract::Op::CommSize) => query(op, &buffers, Action::CommSize)?,
-            Some(contract::Op::Kernel) | None => return Err(Error::new(op, "has no lowering")),
+            read.call.scope = Scope::Named(name);
+        }
+        read.check_buffers()
+            .and_then(|()| read.check_groups())
+            .map_err(|fault| Error::new(op, fault))?;
+        Ok(read)
+    }
+
+    pub fn parameters(&self) -> Mpi<'_> {
+        match &self.groups {
+            Some([ranks, sizes]) => Mpi { scope: Scope::Groups { ranks, sizes }, ..self.call },
+            None => self.call,
+        }
+    }
+
+    fn check_buffers(&mut self) -> Result<(), String> {
+        let (Mpi { op, reduction, any_source, .. }, Buffers { operands, results, .. }) =
+            (self.call, &mut self.buffers);
+        let count = if op == contract::Op::Allreduce {
+            operands.len().max(1)
+        } else {
+            op.takes_tensor().into()
         };
-        Ok(Self { action, buffers })
+        let peers = usize::from(op.sends()) + usize::from(op.receives() && !any_source);
+        if any_source && operands.len() == count + peers + 1 {
+            operands.pop();
+        }
+        let returned =
+            if matches!(op, contract::Op::Send | contract::Op::Barrier) { 0 } else { count.max(1) };
+        if op.receives() && !any_source && operands.len() + 1 == count + peers {
+            return Err("needs 'from' and a source, or the attribute 'any_source'".into());
+        }
+        if (operands.len(), results.len()) != (count + peers, returned) {
+            let (has, gives) = (operands.len(), results.len());
+            return Err(format!(
+                "expects {} operands and {returned} results, got {has} and {gives}",
+                count + peers
+            ));
+        }
+
+        let scalar = TensorType { dtype: DType::I32, dims: vec![] };
+        let (tensors, peers) = operands.split_at(count);
+        let numbers = if op.communicates() { peers } else { &results[..] };
+        if let Some(Tensor { r#type, .. }) = numbers.iter().find(|number| number.r#type != scalar) {
+            return Err(format!("expects '{scalar}' for a rank or a size, got '{type}'"));
+        }
+        for (Tensor { r#type: from, .. }, Tensor { r#type: to, .. }) in
+            tensors.iter().zip(&*results)
+        {
+            if op.reduces() && !reduction.applies_to(from.dtype) {
+                return Err(format!("cannot reduce {} with '{reduction}'", from.dtype));
+            }
+            if op.splits() || op.joins() {
+                check_blocks(&self.call, from, to)?;
+            } else if !op.changes_type() && from != to {
+                return Err("expects its results to have its operands' types".into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks here what the runtime would, where the groups say how many ranks there are.
+    fn check_groups(&self) -> Result<(), String> {
+        let Mpi { op, root, .. } = self.call;
+        for &size in self.groups.iter().flat_map(|[_, sizes]| sizes) {
+            if root >= size {
+                return Err(format!("has root {root}, but a group of {size} ranks"));
+            }
+            if op.splits() || op.joins() {
+                let [from, to] =
+                    [&self.buffers.operands, &self.buffers.results].map(|side| &side[0].r#type);
+                if !self.call.fits(&from.dims, &to.dims, size) {
+                    return Err(format!(
+                        "cannot take '{from}' to '{to}' in a group of {size} ranks"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 }
 
-fn reduction<'c>(op: Op<'c>, buffers: &Buffers<'c>) -> Result<Reduction, Error<'c>> {
-    let name = text(op, "reduction")?.unwrap_or_default();
-    let reduction: Reduction = name.parse().map_err(|_| {
-        let known: Vec<_> = Reduction::ALL.iter().map(Reduction::to_string).collect();
+fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> {
+    let number = |name: &str| {
+        let check = |value| {
+            attributes::as_number(value)
+                .filter(|number| (0..=i32::MAX.into()).contains(number))
+                .ok_or_else(|| {
+                    Error::new(
+                        op,
+                        format!(
+                            "expects '{name}' to be an integer from 0 to {}, got {value}",
+                            i32::MAX
+                        ),
+                    )
+                })
+        };
+        attributes::get(op, name).map(check).transpose()
+    };
+    // An op with both parameters of a pair spells each out, and one with either has a short name for it.
+    let pair = |has: [bool; 2], names: [&'static str; 2], short| {
+        [0, 1].map(|side| {
+            if has[side] {
+                number(if has[1 - side] { names[side] } else { short })
+            } else {
+                Ok(None)
+            }
+        })
+    };
+    let mut call = Mpi::new(kind);
+    if kind.reduces() {
+        let name = text(op, "reduction")?.unwrap_or_default();
+        call.reduction = name.parse().map_err(|_| {
+            let known: Vec<_> = Reduction::ALL.iter().map(Reduction::to_string).collect();
+            Error::new(
+                op,
+                format!("has the unknown reduction '{name}'; expected one of {}", known.join(", ")),
+            )
+        })?;
+    }
+    if kind.has_root() {
+        call.root = number("root")?.unwrap_or(0);
+    }
+    let [split, concat] =
+        pair([kind.splits(), kind.joins()], ["split_axis", "concat_axis"], "axis");
+    (call.split_axis, call.concat_axis) = (split?.unwrap_or(0), concat?.unwrap_or(0));
+    let [send, recv] = pair([kind.sends(), kind.receives()], ["send_tag", "recv_tag"], "tag");
+    call.send_tag = send?.unwrap_or(0);
+    call.recv_tag = match (recv?, kind.receives() && flag(op, "any_tag")) {
+        (Some(_), true) => {
+            return Err(Error::new(op, "can receive with a tag or with 'any_tag', but not both"));
+        }
+        (None, true) => Mpi::ANY_TAG,
+        (tag, false) => tag.unwrap_or(0),
+    };
+    call.any_source = kind.receives() && flag(op, "any_source");
+    Ok(call)
+}
+
+fn groups(op: Op<'_>) -> Result<Option<[Vec<i64>; 2]>, Error<'_>> {
+    let Some(value) = attributes::get(op, "groups") else { return Ok(None) };
+    let lists: Option<Vec<Vec<i64>>> =
+        match (attributes::as_list(value), attributes::as_i64_tensor(value)) {
+            (Some(lists), _) => lists.into_iter().map(attributes::as_numbers).collect(),
+            (_, Some((dims, ranks))) if dims.len() == 2 && dims[1] > 0 => {
+                Some(ranks.chunks(dims[1] as usize).map(Vec::from).collect())
+            }
+            _ => None,
+        };
+    let is_partition = |lists: &Vec<Vec<i64>>| {
+        let mut ranks = lists.concat();
+        ranks.sort_unstable();
+        !ranks.is_empty()
+            && !lists.contains(&vec![])
+            && ranks.iter().copied().eq(0..ranks.len() as i64)
+    };
+    let lists = lists.filter(is_partition);
+    let lists = lists.ok_or_else(|| {
         Error::new(
             op,
-            format!("has the unknown reduction '{name}'; expected one of {}", known.join(", ")),
+            format!("expects 'groups' to be lists that hold each rank from 0 up once, got {value}"),
         )
     })?;
-    match buffers.operands.iter().find(|tensor| !reduction.applies_to(tensor.r#type.dtype)) {
-        Some(tensor) => {
-            Err(Error::new(op, format!("cannot reduce {} with '{reduction}'", tensor.r#type.dtype)))
-        }
-        None => Ok(reduction),
-    }
+    Ok(Some([lists.concat(), lists.iter().map(|list| list.len() as i64).collect()]))
 }
 
-fn same_types<'c>(op: Op<'c>, buffers: &Buffers<'c>) -> Result<(), Error<'c>> {
-    if buffers.operands.is_empty() {
-        return Err(Error::new(op, "expects at least one tensor"));
+fn check_blocks(call: &Mpi<'_>, from: &TensorType, to: &TensorType) -> Result<(), String> {
+    let axis = call.split_axis.max(call.concat_axis);
+    if axis as usize >= as_blocks(&from.dims).len() {
+        return Err(format!("has axis {axis}, which '{from}' lacks"));
     }
-    let [operands, results] =
-        [&buffers.operands, &buffers.results].map(|side| side.iter().map(|t| &t.r#type));
-    if !operands.eq(results) {
-        return Err(Error::new(op, "expects its results to have its operands' types"));
+    let ranks = call.implied_ranks(&from.dims, &to.dims).unwrap_or(1).max(1);
+    if from.dtype != to.dtype || !call.fits(&from.dims, &to.dims, ranks) {
+        return Err(format!("cannot take '{from}' to '{to}' on any number of ranks"));
     }
     Ok(())
-}
-
-fn query<'c>(
-    op: Op<'c>,
-    buffers: &Buffers<'c>,
-    action: Action<'static>,
-) -> Result<Action<'static>, Error<'c>> {
-    let scalar = TensorType { dtype: DType::I32, dims: vec![] };
-    match buffers.results.iter().find(|tensor| tensor.r#type != scalar) {
-        Some(tensor) => Err(Error::new(op, format!("returns '{scalar}', not '{}'", tensor.r#type))),
-        None => Ok(action),
-    }
 }

@@ -1,4 +1,4 @@
-//! The functions through which cpp/Syntax.cpp reaches the grammar.
+//! The functions through which C++ reaches the grammar.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,10 +10,11 @@ use melior::ir::{AttributeLike, TypeLike, ValueLike};
 use mlir_sys::{MlirAttribute, MlirContext, MlirOperation, MlirStringRef, MlirType, MlirValue};
 
 use super::grammar::{DIALECTS, Row};
-use super::parser::Parser;
+use super::parser::{Parsed, Parser};
 use super::printer::Printer;
-use super::{format, text};
+use super::{format, mpi, text};
 use crate::ir::{Op, Val, attributes, bytes, string_ref, structure, types};
+use crate::ops::mpi_op;
 
 /// One op of the grammar.
 struct Entry {
@@ -84,16 +85,13 @@ unsafe extern "C" fn hlolink_syntax_parse(
     context: MlirContext,
 ) -> bool {
     // SAFETY: MLIR's parse hook passes its parser, the op's state and their context.
-    let mut parser =
+    let parser =
         unsafe { Parser::new(parser, state, ContextRef::from_raw(context), entry.dialect) };
     if entry.row.format.is_empty() {
         parser.error(&format!("has only the generic form, \"{}\"(...)", entry.name));
         return false;
     }
-    catch_unwind(AssertUnwindSafe(|| format::parse(entry.row.format, &mut parser)))
-        .unwrap_or_else(|_| Err(parser.error("met a bug in hlolink; please report it")))
-        .and_then(|()| parser.finish())
-        .is_ok()
+    parse_with(parser, |parser| format::parse(entry.row.format, parser))
 }
 
 /// Prints nothing, and returns false, unless the custom form says all that the op holds.
@@ -109,8 +107,53 @@ unsafe extern "C" fn hlolink_syntax_print(
     // SAFETY: MLIR's print hook passes a live op.
     let mut printer = Printer::new(unsafe { Op::from_raw(op) }, entry.dialect);
     printer.text(&entry.name);
-    let fits = catch_unwind(AssertUnwindSafe(|| format::print(entry.row.format, &mut printer)));
     // SAFETY: `to` is the hook's printer.
+    unsafe { print_with(printer, to, |printer| format::print(entry.row.format, printer)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_mpi_parse(
+    name: MlirStringRef,
+    parser: *mut c_void,
+    state: *mut c_void,
+    context: MlirContext,
+) -> bool {
+    // SAFETY: MLIR's parse hook passes the op's name, its parser, the op's state and their context.
+    let (name, parser) =
+        unsafe { (bytes(name), Parser::new(parser, state, ContextRef::from_raw(context), "mpi")) };
+    let op = str::from_utf8(name).ok().and_then(mpi_op);
+    op.is_some_and(|op| parse_with(parser, |parser| mpi::parse(op, parser)))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_mpi_print(to: *mut c_void, op: MlirOperation) -> bool {
+    // SAFETY: MLIR's print hook passes its printer and a live op.
+    unsafe {
+        print_with(Printer::new(Op::from_raw(op), "mpi"), to, |printer| {
+            mpi::print(mpi_op(structure::name(printer.op))?, printer)
+        })
+    }
+}
+
+fn parse_with<'c>(
+    mut parser: Parser<'c>,
+    parse: impl FnOnce(&mut Parser<'c>) -> Parsed<()>,
+) -> bool {
+    catch_unwind(AssertUnwindSafe(|| parse(&mut parser)))
+        .unwrap_or_else(|_| Err(parser.error("met a bug in hlolink; please report it")))
+        .and_then(|()| parser.finish())
+        .is_ok()
+}
+
+/// # Safety
+/// `to` must be the `OpAsmPrinter` that is printing the op.
+unsafe fn print_with<'c>(
+    mut printer: Printer<'c>,
+    to: *mut c_void,
+    print: impl FnOnce(&mut Printer<'c>) -> Option<()>,
+) -> bool {
+    let fits = catch_unwind(AssertUnwindSafe(|| print(&mut printer)));
+    // SAFETY: the caller's promise.
     matches!(fits, Ok(Some(()))) && unsafe { printer.finish(to) }
 }
 
@@ -151,7 +194,12 @@ unsafe extern "C" fn hlolink_syntax_attribute(
         unsafe { (ContextRef::from_raw(context), bytes(dialect), bytes(body)) };
     let mut body = text::normalize(body);
     // Bounds are part of a tensor's type, so their two spellings must give one attribute.
-    if let Some(bounds) = text::between(&body, "type_extensions<bounds = [", "]>") {
+    if let Some(bounds) = text::between(&body, "type_extensions<bounds", "]>")
+        && let Some(bounds) = bounds
+            .trim_ascii()
+            .strip_prefix(b"=")
+            .and_then(|list| list.trim_ascii().strip_prefix(b"["))
+    {
         body = [b"bounds<", bounds, b">"].concat();
     }
     attributes::opaque(context, str::from_utf8(dialect).unwrap_or_default(), &body).to_raw()
@@ -167,4 +215,11 @@ unsafe extern "C" fn hlolink_syntax_type(
     unsafe {
         mlir_sys::mlirOpaqueTypeGet(context, dialect, string_ref(&text::normalize(bytes(body))))
     }
+}
+
+/// The first alias in an attribute's or a type's body, or nothing.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_syntax_find_alias(body: MlirStringRef) -> MlirStringRef {
+    // SAFETY: MLIR's parser passes part of its source, which outlives the result.
+    string_ref(text::find_alias(unsafe { bytes(body) }).unwrap_or_default())
 }

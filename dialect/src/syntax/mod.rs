@@ -6,6 +6,7 @@
 mod format;
 mod grammar;
 mod hooks;
+mod mpi;
 mod parser;
 mod printer;
 mod regions;

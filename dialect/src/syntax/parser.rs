@@ -118,6 +118,20 @@ impl<'c> Parser<'c> {
         self.skip().map(|()| word)
     }
 
+    /// An enum's case, which may be in quotes.
+    pub fn word_or_string(&mut self) -> Parsed<String> {
+        if !self.sees("\"") {
+            return self.word();
+        }
+        let word = crate::ir::attributes::as_str(self.untyped_attribute()?)
+            .filter(|word| word.bytes().all(is_word));
+        word.map(Into::into).ok_or_else(|| self.error("expected a keyword"))
+    }
+
+    pub fn sees_digit(&self) -> bool {
+        self.ahead().next().is_some_and(|byte| byte.is_ascii_digit())
+    }
+
     pub fn integer(&mut self) -> Parsed<i64> {
         let sign = if self.accept("-")? { -1 } else { 1 };
         let digits: String =

@@ -168,6 +168,10 @@ fn print_slice(printer: &mut Printer<'_>) -> Option<()> {
 
 fn parse_window(parser: &mut Parser<'_>) -> Parsed<()> {
     let field = |parser: &mut Parser<'_>| {
+        // A comma may follow the last field.
+        if parser.sees("}") {
+            return Ok(());
+        }
         let known = WINDOW_FIELDS.into_iter().find(|(keyword, ..)| parser.sees(keyword));
         let (keyword, name, spelling) = known.ok_or_else(|| {
             parser.error(&format!("expected one of {}", join(WINDOW_FIELDS.map(|field| field.0))))

@@ -46,10 +46,8 @@ impl Spelling {
         let (context, dialect) = (parser.context, parser.dialect);
         let opaque = |parts: &[&[u8]]| attributes::opaque(context, dialect, &parts.concat());
         Ok(match self {
-            // Any of a dialect's own attributes may also stand in full.
-            Self::Enum(_) | Self::Body(_) | Self::Wrapped(_) if parser.sees("#") => {
-                parser.untyped_attribute()?
-            }
+            // An attribute may also stand in full, or as an alias.
+            _ if parser.sees("#") && !matches!(self, Self::Symbol) => parser.untyped_attribute()?,
             Self::I64 => attributes::int(context, 64, parser.integer()?),
             Self::I32 => {
                 let value = i32::try_from(parser.integer()?)
@@ -74,12 +72,15 @@ impl Spelling {
             Self::Quoted => return Err(parser.error("expected a string")),
             Self::Symbol => parser.symbol()?,
             Self::Choice(words) => {
-                let position = words.iter().position(|word| parser.sees(word));
+                let word = parser.word_or_string()?;
+                let position = words.iter().position(|&known| known == word);
                 let position = position
-                    .ok_or_else(|| parser.error(&format!("expected one of {}", join(words))))?;
-                parser.word().map(|_| attributes::int(context, 32, position as i64))?
+                    .ok_or_else(|| parser.op_error(&format!("expected one of {}", join(words))))?;
+                attributes::int(context, 32, position as i64)
             }
-            Self::Enum(mnemonic) => opaque(&[mnemonic.as_bytes(), b" ", parser.word()?.as_bytes()]),
+            Self::Enum(mnemonic) => {
+                opaque(&[mnemonic.as_bytes(), b" ", parser.word_or_string()?.as_bytes()])
+            }
             Self::Enums(mnemonic) => attributes::list(
                 context,
                 &parser.list(SQUARE, |parser| Self::Enum(mnemonic).parse(parser))?,
@@ -149,10 +150,13 @@ impl Spelling {
 }
 
 fn boolean(parser: &mut Parser<'_>) -> Parsed<bool> {
-    for (word, value) in [("true", true), ("false", false), ("1", true), ("0", false)] {
+    for (word, value) in [("true", true), ("false", false)] {
         if parser.accept(word)? {
             return Ok(value);
         }
+    }
+    if parser.sees_digit() {
+        return parser.integer().map(|number| number != 0);
     }
     Err(parser.error("expected 'true' or 'false'"))
 }

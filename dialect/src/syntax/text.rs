@@ -38,6 +38,38 @@ pub fn normalize(text: &[u8]) -> Vec<u8> {
     out
 }
 
+/// The first `#name` or `!name` that is not a dialect's attribute or type, outside strings and comments.
+pub fn find_alias(body: &[u8]) -> Option<&[u8]> {
+    let mut rest = body;
+    while let Some((&byte, after)) = rest.split_first() {
+        let length = match (byte, after.first()) {
+            (b'"', _) => {
+                let mut is_escaped = false;
+                let is_end = |&byte: &u8| {
+                    let ends = !is_escaped && byte == b'"';
+                    is_escaped = !is_escaped && byte == b'\\';
+                    ends
+                };
+                after.iter().position(is_end)? + 1
+            }
+            (b'/', Some(b'/')) => after.iter().position(|&byte| byte == b'\n')?,
+            (b'#' | b'!', _) => {
+                let length = after.iter().take_while(|&&byte| is_word(byte)).count();
+                if length > 0
+                    && !after[..length].contains(&b'.')
+                    && after.get(length) != Some(&b'<')
+                {
+                    return Some(&rest[..=length]);
+                }
+                length
+            }
+            _ => 0,
+        };
+        rest = &after[length..];
+    }
+    None
+}
+
 /// What stands between a prefix and a suffix.
 pub fn between<'a>(text: &'a [u8], prefix: &str, suffix: &str) -> Option<&'a [u8]> {
     text.strip_prefix(prefix.as_bytes())?.strip_suffix(suffix.as_bytes())

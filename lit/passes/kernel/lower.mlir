@@ -50,7 +50,7 @@ func.func @layouts_and_aliases(%x: tensor<2x3xf32>) {
 // CHECK: %[[FIRST:.*]] = stablehlo.custom_call @hlolink_cpu_kernel(%0)
 // CHECK-SAME: amid_communication
 // CHECK-SAME: has_side_effect = true
-// CHECK: mpi.allreduce sum %arg0, %[[FIRST]]
+// CHECK: mpi.allreduce sum %arg0 after %[[FIRST]]
 kernel.extern @k
 func.func @side_effect(%x: tensor<f32>) {
   kernel.call @k() {side_effect} : () -> ()

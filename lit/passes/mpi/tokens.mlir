@@ -19,8 +19,8 @@
 
 // CHECK-LABEL: func.func @main(%arg0: tensor<f32>) -> tensor<f32>
 // CHECK: %[[START:.*]] = stablehlo.create_token
-// CHECK: %[[FIRST:.*]]:2 = mpi.allreduce sum %arg0, %[[START]]
-// CHECK: mpi.allreduce max %arg0, %[[FIRST]]#1
+// CHECK: %[[FIRST:.*]]:2 = mpi.allreduce sum %arg0 after %[[START]]
+// CHECK: mpi.allreduce max %arg0 after %[[FIRST]]#1
 func.func @main(%x: tensor<f32>) -> tensor<f32> {
   %a = mpi.allreduce sum %x : tensor<f32>
   %b = mpi.allreduce max %x : tensor<f32>
@@ -33,7 +33,7 @@ func.func @main(%x: tensor<f32>) -> tensor<f32> {
 // CHECK: kernel.call @k() : () -> tensor<f32>
 // CHECK: mpi.comm_rank : tensor<i32>
 // CHECK: %[[LOGGED:.*]] = kernel.call @k(%{{.*}}) {side_effect} : (!stablehlo.token) -> !stablehlo.token
-// CHECK: mpi.allreduce sum %0, %[[LOGGED]]
+// CHECK: mpi.allreduce sum %0 after %[[LOGGED]]
 kernel.extern @k
 func.func @only_side_effects_join() {
   %x = kernel.call @k() : () -> tensor<f32>
@@ -47,9 +47,9 @@ func.func @only_side_effects_join() {
 
 // CHECK-LABEL: @while_body
 // CHECK: %[[LOOP:.*]]:2 = stablehlo.while(%{{.*}} = %arg0, %[[CARRIED:.*]] = %{{.*}}) : tensor<f32>, !stablehlo.token
-// CHECK: %[[INNER:.*]]:2 = mpi.allreduce sum %{{.*}}, %[[CARRIED]]
+// CHECK: %[[INNER:.*]]:2 = mpi.allreduce sum %{{.*}} after %[[CARRIED]]
 // CHECK: stablehlo.return %[[INNER]]#0, %[[INNER]]#1
-// CHECK: mpi.allreduce max %arg0, %[[LOOP]]#1
+// CHECK: mpi.allreduce max %arg0 after %[[LOOP]]#1
 func.func @while_body(%x: tensor<f32>, %p: tensor<i1>) {
   %r = stablehlo.while(%a = %x) : tensor<f32>
   cond {
@@ -70,7 +70,7 @@ func.func @while_body(%x: tensor<f32>, %p: tensor<i1>) {
 // CHECK-NEXT: cond {
 // CHECK-NEXT: stablehlo.return %[[GO]]
 // CHECK: %[[NEXT:.*]] = stablehlo.not %[[STATE]]
-// CHECK: %[[AGAIN:.*]]:2 = mpi.allreduce or %[[NEXT]], %[[TOKEN]]
+// CHECK: %[[AGAIN:.*]]:2 = mpi.allreduce or %[[NEXT]] after %[[TOKEN]]
 // CHECK: stablehlo.return %[[NEXT]], %[[AGAIN]]#0, %[[AGAIN]]#1
 func.func @while_condition_is_rotated(%p: tensor<i1>) {
   %r = stablehlo.while(%a = %p) : tensor<i1>
@@ -89,13 +89,13 @@ func.func @while_condition_is_rotated(%p: tensor<i1>) {
 // CHECK-LABEL: @every_branch_returns_the_token
 // CHECK: %[[BEFORE:.*]]:2 = mpi.allreduce min
 // CHECK: %[[IF:.*]] = "stablehlo.if"
-// CHECK: %[[INSIDE:.*]]:2 = mpi.allreduce sum %arg0, %[[BEFORE]]#1
+// CHECK: %[[INSIDE:.*]]:2 = mpi.allreduce sum %arg0 after %[[BEFORE]]#1
 // CHECK: stablehlo.return %[[INSIDE]]#1
 // CHECK: stablehlo.return %[[BEFORE]]#1
 // CHECK: %[[CASE:.*]]:2 = "stablehlo.case"
 // CHECK: stablehlo.return %arg0, %[[IF]]
-// CHECK: mpi.allreduce prod %arg0, %[[IF]]
-// CHECK: mpi.allreduce max %[[CASE]]#0, %[[CASE]]#1
+// CHECK: mpi.allreduce prod %arg0 after %[[IF]]
+// CHECK: mpi.allreduce max %[[CASE]]#0 after %[[CASE]]#1
 func.func @every_branch_returns_the_token(%x: tensor<f32>, %p: tensor<i1>, %i: tensor<i32>) {
   %a = mpi.allreduce min %x : tensor<f32>
   "stablehlo.if"(%p) ({
@@ -140,7 +140,7 @@ func.func @caller(%x: tensor<f32>) {
 // -----
 
 // CHECK-LABEL: @lowered_calls_join
-// CHECK: %[[FIRST:.*]]:2 = mpi.allreduce sum %arg1, %arg0
+// CHECK: %[[FIRST:.*]]:2 = mpi.allreduce sum %arg1 after %arg0
 // CHECK-NEXT: %[[OWN:.*]]:2 = stablehlo.custom_call @hlolink_cpu_allreduce(%arg1, %[[FIRST]]#1)
 // CHECK: %[[OTHER:.*]] = stablehlo.custom_call @print(%arg0)
 // CHECK: %[[BOTH:.*]] = stablehlo.after_all %[[OWN]]#1, %[[OTHER]]

@@ -49,7 +49,7 @@ pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
                 initial: &initial,
                 amid_communication,
             }),
-            buffers,
+            buffers: &buffers,
             operand_layouts: operand_layouts.unwrap_or_default(),
             result_layouts: result_layouts.unwrap_or_default(),
             aliases: aliases

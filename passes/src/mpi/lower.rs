@@ -11,10 +11,10 @@ use crate::custom_call::{CustomCall, Emitter};
 pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
     let mut emitter = Emitter::new(module.context(), options);
     for op in crate::lowering::ops_to_lower(module, "mpi.")? {
-        let MpiCall { action, buffers } = MpiCall::read(op)?;
+        let read = MpiCall::read(op)?;
+        let (action, buffers) = (Action::Mpi(read.parameters()), &read.buffers);
         // Without an alias, a loop would copy the carried buffer on every trip.
-        let in_place =
-            if matches!(action, Action::Allreduce(_)) { buffers.results.len() } else { 0 };
+        let in_place = if action.op().works_in_place() { buffers.results.len() } else { 0 };
         let aliases = (0..in_place).map(|index| (index, index)).collect();
         let call = CustomCall {
             action,

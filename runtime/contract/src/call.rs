@@ -3,7 +3,7 @@
 use strum::{Display, EnumString, IntoStaticStr};
 
 use crate::params::check_version;
-use crate::{DecodeError, Op, Params, Reduction, VERSION, Value};
+use crate::{DecodeError, Mpi, Op, Params, VERSION, Value};
 
 /// Everything that a custom call says, apart from its buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,10 +16,7 @@ pub struct Call<'a> {
 /// An [`Op`] with its parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action<'a> {
-    /// Result `i` is operand `i`, reduced over all ranks.
-    Allreduce(Reduction),
-    CommRank,
-    CommSize,
+    Mpi(Mpi<'a>),
     Kernel(Kernel<'a>),
 }
 
@@ -57,9 +54,7 @@ impl Kernel<'_> {
 impl Action<'_> {
     pub const fn op(&self) -> Op {
         match self {
-            Self::Allreduce(_) => Op::Allreduce,
-            Self::CommRank => Op::CommRank,
-            Self::CommSize => Op::CommSize,
+            Self::Mpi(mpi) => mpi.op,
             Self::Kernel(_) => Op::Kernel,
         }
     }
@@ -69,10 +64,7 @@ impl<'a> Call<'a> {
     pub fn encode(&self) -> Vec<(&'static str, Value<'a>)> {
         let mut params = vec![("version", Value::Int(VERSION)), ("site", Value::Text(self.site))];
         match self.action {
-            Action::Allreduce(reduction) => {
-                params.push(("reduction", Value::Text(reduction.into())))
-            }
-            Action::CommRank | Action::CommSize => {}
+            Action::Mpi(mpi) => mpi.encode(&mut params),
             Action::Kernel(kernel) => {
                 params.extend(kernel.library.map(|library| ("library", Value::Text(library))));
                 params.push(("symbol", Value::Text(kernel.symbol)));
@@ -91,9 +83,6 @@ impl<'a> Call<'a> {
     pub fn decode(op: Op, params: &impl Params<'a>) -> Result<Self, DecodeError> {
         check_version(params.int("version")?)?;
         let action = match op {
-            Op::Allreduce => Action::Allreduce(params.parsed("reduction")?),
-            Op::CommRank => Action::CommRank,
-            Op::CommSize => Action::CommSize,
             Op::Kernel => Action::Kernel(Kernel {
                 library: params.optional_text("library")?,
                 symbol: params.text("symbol")?,
@@ -101,6 +90,7 @@ impl<'a> Call<'a> {
                 initial: params.ints("initial")?,
                 amid_communication: params.get("amid_communication").is_some(),
             }),
+            _ => Action::Mpi(Mpi::decode(op, params)?),
         };
         Ok(Self { site: params.text("site")?, action })
     }

@@ -7,15 +7,17 @@
 mod call;
 mod dtype;
 pub mod legacy;
+mod mpi;
 mod params;
 mod reduction;
 mod target;
 
 pub use call::{Action, Call, Convention, Kernel};
 pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
+pub use mpi::{Mpi, Scope, as_blocks};
 pub use params::{DecodeError, Params, Value};
 pub use reduction::Reduction;
-pub use target::{Abi, Op, Platform, Target};
+pub use target::{Abi, Op, Platform, SUM_IN_PLACE, Target};
 
 /// The version that every call carries. A runtime serves every version up to its own.
 pub const VERSION: i64 = 1;

@@ -4,6 +4,17 @@ use std::fmt;
 
 use strum::{Display, EnumString, FromRepr, IntoStaticStr, VariantArray};
 
+use crate::DType;
+
+/// Another tool's targets, which saved modules call in XLA's original CPU convention. Each takes an
+/// `i32` count and the data, and returns the sum over the world.
+pub const SUM_IN_PLACE: [(&str, DType); 4] = [
+    ("sum_inplace_mpi_f32", DType::F32),
+    ("sum_inplace_mpi_f64", DType::F64),
+    ("sum_inplace_mpi_c64", DType::C64),
+    ("sum_inplace_mpi_c128", DType::C128),
+];
+
 /// One custom-call target, such as `hlolink_cpu_allreduce` or `hlolink_cuda_legacy_kernel`.
 ///
 /// The name holds the platform, so a module fails to compile where it was not lowered for.
@@ -41,6 +52,18 @@ pub enum Abi {
 #[repr(u8)]
 pub enum Op {
     Allreduce,
+    Reduce,
+    Scan,
+    Bcast,
+    Allgather,
+    Gather,
+    Scatter,
+    ReduceScatter,
+    Alltoall,
+    Send,
+    Recv,
+    Sendrecv,
+    Barrier,
     CommRank,
     CommSize,
     Kernel,
@@ -93,6 +116,46 @@ impl Op {
     /// Whether the op talks to other ranks, and so is always ordered by a token.
     pub const fn communicates(self) -> bool {
         !matches!(self, Self::CommRank | Self::CommSize | Self::Kernel)
+    }
+
+    pub const fn reduces(self) -> bool {
+        matches!(self, Self::Allreduce | Self::Reduce | Self::Scan | Self::ReduceScatter)
+    }
+
+    pub const fn has_root(self) -> bool {
+        matches!(self, Self::Reduce | Self::Bcast | Self::Gather | Self::Scatter)
+    }
+
+    /// Whether the operand is cut into a block for each rank.
+    pub const fn splits(self) -> bool {
+        matches!(self, Self::Scatter | Self::ReduceScatter | Self::Alltoall)
+    }
+
+    /// Whether the result is joined from a block of each rank.
+    pub const fn joins(self) -> bool {
+        matches!(self, Self::Allgather | Self::Gather | Self::Alltoall)
+    }
+
+    pub const fn sends(self) -> bool {
+        matches!(self, Self::Send | Self::Sendrecv)
+    }
+
+    pub const fn receives(self) -> bool {
+        matches!(self, Self::Recv | Self::Sendrecv)
+    }
+
+    pub const fn takes_tensor(self) -> bool {
+        !matches!(self, Self::Recv | Self::Barrier | Self::CommRank | Self::CommSize)
+    }
+
+    /// Whether each result can be its operand's buffer.
+    pub const fn works_in_place(self) -> bool {
+        matches!(self, Self::Allreduce | Self::Reduce | Self::Scan | Self::Bcast)
+    }
+
+    /// Whether it has both an operand and a result, and their types may differ.
+    pub const fn changes_type(self) -> bool {
+        self.splits() || self.joins() || matches!(self, Self::Sendrecv)
     }
 
     /// The name of the MLIR op that lowers to this one.

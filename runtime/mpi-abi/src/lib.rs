@@ -20,6 +20,11 @@ pub type Code = c_int;
 #[repr(transparent)]
 pub struct Comm(pub u64);
 
+/// The bits of an `MPI_Request`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct Request(pub u64);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
 pub enum ThreadLevel {
@@ -66,6 +71,10 @@ pub struct Adapter {
     pub comm_size: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
     /// The duplicate returns errors instead of ending the job.
     pub comm_dup: unsafe extern "C" fn(Comm, &mut Comm) -> Code,
+    pub comm_create_group:
+        unsafe extern "C" fn(Comm, ranks: *const c_int, count: c_int, &mut Comm) -> Code,
+    /// Gives false for a null communicator or an intercommunicator.
+    pub comm_f2c: unsafe extern "C" fn(handle: c_int, &mut Comm) -> bool,
     /// How many of the communicator's ranks are on the caller's node. Collective.
     pub node_size: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
     /// Gives each rank `bytes` of a window that lives until MPI ends, and writes every rank's address.
@@ -75,8 +84,32 @@ pub struct Adapter {
     pub progress: unsafe extern "C" fn(Comm) -> Code,
 
     pub barrier: unsafe extern "C" fn(Comm) -> Code,
-    /// In place.
+    pub bcast: unsafe extern "C" fn(Comm, data: *mut u8, bytes: c_int, root: c_int) -> Code,
+    // These three work in place.
     pub allreduce: unsafe extern "C" fn(Comm, data: *mut u8, count: c_int, Combiner) -> Code,
+    pub reduce:
+        unsafe extern "C" fn(Comm, data: *mut u8, count: c_int, Combiner, root: c_int) -> Code,
+    pub scan: unsafe extern "C" fn(Comm, data: *mut u8, count: c_int, Combiner) -> Code,
+    // In these five, the count and the bytes are those of one block.
+    pub reduce_scatter_block:
+        unsafe extern "C" fn(Comm, *const u8, *mut u8, count: c_int, Combiner) -> Code,
+    pub allgather: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int) -> Code,
+    pub alltoall: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int) -> Code,
+    pub gather: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int, root: c_int) -> Code,
+    pub scatter: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int, root: c_int) -> Code,
+
+    pub isend: unsafe extern "C" fn(
+        Comm,
+        *const u8,
+        bytes: c_int,
+        to: c_int,
+        tag: c_int,
+        &mut Request,
+    ) -> Code,
+    pub wait: unsafe extern "C" fn(Comm, &mut Request) -> Code,
+    /// A negative `from` stands for any source, and becomes the one that sent.
+    pub recv:
+        unsafe extern "C" fn(Comm, *mut u8, capacity: c_int, from: &mut c_int, tag: c_int) -> Code,
 }
 
 impl Combiner {

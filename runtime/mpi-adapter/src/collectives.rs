@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use hlolink_mpi_abi::{Code, Combiner, Comm};
-use mpi::ffi::{self, MPI_Datatype, MPI_Op};
+use mpi::ffi::{self, MPI_Datatype, MPI_Op, RSMPI_UINT8_T as BYTE};
 
 use crate::communicators::raw;
 
@@ -30,11 +30,64 @@ pub unsafe extern "C" fn allreduce(
     ffi::MPI_Allreduce(IN_PLACE, data.cast(), count, datatype, op, raw(comm))
 }
 
+pub unsafe extern "C" fn bcast(comm: Comm, data: *mut u8, bytes: c_int, root: c_int) -> Code {
+    ffi::MPI_Bcast(data.cast(), bytes, BYTE, root, raw(comm))
+}
+
+pub unsafe extern "C" fn reduce(
+    comm: Comm,
+    data: *mut u8,
+    count: c_int,
+    combiner: Combiner,
+    root: c_int,
+) -> Code {
+    let ((datatype, op), mut rank) = (select(combiner), 0);
+    check!(ffi::MPI_Comm_rank(raw(comm), &mut rank));
+    let (from, into) = if rank == root {
+        (IN_PLACE, data)
+    } else {
+        (data.cast_const().cast(), std::ptr::null_mut())
+    };
+    ffi::MPI_Reduce(from, into.cast(), count, datatype, op, root, raw(comm))
+}
+
+pub unsafe extern "C" fn scan(comm: Comm, data: *mut u8, count: c_int, combiner: Combiner) -> Code {
+    let (datatype, op) = select(combiner);
+    ffi::MPI_Scan(IN_PLACE, data.cast(), count, datatype, op, raw(comm))
+}
+
+pub unsafe extern "C" fn reduce_scatter_block(
+    comm: Comm,
+    from: *const u8,
+    into: *mut u8,
+    count: c_int,
+    combiner: Combiner,
+) -> Code {
+    let (datatype, op) = select(combiner);
+    ffi::MPI_Reduce_scatter_block(from.cast(), into.cast(), count, datatype, op, raw(comm))
+}
+
+/// The collectives that move a block of bytes between pairs of ranks.
+macro_rules! moves {
+    ($($name:ident = $call:ident $(, $root:ident)?;)*) => {$(
+        pub unsafe extern "C" fn $name(comm: Comm, from: *const u8, into: *mut u8, bytes: c_int $(, $root: c_int)?) -> Code {
+            ffi::$call(from.cast(), bytes, BYTE, into.cast(), bytes, BYTE, $($root,)? raw(comm))
+        }
+    )*};
+}
+
+moves! {
+    allgather = MPI_Allgather;
+    alltoall = MPI_Alltoall;
+    gather = MPI_Gather, root;
+    scatter = MPI_Scatter, root;
+}
+
 unsafe fn select(combiner: Combiner) -> (MPI_Datatype, MPI_Op) {
     let datatype = match (combiner, combiner.size()) {
         (Combiner::SumF32, _) => ffi::RSMPI_FLOAT,
         (Combiner::SumF64, _) => ffi::RSMPI_DOUBLE,
-        (_, 1) => ffi::RSMPI_UINT8_T,
+        (_, 1) => BYTE,
         (_, 2) => ffi::RSMPI_UINT16_T,
         (_, 4) => ffi::RSMPI_UINT32_T,
         (_, 8) => ffi::RSMPI_UINT64_T,

@@ -37,6 +37,31 @@ pub unsafe extern "C" fn dup(comm: Comm, duplicate: &mut Comm) -> Code {
     ffi::MPI_Comm_set_errhandler(new, ffi::RSMPI_ERRORS_RETURN)
 }
 
+pub unsafe extern "C" fn create_group(
+    comm: Comm,
+    ranks: *const c_int,
+    count: c_int,
+    created: &mut Comm,
+) -> Code {
+    let (mut all, mut group, mut new) = (zeroed(), zeroed(), zeroed());
+    check!(ffi::MPI_Comm_group(raw(comm), &mut all));
+    check!(ffi::MPI_Group_incl(all, count, ranks, &mut group));
+    check!(ffi::MPI_Comm_create_group(raw(comm), group, 0, &mut new));
+    *created = wrap(new);
+    check!(ffi::MPI_Group_free(&mut group));
+    check!(ffi::MPI_Group_free(&mut all));
+    ffi::MPI_Comm_set_errhandler(new, ffi::RSMPI_ERRORS_RETURN)
+}
+
+pub unsafe extern "C" fn from_fortran(handle: c_int, comm: &mut Comm) -> bool {
+    let (found, mut is_inter) = (ffi::RSMPI_Comm_f2c(handle), 0);
+    *comm = wrap(found);
+    comm.0 != 0
+        && found != ffi::RSMPI_COMM_NULL
+        && ffi::MPI_Comm_test_inter(found, &mut is_inter) == 0
+        && is_inter == 0
+}
+
 pub unsafe extern "C" fn node_size(comm: Comm, size: &mut c_int) -> Code {
     let mut node = zeroed();
     check!(ffi::MPI_Comm_split_type(

@@ -19,6 +19,7 @@ macro_rules! check {
 mod collectives;
 mod communicators;
 mod environment;
+mod messages;
 
 use hlolink_mpi_abi::{Adapter, VERSION};
 
@@ -38,9 +39,22 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     comm_rank: communicators::rank,
     comm_size: communicators::size,
     comm_dup: communicators::dup,
+    comm_create_group: communicators::create_group,
+    comm_f2c: communicators::from_fortran,
     node_size: communicators::node_size,
     win_allocate_shared: communicators::allocate_shared,
     progress: communicators::progress,
     barrier: collectives::barrier,
+    bcast: collectives::bcast,
     allreduce: collectives::allreduce,
+    reduce: collectives::reduce,
+    scan: collectives::scan,
+    reduce_scatter_block: collectives::reduce_scatter_block,
+    allgather: collectives::allgather,
+    alltoall: collectives::alltoall,
+    gather: collectives::gather,
+    scatter: collectives::scatter,
+    isend: messages::isend,
+    wait: messages::wait,
+    recv: messages::recv,
 };

@@ -1,74 +1,134 @@
 //! Collectives over a set of ranks, each by the algorithm that suits it.
 
+mod blocks;
+mod network;
 mod request;
 mod select;
 mod shared;
-mod text;
+pub mod text;
 
-use hlolink_contract::Reduction;
+pub use blocks::Blocks;
+use hlolink_contract::{DType, Op, Reduction};
 pub use request::Request;
+pub use select::Plan;
 
-use self::select::Algorithm;
 use self::shared::Segment;
-use crate::error::Result;
-use crate::mpi::{Comm, Job};
-use crate::reduce;
+use crate::error::{Error, Result};
+use crate::mpi::Comm;
+use crate::settings::settings;
 
-/// Ranks that communicate with one another.
+/// Ranks that make collectives together.
 pub struct Communicator {
+    rank: usize,
+    size: usize,
     /// `None` for a rank that is alone.
-    peers: Option<Peers>,
-}
-
-struct Peers {
-    /// A private duplicate, so that no message of the host's can match one of ours.
-    comm: Comm,
-    /// A second one, so that waiting for the end can never match a peer's collective.
-    farewell: Comm,
+    comm: Option<Comm>,
     /// Where all the ranks share a node.
     segment: Option<Segment>,
+    scratch: network::Scratch,
+}
+
+/// The buffers of a collective.
+pub enum Work<'a> {
+    InPlace(&'a mut [u8]),
+    /// The operand and the result of an op that splits or joins.
+    Blocks(Blocks<&'a [u8]>, Blocks<&'a mut [u8]>),
 }
 
 impl Communicator {
-    /// Sets up the world. Every rank must call this.
-    pub fn world(job: &Job) -> Result<Self> {
-        let connect = |world: Comm| -> Result<Peers> {
-            let comm = world.duplicate()?;
-            Ok(Peers { comm, farewell: world.duplicate()?, segment: Segment::open(comm)? })
-        };
-        Ok(Self { peers: job.world().filter(|_| job.size > 1).map(connect).transpose()? })
+    /// Takes over a private communicator. Every rank of it must call this.
+    pub fn new(comm: Option<Comm>) -> Result<Self> {
+        let (rank, size) = comm.map_or(Ok((0, 1)), Comm::place)?;
+        let comm = comm.filter(|_| size > 1);
+        comm.map_or(Ok(()), agree_on_settings)?;
+        let segment = comm.map(Segment::open).transpose()?.flatten();
+        Ok(Self { rank, size, comm, segment, scratch: network::Scratch::default() })
     }
 
+    /// The communicator of some of the ranks, in this order. They alone must call this.
+    pub fn subset(&self, ranks: &[i64]) -> Result<Self> {
+        Self::new(self.comm.filter(|_| ranks.len() > 1).map(|comm| comm.subset(ranks)).transpose()?)
+    }
+
+    /// The caller's rank, and the number of ranks.
+    pub fn place(&self) -> (usize, usize) {
+        (self.rank, self.size)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.segment.is_some()
+    }
+
+    /// Gives the plan that ran, unless the rank is alone.
     #[inline]
-    pub fn allreduce(
-        &mut self,
-        request: &Request<'_>,
-        reduction: Reduction,
-        data: &mut [u8],
-    ) -> Result<()> {
-        let combine = reduce::select(request.shape.dtype, reduction)?;
-        let Some(Peers { comm, segment, .. }) = &mut self.peers else { return Ok(()) };
-        match select::allreduce(segment.as_mut(), data.len())? {
-            Algorithm::Mpi => comm.allreduce(data, request.shape.dtype, reduction),
-            Algorithm::OneShot(segment) => {
-                shared::allreduce::one_shot(segment.begin(request), data, combine)
+    pub fn run(&mut self, request: &Request<'_>, mut work: Work<'_>) -> Result<Option<Plan>> {
+        let Some(comm) = self.comm else {
+            if let Work::Blocks(from, into) = &mut work {
+                into.keep(from, 0, 0..from.length);
             }
-            Algorithm::TwoShot(segment) => {
-                shared::allreduce::two_shot(segment.begin(request), data, combine)
+            return Ok(None);
+        };
+        let settings = settings()?;
+        let segment = self.segment.as_mut().filter(|_| settings.plan != Some(Plan::Mpi));
+        let plan = match segment {
+            None => Plan::Mpi,
+            Some(_) => settings.plan.unwrap_or_else(|| {
+                select::on_one_node(request.call.op, self.size, work.block_bytes())
+            }),
+        };
+        match (segment, plan) {
+            (Some(segment), Plan::OneShot | Plan::TwoShot) => {
+                shared::run(segment.begin(request), plan, &mut work)?
+            }
+            (segment, _) => {
+                match segment {
+                    // An empty round compares the ranks' requests.
+                    Some(segment) => segment.begin(request).round(0, |_| {}).map(drop)?,
+                    None if settings.check => network::compare(comm, request)?,
+                    None => {}
+                }
+                network::run(comm, self.rank, &mut self.scratch, request, &mut work)?;
             }
         }
+        if matches!(request.call.op, Op::Reduce | Op::Gather) && self.rank != request.root() {
+            work.result().fill(0);
+        }
+        Ok(Some(plan))
     }
 
     /// Tells peers on this node that this rank will make no further call.
     pub fn leave(&mut self, reason: &str) {
-        self.peers
-            .iter_mut()
-            .flat_map(|peers| &mut peers.segment)
-            .for_each(|segment| segment.leave(&reason));
+        self.segment.iter_mut().for_each(|segment| segment.leave(&reason));
+    }
+}
+
+impl Work<'_> {
+    /// The bytes that go from one rank to another.
+    fn block_bytes(&self) -> usize {
+        match self {
+            Self::InPlace(data) => data.len(),
+            Self::Blocks(from, _) => from.length,
+        }
     }
 
-    /// Returns once every rank has got here.
-    pub fn wait_for_all(&self) -> Result<()> {
-        self.peers.as_ref().map_or(Ok(()), |peers| peers.farewell.barrier())
+    fn result(&mut self) -> &mut [u8] {
+        match self {
+            Self::InPlace(data) => data,
+            Self::Blocks(_, into) => into.data,
+        }
     }
+}
+
+/// Ranks that chose differently would wait for one another in different places.
+fn agree_on_settings(comm: Comm) -> Result<()> {
+    let settings = settings()?;
+    let own = settings.plan.map_or(0, |plan| plan as u8 + 1) << 1 | u8::from(settings.check);
+    let mut all = [own, !own];
+    comm.allreduce(&mut all, DType::UI8, Reduction::And)?;
+    if all[0] != !all[1] {
+        return Err(Error::Mismatch(
+            "HLOLINK_PLAN or HLOLINK_CHECK differs between the ranks".into(),
+        ));
+    }
+    Ok(())
 }

@@ -2,27 +2,45 @@
 
 use std::fmt;
 
-use hlolink_contract::{Action, Call};
+use hlolink_contract::{DType, Mpi};
 
 use crate::error::Error;
 use crate::frame::Shape;
 use crate::intern::mix;
 
 pub struct Request<'a> {
-    pub call: &'a Call<'a>,
-    pub shape: Shape<'a>,
+    pub call: &'a Mpi<'a>,
+    pub site: &'a str,
+    /// The operand's type. A barrier has none.
+    pub shape: Option<Shape<'a>>,
 }
 
 impl Request<'_> {
+    pub fn root(&self) -> usize {
+        self.call.root as usize
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.shape.map_or(DType::UI8, |shape| shape.dtype)
+    }
+
     /// A hash of all that the ranks must agree on.
     #[inline]
     pub fn signature(&self) -> u64 {
-        let reduction = match self.call.action {
-            Action::Allreduce(reduction) => reduction as u64,
-            _ => 0,
-        };
-        let kind = (self.call.action.op() as u64) << 16 | reduction << 8 | self.shape.dtype as u64;
-        mix(mix(0, kind), self.shape.count() as u64)
+        let Mpi { op, reduction, root, split_axis, concat_axis, .. } = *self.call;
+        let kind = mix(
+            0,
+            (root as u64) << 24 | (op as u64) << 16 | (reduction as u64) << 8 | self.dtype() as u64,
+        );
+        match self.shape {
+            // Where an element goes depends on the whole shape.
+            Some(shape) if op.splits() || op.joins() => shape
+                .dims
+                .iter()
+                .chain(&[split_axis, concat_axis])
+                .fold(kind, |hash, &word| mix(hash, word as u64)),
+            shape => mix(kind, shape.map_or(0, |shape| shape.count()) as u64),
+        }
     }
 
     /// The error for a peer that asked for something else.
@@ -35,10 +53,20 @@ impl Request<'_> {
 
 impl fmt::Display for Request<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.call.action.op().source_name())?;
-        if let Action::Allreduce(reduction) = self.call.action {
-            write!(f, " {reduction}")?;
-        }
-        write!(f, " on {} at {}", self.shape, self.call.site)
+        let Mpi { op, reduction, root, split_axis, concat_axis, .. } = *self.call;
+        let details = [
+            op.reduces().then(|| format!(" {reduction}")),
+            self.shape.map(|shape| format!(" on {shape}")),
+            op.has_root().then(|| format!(" with root {root}")),
+            op.splits().then(|| format!(" split on axis {split_axis}")),
+            op.joins().then(|| format!(" joined on axis {concat_axis}")),
+        ];
+        write!(
+            f,
+            "{}{} at {}",
+            op.source_name(),
+            details.into_iter().flatten().collect::<String>(),
+            self.site
+        )
     }
 }

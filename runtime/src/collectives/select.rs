@@ -1,22 +1,15 @@
 //! Chooses a collective's algorithm. It sees nothing that differs between ranks.
 
-use std::sync::LazyLock;
+use hlolink_contract::Op;
+use strum::{EnumString, IntoStaticStr};
 
-use super::shared::Segment;
-use crate::error::{Error, Result};
-
-pub enum Algorithm<'a> {
+#[derive(Clone, Copy, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Plan {
     Mpi,
-    /// Every rank reads all of every other's data.
-    OneShot(&'a mut Segment),
-    /// Each rank reduces one part, and the others read that.
-    TwoShot(&'a mut Segment),
-}
-
-#[derive(Clone, Copy)]
-enum Plan {
-    Mpi,
+    /// Through shared memory, each rank reads what it needs of the others' data.
     OneShot,
+    /// For an allreduce or a reduce: each rank reduces one part, and the others read that.
     TwoShot,
 }
 
@@ -24,31 +17,18 @@ enum Plan {
 /// two ranks that is no more than two shots read.
 const MOST_ONE_SHOT_READ: usize = 16 << 10;
 
-#[inline]
-pub fn allreduce(segment: Option<&mut Segment>, bytes: usize) -> Result<Algorithm<'_>> {
-    let forced = forced()?;
-    let Some(segment) = segment else { return Ok(Algorithm::Mpi) };
-    let is_small = segment.size() == 2 || bytes * (segment.size() - 1) <= MOST_ONE_SHOT_READ;
-    Ok(match forced.unwrap_or(if is_small { Plan::OneShot } else { Plan::TwoShot }) {
-        Plan::Mpi => Algorithm::Mpi,
-        Plan::OneShot => Algorithm::OneShot(segment),
-        Plan::TwoShot => Algorithm::TwoShot(segment),
-    })
-}
+/// Where data flows only one way, MPI's single copy beats two copies through shared memory.
+const MOST_ONE_WAY: usize = 4 << 10;
 
-/// The plan that `HLOLINK_PLAN` names.
+/// `bytes` is what goes from one rank to another.
 #[inline]
-fn forced() -> Result<Option<Plan>> {
-    static FORCED: LazyLock<Result<Option<Plan>>> = LazyLock::new(|| {
-        match std::env::var_os("HLOLINK_PLAN").unwrap_or_default().to_string_lossy().as_ref() {
-            "" => Ok(None),
-            "mpi" => Ok(Some(Plan::Mpi)),
-            "one-shot" => Ok(Some(Plan::OneShot)),
-            "two-shot" => Ok(Some(Plan::TwoShot)),
-            other => Err(Error::Unavailable(format!(
-                "HLOLINK_PLAN is '{other}'; the plans are mpi, one-shot and two-shot"
-            ))),
+pub fn on_one_node(op: Op, ranks: usize, bytes: usize) -> Plan {
+    match op {
+        Op::Allreduce | Op::Reduce if ranks > 2 && bytes * (ranks - 1) > MOST_ONE_SHOT_READ => {
+            Plan::TwoShot
         }
-    });
-    FORCED.as_ref().copied().map_err(Clone::clone)
+        Op::Scan if ranks > 2 && bytes * (ranks - 1) > MOST_ONE_SHOT_READ => Plan::Mpi,
+        Op::Bcast | Op::Gather | Op::Scatter if bytes > MOST_ONE_WAY => Plan::Mpi,
+        _ => Plan::OneShot,
+    }
 }

@@ -70,7 +70,7 @@ unsafe fn report(status: *mut c_void, message: &str) {
         {
             Ok(set_failure) => set_failure(status, message.as_ptr(), message.len()),
             Err(_) => {
-                eprintln!("{message}");
+                crate::error::report(message);
                 mpi::abort(1)
             }
         }

@@ -2,12 +2,13 @@
 
 mod ffi;
 mod legacy;
+mod original;
 mod xla;
 
 use std::ffi::{CString, c_char, c_void};
 use std::sync::LazyLock;
 
-use hlolink_contract::{Abi, Op, Platform, Target};
+use hlolink_contract::{Abi, Op, Platform, SUM_IN_PLACE, Target};
 use smallvec::SmallVec;
 
 use crate::frame::Buffer;
@@ -31,15 +32,30 @@ type Buffers<'a> = SmallVec<[Buffer<'a>; 256]>;
 
 pub fn targets() -> &'static [RawTarget] {
     static TARGETS: LazyLock<Vec<RawTarget>> = LazyLock::new(|| {
-        let raw = |op, abi: Abi| RawTarget {
-            name: CString::new(Target { platform: Platform::Cpu, abi, op }.to_string())
-                .unwrap_or_default()
-                .into_raw(),
+        let raw = |name: String, api_version, handler| RawTarget {
+            name: CString::new(name).unwrap_or_default().into_raw(),
             platform: c"cpu".as_ptr(),
-            api_version: abi.api_version(),
-            handler: door(op, abi),
+            api_version,
+            handler,
         };
-        Op::ALL.iter().flat_map(|&op| Abi::ALL.iter().map(move |&abi| raw(op, abi))).collect()
+        let own = |op, abi: Abi| {
+            raw(
+                Target { platform: Platform::Cpu, abi, op }.to_string(),
+                abi.api_version(),
+                door(op, abi),
+            )
+        };
+        let sums =
+            [original::door::<0>, original::door::<1>, original::door::<2>, original::door::<3>];
+        let sums = SUM_IN_PLACE
+            .iter()
+            .zip(sums)
+            .map(|(&(name, _), door)| raw(name.into(), 1, door as *const c_void));
+        Op::ALL
+            .iter()
+            .flat_map(|&op| Abi::ALL.iter().map(move |&abi| own(op, abi)))
+            .chain(sums)
+            .collect()
     });
     &TARGETS
 }
@@ -54,7 +70,8 @@ fn door(op: Op, abi: Abi) -> *const c_void {
             )*}
         };
     }
-    doors!(Allreduce CommRank CommSize Kernel)
+    doors!(Allreduce Reduce Scan Bcast Allgather Gather Scatter ReduceScatter Alltoall Send Recv Sendrecv Barrier
+        CommRank CommSize Kernel)
 }
 
 /// A C array, whose pointer may be null when it is empty.

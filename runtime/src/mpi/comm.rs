@@ -4,30 +4,29 @@
 //! lets one call run at a time and none after MPI ends, and each pointer and count come from one slice.
 
 use std::ffi::c_int;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use hlolink_contract::{DType, Reduction};
-use hlolink_mpi_abi::{self as abi, Adapter, Code, Combiner};
+use hlolink_mpi_abi::{self as abi, Adapter, Code};
+use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
-use crate::reduce::{self, Combine};
 
 /// MPI counts in `int`, and some versions overflow on the bytes, so longer data goes in pieces.
-const MOST_BYTES: usize = 1 << 30;
+pub const MOST_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub struct Comm {
-    adapter: &'static Adapter,
-    raw: abi::Comm,
+    pub(super) adapter: &'static Adapter,
+    pub(super) raw: abi::Comm,
 }
 
 /// Calls the adapter on `$comm`, and names the MPI function in an error.
 macro_rules! call {
     ($comm:expr, $name:literal, $function:ident $(, $argument:expr)*) => {
-        // SAFETY: see the top of this file.
-        check($comm.adapter, $name, unsafe { ($comm.adapter.$function)($comm.raw $(, $argument)*) })
+        // SAFETY: see the top of comm.rs.
+        $crate::mpi::comm::check($comm.adapter, $name, unsafe { ($comm.adapter.$function)($comm.raw $(, $argument)*) })
     };
 }
+pub(super) use call;
 
 impl Comm {
     pub(super) fn world(adapter: &'static Adapter) -> Self {
@@ -47,6 +46,31 @@ impl Comm {
         call!(self, "MPI_Comm_dup", comm_dup, &mut raw).map(|()| Self { raw, ..self })
     }
 
+    /// The communicator of these ranks, in this order. They alone must call this.
+    pub fn subset(self, ranks: &[i64]) -> Result<Self> {
+        let (ranks, mut raw) =
+            (ranks.iter().map(|&rank| rank as c_int).collect::<Vec<_>>(), abi::Comm::default());
+        call!(
+            self,
+            "MPI_Comm_create_group",
+            comm_create_group,
+            ranks.as_ptr(),
+            ranks.len() as c_int,
+            &mut raw
+        )
+        .map(|()| Self { raw, ..self })
+    }
+
+    /// Another communicator of the same MPI, from its Fortran handle.
+    pub(super) fn of_handle(self, handle: c_int) -> Result<Self> {
+        let mut raw = abi::Comm::default();
+        // SAFETY: MPI is running, and the header asks the host for a live handle.
+        if unsafe { (self.adapter.comm_f2c)(handle, &mut raw) } {
+            return Ok(Self { raw, ..self });
+        }
+        Err(Error::Unavailable(format!("{handle} is not the handle of an intracommunicator")))
+    }
+
     pub fn ranks_on_node(self) -> Result<usize> {
         let mut size = 0;
         call!(self, "MPI_Comm_split_type", node_size, &mut size).map(|()| size as usize)
@@ -63,27 +87,54 @@ impl Comm {
         call!(self, "MPI_Iprobe", progress)
     }
 
-    pub fn barrier(self) -> Result<()> {
-        call!(self, "MPI_Barrier", barrier)
+    /// Sends each part that is not empty, with its tag, while `meanwhile` runs.
+    pub fn send_during(
+        self,
+        to: usize,
+        parts: &[(c_int, &[u8])],
+        meanwhile: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut requests = SmallVec::<[abi::Request; 4]>::new();
+        for (tag, piece) in parts
+            .iter()
+            .flat_map(|&(tag, data)| data.chunks(MOST_BYTES).map(move |piece| (tag, piece)))
+        {
+            let mut request = abi::Request::default();
+            call!(
+                self,
+                "MPI_Isend",
+                isend,
+                piece.as_ptr(),
+                piece.len() as c_int,
+                to as c_int,
+                tag,
+                &mut request
+            )?;
+            requests.push(request);
+        }
+        // Even after an error, MPI must have finished with the data before the caller frees it.
+        let outcome = meanwhile();
+        requests
+            .iter_mut()
+            .try_for_each(|request| call!(self, "MPI_Wait", wait, request))
+            .and(outcome)
     }
 
-    pub fn allreduce(self, data: &mut [u8], dtype: DType, reduction: Reduction) -> Result<()> {
-        let combiner = combiner(dtype, reduction)?;
-        for piece in data.chunks_mut(MOST_BYTES) {
-            let count = (piece.len() / combiner.size()) as c_int;
-            call!(self, "MPI_Allreduce", allreduce, piece.as_mut_ptr(), count, combiner)?;
+    /// Receives what [`Self::send_during`] sent as one part, from a rank or from any. Gives its source.
+    pub fn receive(self, from: Option<usize>, tag: c_int, into: &mut [u8]) -> Result<usize> {
+        let mut from = from.map_or(-1, |from| from as c_int);
+        for piece in into.chunks_mut(MOST_BYTES) {
+            call!(
+                self,
+                "MPI_Recv",
+                recv,
+                piece.as_mut_ptr(),
+                piece.len() as c_int,
+                &mut from,
+                tag
+            )?;
         }
-        // Which NaN a sum gives depends on the order of its operands, and that differs between ranks.
-        if matches!(combiner, Combiner::SumF32 | Combiner::SumF64) {
-            reduce::unify_nans(data, combiner.size());
-        }
-        Ok(())
-    }
-
-    /// Whether every rank passed `true`.
-    pub fn all(self, holds: bool) -> Result<bool> {
-        let mut flag = [u8::from(holds)];
-        self.allreduce(&mut flag, DType::I1, Reduction::And).map(|()| flag == [1])
+        Ok(from as usize)
     }
 }
 
@@ -95,31 +146,4 @@ pub(super) fn check(adapter: &Adapter, call: &'static str, code: Code) -> Result
     // SAFETY: the pointer and the capacity are of one array.
     let length = unsafe { (adapter.error_string)(code, text.as_mut_ptr(), text.len()) };
     Err(Error::Mpi { call, message: String::from_utf8_lossy(&text[..length]).into() })
-}
-
-/// MPI's own operators saturate narrow sums, misorder some unsigned types and drop NaNs. Its wide
-/// sums are right, and they are what network hardware speeds up.
-fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
-    unsafe extern "C" fn combine(function: usize, into: *mut u8, from: *const u8, bytes: usize) {
-        if bytes > 0 {
-            // SAFETY: `function` is the `Combine` chosen below, and MPI passes two distinct buffers.
-            unsafe {
-                std::mem::transmute::<usize, Combine>(function)(
-                    from_raw_parts_mut(into, bytes),
-                    from_raw_parts(from, bytes),
-                )
-            }
-        }
-    }
-    Ok(match (reduction, dtype) {
-        (Reduction::Sum, DType::F32 | DType::C64) => Combiner::SumF32,
-        (Reduction::Sum, DType::F64 | DType::C128) => Combiner::SumF64,
-        (Reduction::Sum, DType::I32 | DType::UI32) => Combiner::SumU32,
-        (Reduction::Sum, DType::I64 | DType::UI64) => Combiner::SumU64,
-        _ => Combiner::Custom {
-            size: dtype.size(),
-            data: reduce::select(dtype, reduction)? as usize,
-            combine,
-        },
-    })
 }

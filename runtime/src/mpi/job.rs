@@ -21,6 +21,7 @@ pub struct Job {
 
 struct Mpi {
     adapter: &'static Adapter,
+    version: String,
     thread_level: ThreadLevel,
     is_ours: bool,
 }
@@ -50,16 +51,22 @@ pub fn rank_prefix() -> String {
 
 /// Ends every rank of the job.
 pub fn abort(status: c_int) -> ! {
-    // SAFETY: flushing is safe at any time, MPI is running when it is called, and `_exit` runs no
-    // handler that could wait for a peer.
-    unsafe {
-        libc::fflush(std::ptr::null_mut());
-        if let Some(adapter) = RUNNING.get().filter(|adapter| !(adapter.is_finalized)()) {
+    if let Some(adapter) = RUNNING.get().filter(|adapter| !(adapter.is_finalized)()) {
+        // SAFETY: flushing is safe at any time, and MPI is running.
+        unsafe {
+            libc::fflush(std::ptr::null_mut());
             await_stderr();
             (adapter.abort)(status);
         }
-        libc::_exit(status)
     }
+    exit_at_once(status)
+}
+
+/// Ends this process without calling MPI, which another thread may be inside. The launcher ends the rest.
+pub fn exit_at_once(status: c_int) -> ! {
+    await_stderr();
+    // SAFETY: `_exit` runs no handler that could wait for a peer.
+    unsafe { libc::_exit(status) }
 }
 
 /// MPICH's launcher drops what it has not yet read of a rank's output when the job is aborted.
@@ -74,6 +81,37 @@ impl Job {
     /// `MPI_COMM_WORLD`, unless the process runs alone.
     pub fn world(&self) -> Option<Comm> {
         self.mpi.as_ref().map(|mpi| Comm::world(mpi.adapter))
+    }
+
+    /// One of the host's communicators, from its Fortran handle.
+    pub fn host_comm(&self, handle: c_int) -> Result<Comm> {
+        let world = self.world().filter(|_| self.is_running());
+        world
+            .ok_or_else(|| {
+                Error::Unavailable("MPI is not running, so the host has no communicator".into())
+            })?
+            .of_handle(handle)
+    }
+
+    /// Lines of `name: value` about MPI. Every rank must call this.
+    pub fn describe(&self) -> Result<Vec<String>> {
+        let launcher = Launcher::detect().map(|launcher| format!("found by {}", launcher.variable));
+        let mut lines = vec![
+            format!(
+                "launcher: {}",
+                launcher.unwrap_or("none; start under mpirun to check several ranks".into())
+            ),
+            format!("ranks: {}", self.size),
+        ];
+        match &self.mpi {
+            None => lines.extend(super::library::survey()),
+            Some(mpi) => lines.extend([
+                format!("MPI: {}", mpi.version),
+                format!("thread level: {}", mpi.level_name()),
+                format!("ranks per node: {}", Comm::world(mpi.adapter).ranks_on_node()?),
+            ]),
+        }
+        Ok(lines)
     }
 
     /// Whether there is an MPI, and nobody has ended it.
@@ -92,9 +130,9 @@ impl Job {
         if unsafe { (mpi.adapter.is_thread_main)() } {
             return Ok(());
         }
-        let level = format!("{:?}", mpi.thread_level).to_uppercase();
+        let level = mpi.level_name();
         Err(Error::Unavailable(format!(
-            "XLA made this call on a thread of its own, but MPI's thread level is MPI_THREAD_{level}; \
+            "XLA made this call on a thread of its own, but MPI's thread level is {level}; \
              start MPI with MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE"
         )))
     }
@@ -120,7 +158,7 @@ impl Job {
             _ => return Ok(Self { rank: 0, size: 1, mpi: None }),
         };
         let version = library.version();
-        let mpi = Mpi::start(library.into_adapter()?)?;
+        let mpi = Mpi::start(library.into_adapter()?, &version)?;
         let (rank, size) = Comm::world(mpi.adapter).place()?;
         // Under another family's launcher, every process would quietly become rank 0 of 1.
         if let Some(Launcher { variable, size: Some(launched), .. }) = launcher
@@ -136,7 +174,11 @@ impl Job {
 }
 
 impl Mpi {
-    fn start(adapter: &'static Adapter) -> Result<Self> {
+    fn level_name(&self) -> String {
+        format!("MPI_THREAD_{:?}", self.thread_level).to_uppercase()
+    }
+
+    fn start(adapter: &'static Adapter, version: &str) -> Result<Self> {
         if (adapter.is_finalized)() {
             return Err(Error::Finalized);
         }
@@ -150,7 +192,12 @@ impl Mpi {
             }
             RUNNING.get_or_init(|| adapter);
             check(adapter, "MPI_Comm_set_attr", (adapter.on_finalize)(world::before_mpi_ends))?;
-            Ok(Self { adapter, thread_level: (adapter.query_thread)(), is_ours })
+            Ok(Self {
+                adapter,
+                version: version.into(),
+                thread_level: (adapter.query_thread)(),
+                is_ours,
+            })
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, OsString, c_char, c_int, c_void};
 use std::fs::File;
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -84,12 +85,8 @@ impl Opened {
         let families =
             if likely == Family::OpenMpi { [&OPEN_MPI, &MPICH] } else { [&MPICH, &OPEN_MPI] };
         let mut tried = Vec::new();
-        for Facts { sonames, libdir, .. } in families {
-            let built_against = sonames
-                .iter()
-                .filter(|_| !libdir.is_empty())
-                .map(|name| Path::new(libdir).join(name));
-            for path in sonames.iter().map(PathBuf::from).chain(built_against) {
+        for facts in families {
+            for path in facts.paths() {
                 match Self::open(&path, 0) {
                     Ok(library) => return Ok(library),
                     Err(why) => tried.push(why),
@@ -161,11 +158,41 @@ impl Opened {
     }
 }
 
+/// A line for each family, on whether a launched program could use it.
+pub fn survey() -> [String; 2] {
+    [(&OPEN_MPI, "libopenmpi-dev"), (&MPICH, "libmpich-dev")].map(|(facts, package)| {
+        // SAFETY: an MPI library's initialisers are safe to run. Its symbols stay out of the global scope.
+        let library = facts.paths().find_map(|path| unsafe { Library::new(&path) }.ok()).map(|library| ManuallyDrop::new(Opened(library)));
+        let state = match (library, facts.adapter.is_empty() && facts.adapter_beside().is_none()) {
+            (Some(library), false) => library.version(),
+            (Some(_), true) => format!("installed, but hlolink was built without it; install {package}, and build again from clean"),
+            (None, _) => format!("not found; to use it, install {package}, or set HLOLINK_MPI_LIBRARY"),
+        };
+        format!("{}: {state}", facts.name)
+    })
+}
+
 impl Facts {
+    fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let built_against = self
+            .sonames
+            .iter()
+            .filter(|_| !self.libdir.is_empty())
+            .map(|name| Path::new(self.libdir).join(name));
+        self.sonames.iter().map(PathBuf::from).chain(built_against)
+    }
+
+    fn adapter_beside(&self) -> Option<PathBuf> {
+        own_folder().map(|folder| folder.join(self.adapter_file)).filter(|path| path.exists())
+    }
+
     fn load_adapter(&self) -> Result<&'static Adapter, String> {
         let path = match self.adapter {
-            [] => own_folder().map(|folder| folder.join(self.adapter_file)).filter(|path| path.exists()).ok_or_else(|| {
-                format!("hlolink was built without it; install {}'s mpicc, and build again from clean", self.name)
+            [] => self.adapter_beside().ok_or_else(|| {
+                format!(
+                    "hlolink was built without it; install {}'s mpicc, and build again from clean",
+                    self.name
+                )
             })?,
             bytes => memory_file(self.adapter_file, bytes).map_err(|error| error.to_string())?,
         };

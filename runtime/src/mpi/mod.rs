@@ -1,9 +1,10 @@
 //! Finds, starts and calls MPI.
 
+mod collectives;
 mod comm;
 mod job;
 mod launcher;
 mod library;
 
-pub use comm::Comm;
-pub use job::{Job, abort, job, rank_prefix, started_job};
+pub use comm::{Comm, MOST_BYTES};
+pub use job::{Job, abort, exit_at_once, job, rank_prefix, started_job};

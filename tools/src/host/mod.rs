@@ -44,7 +44,8 @@ impl Found {
             python::find("xla_plugins.xla_cpu_pjrt")
                 .map(|found| Self::Pjrt { plugin: found.folder.join("xla_cpu_pjrt.so") })
         };
-        let (found, missing) = match (kind, plugin) {
+        let named = std::env::var_os("HLOLINK_PJRT_PLUGIN").filter(|path| !path.is_empty());
+        let (found, missing) = match (kind, plugin.or(named.as_deref().map(Path::new))) {
             (Some(Kind::Jaxlib), _) => (jaxlib(), "jaxlib is not installed; `pip install jax`"),
             (_, Some(plugin)) => return Ok(Self::Pjrt { plugin: plugin.into() }),
             (Some(Kind::Pjrt), None) => (

@@ -74,13 +74,7 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let (source, name) = read_source(&arguments.module)?;
     let program = hlolink_passes::prepare(&source, &name, &Options::default())?;
     check(arguments, &program)?;
-    let from_environment = || {
-        std::env::var_os("HLOLINK_PJRT_PLUGIN").filter(|path| !path.is_empty()).map(PathBuf::from)
-    };
-    let found = Found::find(
-        arguments.host,
-        arguments.pjrt_plugin.clone().or_else(from_environment).as_deref(),
-    )?;
+    let found = Found::find(arguments.host, arguments.pjrt_plugin.as_deref())?;
     found.check(&program)?;
 
     let module = std::path::absolute(&arguments.module)?;

@@ -18,6 +18,9 @@ use crate::error::{Error, Result};
 /// The most bytes that one round carries for a rank.
 pub const CAPACITY: usize = 256 << 10;
 
+/// A cache line, which is also a whole number of elements of any type.
+pub const LINE: usize = 64;
+
 /// What fits in the flag's own cache line, and so arrives with it.
 const INLINE: usize = 48;
 
@@ -62,7 +65,7 @@ pub struct Segment {
 /// The rounds of one collective.
 pub struct Exchange<'a> {
     segment: &'a mut Segment,
-    request: &'a Request<'a>,
+    pub request: &'a Request<'a>,
     signature: u64,
 }
 
@@ -155,9 +158,10 @@ impl Exchange<'_> {
         (self.segment.rank, self.segment.size())
     }
 
-    /// Whether the ranks outnumber the cores that they may run on.
-    pub fn is_crowded(&self) -> bool {
-        self.segment.waiter.is_crowded
+    /// The best length of a round. Short ones stay in the cache, but with more ranks than cores each
+    /// costs a task switch.
+    pub fn step(&self) -> usize {
+        if self.segment.waiter.is_crowded { CAPACITY } else { 64 << 10 }
     }
 
     /// Has `fill` write this rank's `length` bytes, and waits for everyone's. All pass the same length.

@@ -3,7 +3,7 @@
 use hlolink_contract::{DType, Reduction};
 use rustix::fs::{Access, access, statvfs};
 
-use super::segment::{Area, CAPACITY, Segment};
+use super::segment::{Area, CAPACITY, LINE, Segment};
 use super::wait::Waiter;
 use crate::error::Result;
 use crate::mpi::Comm;
@@ -17,7 +17,7 @@ impl Segment {
     pub fn open(comm: Comm) -> Result<Option<Self>> {
         let (rank, size) = comm.place()?;
         // Some algorithms give each rank a cache line of every slot.
-        let fits = comm.ranks_on_node()? == size && size <= CAPACITY / 64;
+        let fits = comm.ranks_on_node()? == size && size <= CAPACITY / LINE;
         // Where a window fails on one rank alone, the others can hang inside MPI. So ask first.
         if !comm.all(fits && has_room(size * SHARE))? {
             return Ok(None);

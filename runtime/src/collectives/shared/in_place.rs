@@ -1,8 +1,9 @@
-//! Allreduce, in place.
+//! The collectives whose result replaces their operand.
 
 use std::ops::Range;
 
-use super::segment::{CAPACITY, Exchange};
+use super::segment::{Exchange, LINE};
+use crate::collectives::blocks::parts;
 use crate::error::Result;
 use crate::reduce::Combine;
 
@@ -10,10 +11,8 @@ use crate::reduce::Combine;
 #[inline]
 pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
-    if data.is_empty() {
-        return exchange.round(0, |_| {}).map(drop);
-    }
-    for chunk in data.chunks_mut(step(&exchange)) {
+    for part in parts(data.len(), exchange.step()) {
+        let chunk = &mut data[part];
         let round = exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
         // The first two operands commute exactly, so those two ranks start from their own.
         if rank > 1 {
@@ -28,10 +27,9 @@ pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -
 /// A reduce-scatter and an allgather, overlapped: a slot has a place for each rank, and a rank's own
 /// place carries the part that it reduced in the round before.
 pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
-    const LINE: usize = 64;
     let (rank, size) = exchange.place();
     let total = data.len();
-    let width = (step(&exchange) / size / LINE).clamp(1, total.div_ceil(size * LINE).max(1)) * LINE;
+    let width = (exchange.step() / size / LINE).clamp(1, total.div_ceil(size * LINE).max(1)) * LINE;
     // The bytes that a rank reduces in a round. Those past the end are empty.
     let part = |round: usize, owner: usize| -> Range<usize> {
         let start = (round * size + owner) * width;
@@ -58,7 +56,25 @@ pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -
     Ok(())
 }
 
-/// The bytes of a round. Short rounds stay in the cache, but on a crowded node each costs a task switch.
-fn step(exchange: &Exchange<'_>) -> usize {
-    if exchange.is_crowded() { CAPACITY } else { 64 << 10 }
+pub fn scan(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
+    let (rank, _) = exchange.place();
+    for part in parts(data.len(), exchange.step()) {
+        let chunk = &mut data[part];
+        let round = exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
+        (0..rank).rev().for_each(|peer| combine(chunk, round.of(peer)));
+    }
+    Ok(())
+}
+
+pub fn bcast(mut exchange: Exchange<'_>, data: &mut [u8]) -> Result<()> {
+    let ((rank, _), root) = (exchange.place(), exchange.request.root());
+    for part in parts(data.len(), exchange.step()) {
+        let chunk = &mut data[part];
+        if rank == root {
+            exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
+        } else {
+            chunk.copy_from_slice(exchange.round(chunk.len(), |_| {})?.of(root));
+        }
+    }
+    Ok(())
 }

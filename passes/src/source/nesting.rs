@@ -1,53 +1,14 @@
-//! Checks a file before MLIR's parser sees it.
+//! Bounds how deep a text nests, since MLIR parses and prints by recursion.
 
 use std::collections::HashMap;
 
-/// How deep brackets may nest, counting through aliases. MLIR parses and prints by recursion.
+/// How deep brackets may nest.
 pub const MOST_NESTING: usize = 256;
-
-/// Why a file cannot be parsed. It displays as what follows the file's name.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unreadable {
-    #[error(":{line}:{column}: error: nesting is deeper than the limit of {MOST_NESTING}")]
-    TooDeep { line: usize, column: usize },
-    #[error(
-        ": error: this is a serialized StableHLO artifact, not text; convert it with \
-         `stablehlo-translate --deserialize`, or write out `exported.mlir_module()` from JAX"
-    )]
-    Serialized,
-    #[error(": error: this is UTF-16 text; save it as UTF-8")]
-    Utf16,
-}
-
-/// The part of a file that MLIR should parse.
-pub fn check(file: &[u8]) -> Result<&[u8], Unreadable> {
-    const BYTECODE: &[u8] = b"ML\xefR";
-    if file.starts_with(b"\xff\xfe") || file.starts_with(b"\xfe\xff") {
-        return Err(Unreadable::Utf16);
-    }
-    // `jax.export` wraps the artifact in a flatbuffer, which starts with a small offset.
-    if file.starts_with(BYTECODE) || file.get(3) == Some(&0) {
-        let is_artifact = |at: &[u8]| at.starts_with(BYTECODE) && at[5..].starts_with(b"StableHLO");
-        return if file.windows(14).any(is_artifact) {
-            Err(Unreadable::Serialized)
-        } else {
-            Ok(file)
-        };
-    }
-    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-    match too_deep(text) {
-        None => Ok(text),
-        Some(offset) => {
-            let line_start =
-                text[..offset].iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-            let line = text[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1;
-            Err(Unreadable::TooDeep { line, column: offset - line_start + 1 })
-        }
-    }
-}
+/// The same, counting through aliases. Each frame of a Python call stack takes two of these levels.
+const MOST_THROUGH_ALIASES: usize = 1024;
 
 /// The offset at which nesting first passes the limit.
-fn too_deep(text: &[u8]) -> Option<usize> {
+pub fn too_deep(text: &[u8]) -> Option<usize> {
     let end_of = |from: usize, is_part: fn(&u8) -> bool| {
         from + text[from..].iter().take_while(|byte| is_part(byte)).count()
     };
@@ -85,13 +46,6 @@ fn too_deep(text: &[u8]) -> Option<usize> {
                 }
             }
             b'<' | b'(' | b'[' | b'{' => {
-                if byte == b'<'
-                    && [b"affine_map", b"affine_set"]
-                        .iter()
-                        .any(|word| text[..start].trim_ascii_end().ends_with(*word))
-                {
-                    (affine_from, operators) = (affine_from.or(Some(open.len())), 0);
-                }
                 // A region after an alias is the module's code, not more of the alias.
                 if byte == b'{'
                     && open.is_empty()
@@ -109,6 +63,11 @@ fn too_deep(text: &[u8]) -> Option<usize> {
                 }
                 continue;
             }
+            b'a' if text[start..].starts_with(b"affine_map")
+                || text[start..].starts_with(b"affine_set") =>
+            {
+                affine_from = affine_from.or(Some(open.len()));
+            }
             b',' => operators = 0,
             b'-' | b'+' | b'*' if affine_from.is_some() => operators += 1,
             b'd' | b'm'
@@ -120,7 +79,7 @@ fn too_deep(text: &[u8]) -> Option<usize> {
             _ => continue,
         }
         let depth = open.len() + within + operators;
-        if depth > MOST_NESTING {
+        if depth - within > MOST_NESTING || depth > MOST_THROUGH_ALIASES {
             return Some(start);
         }
         if let Some(known) = defining.and_then(|name| aliases.get_mut(name)) {

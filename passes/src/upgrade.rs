@@ -1,0 +1,38 @@
+//! `--hlolink-upgrade`: raises other tools' custom calls to our ops.
+
+use hlolink_contract::SUM_IN_PLACE;
+use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
+use melior::ir::ValueLike;
+use melior::ir::operation::OperationLike;
+
+use crate::{build, custom_call};
+
+pub fn upgrade(module: Op<'_>) -> Result<(), Error<'_>> {
+    let mut sums = Vec::new();
+    structure::walk(module, &mut |op| {
+        let known = custom_call::target_name(op)
+            .and_then(|name| SUM_IN_PLACE.iter().find(|known| known.0 == name));
+        sums.extend(known.map(|&(name, dtype)| (op, name, dtype)));
+    });
+    for (op, name, dtype) in sums {
+        // The count is dropped. Had it been short of the tensor, the rest of the result was garbage.
+        let data = match (&structure::operands(op)[..], &structure::results(op)[..]) {
+            (&[_count, data], [result]) if data.r#type() == result.r#type() => Some(data),
+            _ => None,
+        };
+        let layout = |side| {
+            attributes::get(op, side).and_then(attributes::as_list).and_then(|mut list| list.pop())
+        };
+        let data = data
+            .filter(|data| types::static_tensor(data.r#type()).is_ok_and(|r#type| r#type.dtype == dtype))
+            .filter(|_| layout("operand_layouts") == layout("result_layouts"))
+            .ok_or_else(|| {
+                Error::new(op, format!("@{name} must take a count and a static tensor of {dtype}, and return that type in that layout"))
+            })?;
+        let sum = [("reduction", attributes::string(op.context(), "sum"))];
+        let new = build::insert(op, "mpi.allreduce", &[data], &[data.r#type()], &sum);
+        // SAFETY: the new op has the old one's result, and each op is read only when its turn comes.
+        unsafe { structure::replace(op, &structure::results(new)) }
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! The parameters of the `mpi` ops.
+
+use crate::{DecodeError, Op, Params, Reduction, Value};
+
+/// An `mpi` op with its parameters. Those that the op lacks keep the values of [`Mpi::new`].
+///
+/// Its operands are its tensors, then its destination, then its source unless it has `any_source`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mpi<'a> {
+    pub op: Op,
+    pub scope: Scope<'a>,
+    pub reduction: Reduction,
+    pub root: i64,
+    /// The operand's axis that is cut into a block for each rank.
+    pub split_axis: i64,
+    /// The result's axis along which the ranks' blocks are joined.
+    pub concat_axis: i64,
+    pub send_tag: i64,
+    /// A tag, or [`Mpi::ANY_TAG`].
+    pub recv_tag: i64,
+    pub any_source: bool,
+}
+
+/// The ranks that an op talks to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope<'a> {
+    World,
+    /// A partition of the world: each group's ranks in turn, and each group's size.
+    Groups {
+        ranks: &'a [i64],
+        sizes: &'a [i64],
+    },
+    /// A communicator that the host has registered.
+    Named(&'a str),
+}
+
+impl<'a> Mpi<'a> {
+    pub const ANY_TAG: i64 = -1;
+
+    pub const fn new(op: Op) -> Self {
+        Self {
+            op,
+            scope: Scope::World,
+            reduction: Reduction::Sum,
+            root: 0,
+            split_axis: 0,
+            concat_axis: 0,
+            send_tag: 0,
+            recv_tag: 0,
+            any_source: false,
+        }
+    }
+
+    pub(crate) fn encode(mut self, params: &mut Vec<(&'static str, Value<'a>)>) {
+        let op = self.op;
+        params.extend(op.reduces().then_some(("reduction", Value::Text(self.reduction.into()))));
+        params.extend(self.any_source.then_some(("any_source", Value::Int(1))));
+        for (name, _, value) in self.numbers().into_iter().filter(|&(_, has, _)| has) {
+            params.push((name, Value::Int(*value)));
+        }
+        match self.scope {
+            Scope::World => {}
+            Scope::Groups { ranks, sizes } => {
+                params.extend([
+                    ("group_ranks", Value::Ints(ranks)),
+                    ("group_sizes", Value::Ints(sizes)),
+                ]);
+            }
+            Scope::Named(name) => params.push(("comm", Value::Text(name))),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn decode(op: Op, params: &impl Params<'a>) -> Result<Self, DecodeError> {
+        let mut call = Self::new(op);
+        if op.reduces() {
+            call.reduction = params.parsed("reduction")?;
+        }
+        call.any_source = op.receives() && params.get("any_source").is_some();
+        for (name, _, value) in call.numbers().into_iter().filter(|&(_, has, _)| has) {
+            *value = params.int(name)?;
+        }
+        call.scope = match (params.optional_text("comm")?, params.ints("group_ranks")?) {
+            (Some(name), _) => Scope::Named(name),
+            (None, []) => Scope::World,
+            (None, ranks) => Scope::Groups { ranks, sizes: params.ints("group_sizes")? },
+        };
+        Ok(call)
+    }
+
+    /// Each integer parameter's name, whether the op has it, and its field.
+    #[inline]
+    fn numbers(&mut self) -> [(&'static str, bool, &mut i64); 5] {
+        [
+            ("root", self.op.has_root(), &mut self.root),
+            ("split_axis", self.op.splits(), &mut self.split_axis),
+            ("concat_axis", self.op.joins(), &mut self.concat_axis),
+            ("send_tag", self.op.sends(), &mut self.send_tag),
+            ("recv_tag", self.op.receives(), &mut self.recv_tag),
+        ]
+    }
+
+    /// Checks that an op that splits or joins takes `operand` to `result` on this many ranks.
+    pub fn fits(&self, operand: &[i64], result: &[i64], ranks: i64) -> bool {
+        let [operand, result] = [operand, result].map(as_blocks);
+        let is_axis = |used: bool, axis: i64| !used || (0..operand.len() as i64).contains(&axis);
+        let dimension = |(axis, (&from, &to)): (usize, (&i64, &i64))| {
+            let is_split = self.op.splits() && axis as i64 == self.split_axis;
+            let is_joined = self.op.joins() && axis as i64 == self.concat_axis;
+            let (cut, joined) =
+                (if is_split { ranks } else { 1 }, if is_joined { ranks } else { 1 });
+            from % cut == 0 && (from / cut).checked_mul(joined) == Some(to)
+        };
+        operand.len() == result.len()
+            && is_axis(self.op.splits(), self.split_axis)
+            && is_axis(self.op.joins(), self.concat_axis)
+            && operand.iter().zip(result).enumerate().all(dimension)
+    }
+
+    /// The number of ranks that these shapes are made for, where they say.
+    pub fn implied_ranks(&self, operand: &[i64], result: &[i64]) -> Option<i64> {
+        let dimension = |dims, axis| as_blocks(dims).get(usize::try_from(axis).ok()?).copied();
+        let ratio = |whole, part, axis| dimension(whole, axis)?.checked_div(dimension(part, axis)?);
+        if self.op.splits() && self.op.joins() && self.split_axis == self.concat_axis {
+            return None;
+        }
+        let by_split = self.op.splits().then(|| ratio(operand, result, self.split_axis)).flatten();
+        by_split
+            .or_else(|| self.op.joins().then(|| ratio(result, operand, self.concat_axis)).flatten())
+    }
+}
+
+/// The dimensions that an op splits or joins. A scalar counts as a list of one.
+pub fn as_blocks(dims: &[i64]) -> &[i64] {
+    if dims.is_empty() { &[1] } else { dims }
+}

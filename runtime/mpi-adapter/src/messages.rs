@@ -1,0 +1,55 @@
+//! Point-to-point calls, on bytes.
+
+use std::ffi::c_int;
+use std::mem::zeroed;
+
+use hlolink_mpi_abi::{Code, Comm, Request};
+use mpi::ffi;
+
+use crate::communicators::raw;
+
+const _: () = assert!(size_of::<ffi::MPI_Request>() <= size_of::<Request>());
+
+pub unsafe extern "C" fn isend(
+    comm: Comm,
+    data: *const u8,
+    bytes: c_int,
+    to: c_int,
+    tag: c_int,
+    request: &mut Request,
+) -> Code {
+    ffi::MPI_Isend(
+        data.cast(),
+        bytes,
+        ffi::RSMPI_UINT8_T,
+        to,
+        tag,
+        raw(comm),
+        std::ptr::from_mut(request).cast(),
+    )
+}
+
+pub unsafe extern "C" fn wait(_: Comm, request: &mut Request) -> Code {
+    ffi::MPI_Wait(std::ptr::from_mut(request).cast(), ffi::RSMPI_STATUS_IGNORE)
+}
+
+pub unsafe extern "C" fn recv(
+    comm: Comm,
+    data: *mut u8,
+    capacity: c_int,
+    from: &mut c_int,
+    tag: c_int,
+) -> Code {
+    let (source, mut status) = (if *from < 0 { ffi::RSMPI_ANY_SOURCE } else { *from }, zeroed());
+    check!(ffi::MPI_Recv(
+        data.cast(),
+        capacity,
+        ffi::RSMPI_UINT8_T,
+        source,
+        tag,
+        raw(comm),
+        &mut status
+    ));
+    *from = status.MPI_SOURCE;
+    0
+}

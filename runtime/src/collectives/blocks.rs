@@ -1,0 +1,82 @@
+//! A tensor seen as one block for each rank, cut along any axis.
+
+use std::ops::Range;
+
+use hlolink_contract::as_blocks;
+
+/// A block's bytes are its elements in row-major order. They lie in runs, between other blocks' runs.
+pub struct Blocks<Bytes> {
+    pub data: Bytes,
+    pub count: usize,
+    /// The bytes of one block, and of each of its runs.
+    pub length: usize,
+    run: usize,
+}
+
+impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
+    /// `cut` is the axis and the number of blocks, which divides it. Without it there is one block.
+    pub fn new(data: Bytes, dims: &[i64], cut: Option<(usize, usize)>) -> Self {
+        let (axis, count) = cut.unwrap_or((0, 1));
+        let length = data.as_ref().len() / count;
+        let runs = as_blocks(dims)[..axis]
+            .iter()
+            .fold(1, |runs: usize, &dim| runs.wrapping_mul(dim as usize));
+        Self { data, count, length, run: length.checked_div(runs).unwrap_or(0) }
+    }
+
+    /// Whether the blocks follow one another, as MPI takes them.
+    pub fn is_contiguous(&self) -> bool {
+        self.run == self.length
+    }
+
+    /// Copies a block's bytes from `start` on, as many as `to` holds.
+    #[inline]
+    pub fn read(&self, block: usize, start: usize, to: &mut [u8]) {
+        for (offset, run) in self.runs(block, start..start + to.len()) {
+            to[offset..][..run.len()].copy_from_slice(&self.data.as_ref()[run]);
+        }
+    }
+
+    /// Where part of a block lies: each piece's offset in that part, and its place in the data.
+    #[inline]
+    fn runs(
+        &self,
+        block: usize,
+        part: Range<usize>,
+    ) -> impl Iterator<Item = (usize, Range<usize>)> + use<Bytes> {
+        let (run, count, mut at) = (self.run, self.count, part.start);
+        let (mut row, mut within) =
+            if at < run { (0, at) } else { (at / run.max(1), at % run.max(1)) };
+        std::iter::from_fn(move || {
+            let (start, length) =
+                ((row * count + block) * run + within, (run - within).min(part.end - at));
+            let piece = (length > 0).then_some((at - part.start, start..start + length));
+            (at, row, within) = (at + length, row + 1, 0);
+            piece
+        })
+    }
+}
+
+impl Blocks<&mut [u8]> {
+    /// Copies bytes into a block, from `start` on.
+    #[inline]
+    pub fn write(&mut self, block: usize, start: usize, from: &[u8]) {
+        for (offset, run) in self.runs(block, start..start + from.len()) {
+            self.data[run.clone()].copy_from_slice(&from[offset..][..run.len()]);
+        }
+    }
+
+    /// Copies part of a rank's own block, which stays on that rank.
+    #[inline]
+    pub fn keep(&mut self, from: &Blocks<&[u8]>, rank: usize, part: Range<usize>) {
+        // A side that is not cut has only block 0.
+        for (offset, run) in from.runs(rank.min(from.count - 1), part.clone()) {
+            self.write(rank.min(self.count - 1), part.start + offset, &from.data[run]);
+        }
+    }
+}
+
+/// A length in parts of at most `most`. Nothing is one empty part, so that ranks still meet.
+pub fn parts(length: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..length.max(1)).step_by(most).map(move |start| start..length.min(start + most))
+}

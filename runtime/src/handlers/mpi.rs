@@ -1,0 +1,102 @@
+//! The `mpi` ops: from a call's buffers to the work that it asks of a communicator.
+
+use hlolink_contract::{Call, DType, Mpi, Op, Scope};
+
+use super::Located;
+use crate::collectives::{Blocks, Communicator, Plan, Request, Work};
+use crate::error::{Error, Result};
+use crate::frame::{Frame, Shape};
+use crate::mailbox::{Channel, Incoming, Outgoing};
+use crate::{mpi, world};
+
+const NUMBER: Shape<'static> = Shape { dtype: DType::I32, dims: &[] };
+
+/// Gives the name of the plan that ran, or `-`.
+#[inline]
+pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &mut Frame<'_>) -> Result<&'static str> {
+    let Mpi { op, scope, .. } = *parameters;
+    if !op.communicates() {
+        let (rank, size) = match (scope, mpi::started_job()) {
+            (Scope::World, Some(job)) => (job.rank, job.size),
+            _ => world::with(&Located(call), |job, scopes| scopes.place(job, scope))?,
+        };
+        let (shape, bytes) = frame.result(0)?;
+        expect_number(shape)?;
+        bytes.copy_from_slice(&(if op == Op::CommRank { rank } else { size } as i32).to_ne_bytes());
+        return Ok("-");
+    }
+    world::with(&Located(call), |job, scopes| {
+        if op.sends() || op.receives() {
+            return transfer(scopes.channel(job, scope)?, parameters, call.site, frame)
+                .map(|()| Plan::Mpi.into());
+        }
+        let plan = collective(scopes.communicator(job, scope)?, parameters, call.site, frame)?;
+        Ok(plan.map_or("-", Into::into))
+    })
+}
+
+#[inline]
+fn collective(
+    communicator: &mut Communicator,
+    call: &Mpi<'_>,
+    site: &str,
+    frame: &mut Frame<'_>,
+) -> Result<Option<Plan>> {
+    let (_, size) = communicator.place();
+    if !(0..size as i64).contains(&call.root) {
+        return Err(Error::Mismatch(format!(
+            "its root is {}, but the communicator has {size} ranks",
+            call.root
+        )));
+    }
+    if call.op == Op::Barrier {
+        return communicator.run(&Request { call, site, shape: None }, Work::InPlace(&mut []));
+    }
+    if call.op.works_in_place() {
+        return (0..frame.results.len()).try_fold(None, |_, index| {
+            let (shape, data) = frame.in_place(index, index)?;
+            communicator.run(&Request { call, site, shape: Some(shape) }, Work::InPlace(data))
+        });
+    }
+
+    let ((operand, from), (result, into)) = frame.apart(0, 0)?;
+    if operand.dtype != result.dtype || !call.fits(operand.dims, result.dims, size as i64) {
+        let meant = call
+            .implied_ranks(operand.dims, result.dims)
+            .map(|ranks| format!(", which needs {ranks} ranks"));
+        let meant = meant.unwrap_or(", which needs a number of ranks that divides its axis".into());
+        return Err(Error::Mismatch(format!(
+            "it takes {operand} to {result}{meant}, but the communicator has {size}"
+        )));
+    }
+    let cut = |is_cut: bool, axis: i64| is_cut.then_some((axis as usize, size));
+    let from = Blocks::new(from, operand.dims, cut(call.op.splits(), call.split_axis));
+    let into = Blocks::new(into, result.dims, cut(call.op.joins(), call.concat_axis));
+    communicator.run(&Request { call, site, shape: Some(operand) }, Work::Blocks(from, into))
+}
+
+fn transfer(channel: Channel<'_>, call: &Mpi<'_>, site: &str, frame: &mut Frame<'_>) -> Result<()> {
+    let peer = |index: usize| {
+        let (shape, bytes) = frame.operand(index)?;
+        expect_number(shape).map(|()| bytemuck::pod_read_unaligned::<i32>(bytes))
+    };
+    let to = call.op.sends().then(|| peer(1)).transpose()?;
+    let from = (call.op.receives() && !call.any_source)
+        .then(|| peer(2 * usize::from(call.op.sends())))
+        .transpose()?;
+    let (send, receive) = match call.op {
+        Op::Send => (Some(frame.operand(0)?), None),
+        Op::Recv => (None, Some(frame.result(0)?)),
+        _ => frame.apart(0, 0).map(|(send, receive)| (Some(send), Some(receive)))?,
+    };
+    let send = to.zip(send).map(|(to, (shape, data))| Outgoing { to, shape, data });
+    channel.transfer(call, site, send, receive.map(|(shape, data)| Incoming { from, shape, data }))
+}
+
+fn expect_number(shape: Shape<'_>) -> Result<()> {
+    if shape == NUMBER {
+        Ok(())
+    } else {
+        Err(Error::Malformed(format!("a rank or a size must be {NUMBER}, not {shape}")))
+    }
+}

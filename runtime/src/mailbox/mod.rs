@@ -1,0 +1,232 @@
+//! Point-to-point messages.
+//!
+//! Matching is done here and not by MPI's tags. That lets groups share the world's communicator, gives
+//! tags their whole range under every MPI, and lets a receiver name a sender that disagrees with it.
+//! A short message travels with its envelope, and a long one straight after it.
+
+mod envelope;
+
+use std::collections::VecDeque;
+
+use hlolink_contract::Mpi;
+
+use self::envelope::Envelope;
+use crate::error::{Error, Result};
+use crate::frame::Shape;
+use crate::intern::mix;
+use crate::mpi::Comm;
+
+const ENVELOPE: usize = size_of::<Envelope>();
+/// With its envelope, this still goes out at once under both families.
+const MOST_INLINE: usize = 3 << 10;
+const ENVELOPE_TAG: i32 = 0;
+const PAYLOAD_TAG: i32 = 1;
+
+pub struct Mailbox {
+    comm: Option<Comm>,
+    rank: usize,
+    size: usize,
+    /// Messages that arrived while this rank waited for another, and those that it sent to itself.
+    early: VecDeque<(usize, Envelope, Vec<u8>)>,
+    outgoing: Vec<u8>,
+    incoming: Vec<u8>,
+}
+
+/// A mailbox, as one communicator sees it.
+pub struct Channel<'a> {
+    mailbox: &'a mut Mailbox,
+    /// A group's ranks in the mailbox's numbering.
+    members: Option<&'a [i64]>,
+}
+
+/// The peer is as the program gave it: a rank of the communicator, or -1 for nobody.
+pub struct Outgoing<'a> {
+    pub to: i32,
+    pub shape: Shape<'a>,
+    pub data: &'a [u8],
+}
+
+pub struct Incoming<'a> {
+    /// `None` for any source.
+    pub from: Option<i32>,
+    pub shape: Shape<'a>,
+    pub data: &'a mut [u8],
+}
+
+/// What a receive waits for, with its source in the mailbox's numbering.
+struct Wanted<'a> {
+    from: Option<usize>,
+    context: u64,
+    tag: i64,
+    shape: Shape<'a>,
+    data: &'a mut [u8],
+}
+
+impl Mailbox {
+    pub fn new(comm: Option<Comm>) -> Result<Self> {
+        let (rank, size) = comm.map_or(Ok((0, 1)), Comm::place)?;
+        let buffer = || vec![0; ENVELOPE + MOST_INLINE];
+        Ok(Self {
+            comm,
+            rank,
+            size,
+            early: VecDeque::new(),
+            outgoing: buffer(),
+            incoming: buffer(),
+        })
+    }
+
+    pub fn comm(&self) -> Option<Comm> {
+        self.comm
+    }
+
+    pub fn channel<'a>(&'a mut self, members: Option<&'a [i64]>) -> Channel<'a> {
+        Channel { mailbox: self, members }
+    }
+}
+
+impl Channel<'_> {
+    /// Sends and receives at once, so that neither waits for the other.
+    pub fn transfer(
+        self,
+        call: &Mpi<'_>,
+        site: &str,
+        send: Option<Outgoing<'_>>,
+        receive: Option<Incoming<'_>>,
+    ) -> Result<()> {
+        let context = self
+            .members
+            .map_or(0, |members| members.iter().fold(1, |hash, &rank| mix(hash, rank as u64)));
+        let to = send.as_ref().map(|send| self.peer("destination", send.to)).transpose()?.flatten();
+        let send = to.zip(send).map(|(to, send)| {
+            (to, Envelope::new(context, call.send_tag, send.shape, site), send.data)
+        });
+        let mut wanted = None;
+        if let Some(Incoming { from, shape, data }) = receive {
+            match from.map(|from| self.peer("source", from)).transpose()? {
+                Some(None) => data.fill(0),
+                from => {
+                    wanted = Some(Wanted {
+                        from: from.flatten(),
+                        context,
+                        tag: call.recv_tag,
+                        shape,
+                        data,
+                    })
+                }
+            }
+        }
+        let is_alone = self.size() == 1;
+        let Mailbox { comm, rank, ref mut early, ref mut outgoing, ref mut incoming, .. } =
+            *self.mailbox;
+
+        let mut parts: [(i32, &[u8]); 2] = [(ENVELOPE_TAG, &[]), (PAYLOAD_TAG, &[])];
+        match (send, &mut wanted) {
+            (Some((to, envelope, data)), Some(own))
+                if to == rank && early.is_empty() && own.matches(rank, &envelope) =>
+            {
+                return own.fill(rank, &envelope, data);
+            }
+            (Some((to, envelope, data)), _) if to == rank => {
+                early.push_back((rank, envelope, data.into()))
+            }
+            (Some((_, envelope, data)), _) => {
+                let (inline, after) =
+                    data.split_at(if data.len() <= MOST_INLINE { data.len() } else { 0 });
+                outgoing[..ENVELOPE].copy_from_slice(bytemuck::bytes_of(&envelope));
+                outgoing[ENVELOPE..][..inline.len()].copy_from_slice(inline);
+                parts =
+                    [(ENVELOPE_TAG, &outgoing[..ENVELOPE + inline.len()]), (PAYLOAD_TAG, after)];
+            }
+            (None, _) => {}
+        }
+
+        let receive = |mut wanted: Wanted<'_>| {
+            let position =
+                early.iter().position(|(from, envelope, _)| wanted.matches(*from, envelope));
+            if let Some((from, envelope, data)) =
+                position.and_then(|position| early.remove(position))
+            {
+                return wanted.fill(from, &envelope, &data);
+            }
+            match comm.filter(|_| !is_alone && wanted.from != Some(rank)) {
+                Some(comm) => wanted.await_from(comm, incoming, early),
+                None => Err(Error::Mismatch(
+                    "it would wait for ever: only this rank could send the message, and it has not"
+                        .into(),
+                )),
+            }
+        };
+        let receive = || wanted.map_or(Ok(()), receive);
+        match comm.zip(to.filter(|&to| to != rank)) {
+            Some((comm, to)) => comm.send_during(to, &parts, receive),
+            None => receive(),
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.members.map_or(self.mailbox.size, <[i64]>::len)
+    }
+
+    /// A peer in the mailbox's numbering. MPI never sees -1, which its two families read differently.
+    fn peer(&self, role: &str, peer: i32) -> Result<Option<usize>> {
+        match usize::try_from(peer) {
+            Ok(peer) if peer < self.size() => {
+                Ok(Some(self.members.map_or(peer, |members| members[peer] as usize)))
+            }
+            _ if peer == -1 => Ok(None),
+            _ => Err(Error::Mismatch(format!(
+                "its {role} is {peer}, but the communicator has {} ranks (-1 is nobody)",
+                self.size()
+            ))),
+        }
+    }
+}
+
+impl Wanted<'_> {
+    fn matches(&self, from: usize, envelope: &Envelope) -> bool {
+        self.from.is_none_or(|wanted| wanted == from)
+            && envelope.context == self.context
+            && (self.tag == Mpi::ANY_TAG || self.tag == envelope.tag)
+    }
+
+    fn fill(&mut self, from: usize, envelope: &Envelope, data: &[u8]) -> Result<()> {
+        if !envelope.fits(self.shape) {
+            let (shape, sent) = (self.shape, envelope.describe());
+            return Err(Error::Mismatch(format!(
+                "it expects {shape}, but rank {from} sent {sent}"
+            )));
+        }
+        self.data.copy_from_slice(data);
+        Ok(())
+    }
+
+    /// Takes messages from MPI until the wanted one comes, and keeps the others for later.
+    fn await_from(
+        mut self,
+        comm: Comm,
+        buffer: &mut [u8],
+        early: &mut VecDeque<(usize, Envelope, Vec<u8>)>,
+    ) -> Result<()> {
+        loop {
+            let from = comm.receive(self.from, ENVELOPE_TAG, buffer)?;
+            let envelope: Envelope = bytemuck::pod_read_unaligned(&buffer[..ENVELOPE]);
+            let (bytes, is_wanted) = (envelope.bytes as usize, self.matches(from, &envelope));
+            let data = match (bytes <= MOST_INLINE).then(|| &buffer[ENVELOPE..][..bytes]) {
+                Some(inline) if is_wanted => return self.fill(from, &envelope, inline),
+                Some(inline) => inline.into(),
+                None if is_wanted && envelope.fits(self.shape) => {
+                    return comm.receive(Some(from), PAYLOAD_TAG, self.data).map(drop);
+                }
+                None => {
+                    let mut data = vec![0; bytes];
+                    comm.receive(Some(from), PAYLOAD_TAG, &mut data).map(|_| data)?
+                }
+            };
+            if is_wanted {
+                return self.fill(from, &envelope, &data);
+            }
+            early.push_back((from, envelope, data));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! MPI's collectives, made to give StableHLO's results on data of any length.
+
+use std::ffi::c_int;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use hlolink_contract::{DType, Op, Reduction};
+use hlolink_mpi_abi::Combiner;
+
+use super::comm::{Comm, MOST_BYTES, call};
+use crate::error::Result;
+use crate::reduce::{self, Combine};
+
+impl Comm {
+    pub fn barrier(self) -> Result<()> {
+        call!(self, "MPI_Barrier", barrier)
+    }
+
+    pub fn bcast(self, data: &mut [u8], root: usize) -> Result<()> {
+        let mut pieces = data.chunks_mut(MOST_BYTES);
+        pieces.try_for_each(|piece| {
+            call!(self, "MPI_Bcast", bcast, piece.as_mut_ptr(), piece.len() as c_int, root as c_int)
+        })
+    }
+
+    pub fn allreduce(self, data: &mut [u8], dtype: DType, reduction: Reduction) -> Result<()> {
+        let combiner = combiner(dtype, reduction)?;
+        in_pieces(data, combiner, |piece, count| {
+            call!(self, "MPI_Allreduce", allreduce, piece, count, combiner)
+        })?;
+        // Which NaN a sum gives depends on the order of its operands, and that differs between ranks.
+        if matches!(combiner, Combiner::SumF32 | Combiner::SumF64) {
+            reduce::unify_nans(data, combiner.size());
+        }
+        Ok(())
+    }
+
+    /// Changes only the root's data.
+    pub fn reduce(
+        self,
+        data: &mut [u8],
+        dtype: DType,
+        reduction: Reduction,
+        root: usize,
+    ) -> Result<()> {
+        let combiner = combiner(dtype, reduction)?;
+        in_pieces(data, combiner, |piece, count| {
+            call!(self, "MPI_Reduce", reduce, piece, count, combiner, root as c_int)
+        })
+    }
+
+    pub fn scan(self, data: &mut [u8], dtype: DType, reduction: Reduction) -> Result<()> {
+        let combiner = combiner(dtype, reduction)?;
+        in_pieces(data, combiner, |piece, count| {
+            call!(self, "MPI_Scan", scan, piece, count, combiner)
+        })
+    }
+
+    /// `from` holds a block like `into` for each rank.
+    pub fn reduce_scatter(
+        self,
+        from: &[u8],
+        into: &mut [u8],
+        dtype: DType,
+        reduction: Reduction,
+    ) -> Result<()> {
+        let combiner = combiner(dtype, reduction)?;
+        let count = self.block_length(Op::ReduceScatter, from, into)? / combiner.size() as c_int;
+        call!(
+            self,
+            "MPI_Reduce_scatter_block",
+            reduce_scatter_block,
+            from.as_ptr(),
+            into.as_mut_ptr(),
+            count,
+            combiner
+        )
+    }
+
+    /// An allgather, gather, scatter or alltoall of blocks that follow one another.
+    pub fn move_blocks(self, op: Op, from: &[u8], into: &mut [u8], root: usize) -> Result<()> {
+        let (bytes, from, into) =
+            (self.block_length(op, from, into)?, from.as_ptr(), into.as_mut_ptr());
+        match op {
+            Op::Allgather => call!(self, "MPI_Allgather", allgather, from, into, bytes),
+            Op::Gather => call!(self, "MPI_Gather", gather, from, into, bytes, root as c_int),
+            Op::Scatter => call!(self, "MPI_Scatter", scatter, from, into, bytes, root as c_int),
+            _ => call!(self, "MPI_Alltoall", alltoall, from, into, bytes),
+        }
+    }
+
+    /// Whether every rank passed `true`.
+    pub fn all(self, holds: bool) -> Result<bool> {
+        let mut flag = [u8::from(holds)];
+        self.allreduce(&mut flag, DType::I1, Reduction::And).map(|()| flag == [1])
+    }
+
+    /// The bytes of a block, once both buffers are known to hold as many as MPI will touch.
+    fn block_length(self, op: Op, from: &[u8], into: &[u8]) -> Result<c_int> {
+        let (_, size) = self.place()?;
+        let [sent, received] =
+            [op.splits(), op.joins()].map(|is_cut| if is_cut { size } else { 1 });
+        let length = from.len() / sent;
+        assert!(
+            length * received == into.len() && length <= MOST_BYTES && (op.splits() || op.joins())
+        );
+        Ok(length as c_int)
+    }
+}
+
+/// Calls `call` with the address and the element count of each piece.
+fn in_pieces(
+    data: &mut [u8],
+    combiner: Combiner,
+    call: impl Fn(*mut u8, c_int) -> Result<()>,
+) -> Result<()> {
+    data.chunks_mut(MOST_BYTES)
+        .try_for_each(|piece| call(piece.as_mut_ptr(), (piece.len() / combiner.size()) as c_int))
+}
+
+/// MPI's own operators saturate narrow sums, misorder some unsigned types and drop NaNs. Its wide
+/// sums are right, and they are what network hardware speeds up.
+fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
+    unsafe extern "C" fn combine(function: usize, into: *mut u8, from: *const u8, bytes: usize) {
+        if bytes > 0 {
+            // SAFETY: `function` is the `Combine` chosen below, and MPI passes two distinct buffers.
+            unsafe {
+                std::mem::transmute::<usize, Combine>(function)(
+                    from_raw_parts_mut(into, bytes),
+                    from_raw_parts(from, bytes),
+                )
+            }
+        }
+    }
+    Ok(match (reduction, dtype) {
+        (Reduction::Sum, DType::F32 | DType::C64) => Combiner::SumF32,
+        (Reduction::Sum, DType::F64 | DType::C128) => Combiner::SumF64,
+        (Reduction::Sum, DType::I32 | DType::UI32) => Combiner::SumU32,
+        (Reduction::Sum, DType::I64 | DType::UI64) => Combiner::SumU64,
+        _ => Combiner::Custom {
+            size: dtype.size(),
+            data: reduce::select(dtype, reduction)? as usize,
+            combine,
+        },
+    })
+}

@@ -1,0 +1,134 @@
+//! The communicators that ops can name: the world, its groups, and those that the host registers.
+
+use hlolink_contract::Scope;
+
+use crate::collectives::Communicator;
+use crate::error::{Error, Result};
+use crate::mailbox::{Channel, Mailbox};
+use crate::mpi::{Comm, Job};
+
+pub struct Scopes {
+    world: Option<Root>,
+    /// The groups that this rank is in, each set up at its first collective.
+    groups: Vec<(Vec<i64>, Communicator)>,
+    named: Vec<(String, Root)>,
+}
+
+/// What is made of one of the host's communicators. Each part has a private duplicate, so that no
+/// message of the host's, or of the other part's, can match.
+struct Root {
+    communicator: Communicator,
+    mailbox: Mailbox,
+}
+
+impl Root {
+    fn new(host: Option<Comm>) -> Result<Self> {
+        let duplicate = || host.map(Comm::duplicate).transpose();
+        Ok(Self {
+            communicator: Communicator::new(duplicate()?)?,
+            mailbox: Mailbox::new(duplicate()?)?,
+        })
+    }
+}
+
+impl Scopes {
+    pub const EMPTY: Self = Self { world: None, groups: Vec::new(), named: Vec::new() };
+
+    /// Every rank of `comm` must call this.
+    pub fn register(&mut self, name: &str, comm: Comm) -> Result<()> {
+        let root = Root::new(Some(comm))?;
+        self.named.retain(|(known, _)| known != name);
+        self.named.push((name.into(), root));
+        Ok(())
+    }
+
+    /// The caller's rank and the number of ranks. This needs no communication.
+    pub fn place(&mut self, job: &Job, scope: Scope<'_>) -> Result<(usize, usize)> {
+        match scope {
+            Scope::World => Ok((job.rank, job.size)),
+            Scope::Groups { ranks, sizes } => {
+                own_group(job, ranks, sizes).map(|(rank, group)| (rank, group.len()))
+            }
+            Scope::Named(_) => Ok(self.root(job, scope)?.communicator.place()),
+        }
+    }
+
+    /// The communicator for a collective, set up first if need be.
+    #[inline]
+    pub fn communicator(&mut self, job: &Job, scope: Scope<'_>) -> Result<&mut Communicator> {
+        let Some((_, group)) = proper_group(job, scope)? else {
+            return Ok(&mut self.root(job, scope)?.communicator);
+        };
+        let index = match self.groups.iter().position(|(known, _)| known == group) {
+            Some(index) => index,
+            None => {
+                let communicator = self.root(job, scope)?.communicator.subset(group)?;
+                self.groups.push((group.into(), communicator));
+                self.groups.len() - 1
+            }
+        };
+        Ok(&mut self.groups[index].1)
+    }
+
+    /// The channel for messages. A group uses the world's mailbox, so it needs no set-up of its own.
+    #[inline]
+    pub fn channel<'a>(&'a mut self, job: &Job, scope: Scope<'a>) -> Result<Channel<'a>> {
+        let group = proper_group(job, scope)?.map(|(_, group)| group);
+        Ok(self.root(job, scope)?.mailbox.channel(group))
+    }
+
+    /// Tells peers on this node that this rank will make no further call.
+    pub fn leave(&mut self, reason: &str) {
+        let roots = self.world.iter_mut().chain(self.named.iter_mut().map(|(_, root)| root));
+        let groups = self.groups.iter_mut().map(|(_, communicator)| communicator);
+        roots
+            .map(|root| &mut root.communicator)
+            .chain(groups)
+            .for_each(|communicator| communicator.leave(reason));
+    }
+
+    /// Returns once every rank has got here, if the world was ever set up.
+    pub fn wait_for_all(&self) -> Result<()> {
+        // No op makes a collective on the mailbox's duplicate, so this can match none of a peer's.
+        self.world.as_ref().and_then(|world| world.mailbox.comm()).map_or(Ok(()), Comm::barrier)
+    }
+
+    #[inline]
+    fn root(&mut self, job: &Job, scope: Scope<'_>) -> Result<&mut Root> {
+        match (scope, &mut self.world) {
+            (Scope::Named(name), _) => match self.named.iter_mut().find(|(known, _)| known == name)
+            {
+                Some((_, root)) => Ok(root),
+                None => Err(Error::Unavailable(format!(
+                    "the host has registered no communicator named '{name}'"
+                ))),
+            },
+            (_, Some(world)) => Ok(world),
+            (_, unset) => Ok(unset.insert(Root::new(job.world().filter(|_| job.size > 1))?)),
+        }
+    }
+}
+
+/// The caller's group, unless that is just the world.
+#[inline]
+fn proper_group<'a>(job: &Job, scope: Scope<'a>) -> Result<Option<(usize, &'a [i64])>> {
+    let Scope::Groups { ranks, sizes } = scope else { return Ok(None) };
+    let own = own_group(job, ranks, sizes)?;
+    Ok((!own.1.iter().copied().eq(0..job.size as i64)).then_some(own))
+}
+
+/// The caller's rank in its group, and that group's ranks in the world.
+fn own_group<'a>(job: &Job, mut ranks: &'a [i64], sizes: &[i64]) -> Result<(usize, &'a [i64])> {
+    if ranks.len() != job.size {
+        return Err(Error::Mismatch(format!(
+            "its groups hold {} ranks, but the world has {}",
+            ranks.len(),
+            job.size
+        )));
+    }
+    let groups = sizes.iter().map_while(|&size| ranks.split_off(..size as usize));
+    groups
+        .filter(|group| group.iter().all(|&rank| (rank as usize) < job.size))
+        .find_map(|group| Some((group.iter().position(|&rank| rank == job.rank as i64)?, group)))
+        .ok_or_else(|| Error::Malformed("the call's groups do not partition the world".into()))
+}

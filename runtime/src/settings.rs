@@ -1,0 +1,38 @@
+//! The environment variables that steer the runtime, read once.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use crate::collectives::Plan;
+use crate::error::{Error, Result};
+
+pub struct Settings {
+    pub plan: Option<Plan>,
+    pub timeout: Option<Duration>,
+    pub check: bool,
+    pub log: bool,
+}
+
+#[inline]
+pub fn settings() -> Result<&'static Settings> {
+    static SETTINGS: LazyLock<Result<Settings>> = LazyLock::new(|| {
+        let seconds = |text: &str| {
+            Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero())
+        };
+        let is_on =
+            |name| variable(name, "", |text| Some(text != "0")).map(Option::unwrap_or_default);
+        Ok(Settings {
+            plan: variable("HLOLINK_PLAN", "mpi, one-shot or two-shot", |text| text.parse().ok())?,
+            timeout: variable("HLOLINK_TIMEOUT", "a positive number of seconds", seconds)?,
+            check: is_on("HLOLINK_CHECK")?,
+            log: is_on("HLOLINK_LOG")?,
+        })
+    });
+    SETTINGS.as_ref().map_err(Clone::clone)
+}
+
+fn variable<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let text = std::env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
+    let invalid = || Error::Unavailable(format!("{name} is '{text}', but must be {expected}"));
+    (!text.is_empty()).then(|| parse(&text).ok_or_else(invalid)).transpose()
+}
