@@ -43,7 +43,7 @@ def main() -> int:
         loops = [
             harness.jax_loop(lambda x: mpi4jax.allreduce(x, op=MPI.SUM), data),
             plain_loop(library, data),
-            harness.hlolink_loop(f"%y = mpi.allreduce sum %x : tensor<{data.size}xf32>", data),
+            harness.hlolink_loop(f"%y = mpi.allreduce sum %last : tensor<{data.size}xf32>", data),
         ]
         expected = pattern * np.float32((2**WORLD.size - 1) * WORLD.size**2)
         wrong = harness.count_wrong(loops, 3, expected)

@@ -25,19 +25,20 @@ Floats = NDArray[np.float32]
 # Makes so many trips on the data that it was built with, and returns the last trip's result.
 Loop = Callable[[int], Any]
 
-LOOP = """func.func @main(%trips: tensor<i32>, %first: {type}) -> {type} {{
+LOOP = """func.func @main(%trips: tensor<i32>, %data: {operand}) -> {result} {{
   %zero = stablehlo.constant dense<0> : tensor<i32>
   %one = stablehlo.constant dense<1> : tensor<i32>
-  %loop:2 = stablehlo.while(%trip = %zero, %x = %first) : tensor<i32>, {type}
+  %blank = stablehlo.constant dense<0.0> : {result}
+  %loop:2 = stablehlo.while(%trip = %zero, %last = {first}) : tensor<i32>, {result}
   cond {{
     %more = stablehlo.compare LT, %trip, %trips : (tensor<i32>, tensor<i32>) -> tensor<i1>
     stablehlo.return %more : tensor<i1>
   }} do {{
     {body}
     %next = stablehlo.add %trip, %one : tensor<i32>
-    stablehlo.return %next, %y : tensor<i32>, {type}
+    stablehlo.return %next, %y : tensor<i32>, {result}
   }}
-  return %loop#1 : {type}
+  return %loop#1 : {result}
 }}"""
 
 
@@ -45,20 +46,32 @@ def load_runtime() -> None:
     jaxlib_host.register(ctypes.CDLL(str(ROOT / "target/release/libhlolink_runtime.so")))
 
 
-def hlolink_loop(body: str, data: Floats) -> Loop:
-    """`body` is MLIR that makes %y from %x."""
-    source = LOOP.format(type=f"tensor<{data.size}xf32>", body=body)
+def tensor(array: Floats) -> str:
+    return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}f32>"
+
+
+def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Floats) -> Loop:
+    placed = jax.device_put(data)
+    return lambda trips: run(jax.device_put(np.int32(trips)), placed).block_until_ready()
+
+
+def hlolink_loop(body: str, data: Floats, result: Floats | None = None) -> Loop:
+    """`body` is MLIR that makes %y: like `result` from %data, or else like %data from %last."""
+    first, like = ("%data", data) if result is None else ("%blank", result)
+    source = LOOP.format(operand=tensor(data), result=tensor(like), first=first, body=body)
     lowered = subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
-    executable, first = jaxlib_host.compile_module(lowered), jax.device_put(data)
-    return lambda trips: executable.execute([jax.device_put(np.int32(trips)), first])[
-        0
-    ].block_until_ready()
+    executable = jaxlib_host.compile_module(lowered)
+    return on(lambda *arguments: executable.execute(arguments)[0], data)
 
 
-def jax_loop(body: Callable[[jax.Array], jax.Array], data: Floats) -> Loop:
-    loop = jax.jit(lambda trips, x: jax.lax.fori_loop(0, trips, lambda _, x: body(x), x))
-    first = jax.device_put(data)
-    return lambda trips: loop(jax.device_put(np.int32(trips)), first).block_until_ready()
+def jax_loop(body: Callable[[jax.Array], jax.Array], data: Floats, chained: bool = True) -> Loop:
+    """`body` takes the last trip's result if the loop is `chained`, and else the data."""
+
+    def loop(trips: jax.Array, data: jax.Array) -> Any:
+        first = data if chained else jax.numpy.zeros_like(jax.eval_shape(body, data))
+        return jax.lax.fori_loop(0, trips, lambda _, last: body(last if chained else data), first)
+
+    return on(jax.jit(loop), data)
 
 
 def seconds(loop: Loop, trips: int) -> float:

@@ -14,6 +14,7 @@ def on_ranks(ranks: int, script: str, *arguments: str) -> list[str]:
 BENCHMARKS = {
     "allreduce": on_ranks(2, "allreduce.py"),
     "crowded": on_ranks(4, "allreduce.py"),
+    "ops": on_ranks(2, "ops.py"),
     "lowering": [sys.executable, str(HERE / "lowering.py")],
 }
 

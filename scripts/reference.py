@@ -32,7 +32,11 @@ def prose(record: dict[str, Any]) -> list[str]:
 
 def dialect(name: str) -> list[str]:
     folder = ROOT / "dialect/ods"
-    command: list[str | Path] = [LLVM / "bin/llvm-tblgen", "--dump-json", folder / f"{name.title()}.td"]
+    command: list[str | Path] = [
+        LLVM / "bin/llvm-tblgen",
+        "--dump-json",
+        folder / f"{name.title()}.td",
+    ]
     records = json.loads(subprocess.check_output([*command, "-I", folder, "-I", LLVM / "include"]))
     uses = (ROOT / f"lit/dialect/{name}.mlir").read_text()
     ops = [records[op] for op in records["!instanceof"]["Op"]]

@@ -31,7 +31,7 @@ def kernels(job, kernel_library):
     shutil.copy(kernel_library, job.folder)
     conventions = {
         "xla": "scale sum_and_difference",
-        "hlolink": "histogram copy describe status die",
+        "hlolink": "histogram copy describe status die nap resident_pages",
     }
     return "".join(
         f'kernel.extern @{name} {{library = "libkernels.so", convention = "{convention}"}}\n'

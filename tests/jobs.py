@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 BUILT = ROOT / "target/release"
 HLOLINK, OPT, RUNTIME = BUILT / "hlolink", BUILT / "hlolink-opt", BUILT / "libhlolink_runtime.so"
 FAMILIES, HOSTS = ["openmpi", "mpich"], ["pjrt", "jaxlib"]
-DEADLINE = 120
+DEADLINE = 180
 
 ENVIRONMENT = {
     "VIRTUAL_ENV": sys.prefix,
@@ -42,6 +42,15 @@ ELEMENTS = {
     "complex<f32>": np.complex64,
     "complex<f64>": np.complex128,
     "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+}
+REDUCTIONS = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
 }
 NAMES = {np.dtype(dtype): name for name, dtype in ELEMENTS.items()}
 
@@ -117,7 +126,15 @@ class Job:
         return succeeded(execute([OPT, f"--hlolink-lower={options}", self.write(source)]))
 
     def launch(
-        self, source, inputs=(), *flags, ranks=None, family="openmpi", host="pjrt", env=None
+        self,
+        source,
+        inputs=(),
+        *flags,
+        ranks=None,
+        family="openmpi",
+        host="pjrt",
+        env=None,
+        launcher=None,
     ):
         """`inputs` holds each rank's arguments."""
         for rank, arrays in enumerate(inputs):
@@ -126,7 +143,7 @@ class Job:
         files = [
             f"--input=x{index}-{{rank}}.npy" for index in range(len(inputs[0]) if inputs else 0)
         ]
-        launcher = mpirun(family, ranks) if ranks else []
+        launcher = launcher or (mpirun(family, ranks) if ranks else [])
         command = [*launcher, HLOLINK, "run", self.write(source), f"--host={host}", *files, *flags]
         return execute(command, env, cwd=self.folder)
 

@@ -1,7 +1,9 @@
 /* The kernels that the tests call. */
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "hlolink.h"
 
@@ -52,3 +54,11 @@ int status(const hlolink_call *call) { return *(int32_t *)call->inputs[0].data; 
 int die(const hlolink_call *call) { return status(call) ? raise(SIGKILL) : 0; }
 
 int not_a_function = 1;
+
+int nap(const hlolink_call *call) { return sleep(status(call)); }
+
+int resident_pages(const hlolink_call *call) {
+  FILE *file = fopen("/proc/self/statm", "r");
+  int fields = fscanf(file, "%*d %ld", (long *)call->outputs[0].data);
+  return fclose(file) != 0 || fields != 1;
+}

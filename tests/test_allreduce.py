@@ -4,18 +4,9 @@ import functools
 
 import numpy as np
 import pytest
-from jobs import ELEMENTS, FAMILIES, HOSTS, function, tensor
+from jobs import ELEMENTS, FAMILIES, HOSTS, REDUCTIONS, function, tensor
 
 PLANS = ["", "one-shot", "two-shot", "mpi"]
-REDUCTIONS = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def check(job, cases, **options):

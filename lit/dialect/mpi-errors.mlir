@@ -101,3 +101,131 @@ func.func @f() {
   %r = mpi.comm_rank : tensor<i64>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expected a reduction, such as 'sum'}}
+  %y = mpi.scan %x : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expected 'to' and a destination}}
+  mpi.send %x : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{needs 'from' and a source, or the attribute 'any_source'}}
+  %y = mpi.recv : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'tensor<i32>' for a rank or a size, got 'tensor<4xf32>'}}
+  "mpi.send"(%x, %x) : (tensor<4xf32>, tensor<4xf32>) -> ()
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'tag' to be an integer from 0 to 2147483647, got -1}}
+  mpi.send %x to %p {tag = -1} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'root' to be an integer}}
+  %y = mpi.bcast %x {root = "0"} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{can receive with a tag or with 'any_tag', but not both}}
+  %y = mpi.recv from %p {tag = 1, any_tag} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'any_tag' to be bare, true or false}}
+  %y = mpi.recv from %p {any_tag = 0} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has no attribute 'tag'}}
+  %y = mpi.sendrecv %x to %p from %p {tag = 1} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has axis 1, which 'tensor<4xf32>' lacks}}
+  %y = mpi.allgather %x {axis = 1} : tensor<4xf32> -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{cannot take 'tensor<4xf32>' to 'tensor<6xf32>' on any number of ranks}}
+  %y = mpi.allgather %x : tensor<4xf32> -> tensor<6xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{cannot take 'tensor<4xf32>' to 'tensor<2xi32>' on any number of ranks}}
+  %y = mpi.scatter %x : tensor<4xf32> -> tensor<2xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{cannot take 'tensor<4xf32>' to 'tensor<4xf32>' in a group of 3 ranks}}
+  %y = mpi.alltoall %x {groups = [[0, 1, 2]]} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has root 1, but a group of 1 ranks}}
+  %y = mpi.bcast %x {root = 1, groups = [[0, 1], [2]]} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'groups' to be lists that hold each rank from 0 up once}}
+  mpi.barrier {groups = [[0, 1], [1]]}
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{can have 'groups' or 'comm', but not both}}
+  mpi.barrier {groups = [[0]], comm = "rows"}
+  return
+}

@@ -1,6 +1,7 @@
 // RUN: hlolink-opt %s | FileCheck %s
 // RUN: hlolink-opt %s --mlir-print-op-generic | hlolink-opt | FileCheck %s
 // RUN: hlolink-opt %s --emit-bytecode | hlolink-opt | FileCheck %s
+// RUN: hlolink-opt %s --mpi-thread-tokens -o %t && hlolink-opt %t | diff %t -
 
 // CHECK-LABEL: @allreduce
 // CHECK: mpi.allreduce sum %arg0 : tensor<4xf32>
@@ -22,5 +23,91 @@ func.func @comm_rank() {
 // CHECK: mpi.comm_size : tensor<i32>
 func.func @comm_size() {
   %size = mpi.comm_size : tensor<i32>
+  return
+}
+
+// CHECK-LABEL: @reduce(
+// CHECK{LITERAL}: mpi.reduce sum %arg0 {root = 1 : i64} : tensor<4xf32>
+func.func @reduce(%x: tensor<4xf32>) {
+  %y = mpi.reduce sum %x {root = 1} : tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @scan(
+// CHECK{LITERAL}: mpi.scan max %arg0 : tensor<4xf32>
+func.func @scan(%x: tensor<4xf32>) {
+  %y = mpi.scan max %x : tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @bcast(
+// CHECK{LITERAL}: mpi.bcast %arg0 {comm = "rows", root = 1 : i64} : tensor<4xf32>
+func.func @bcast(%x: tensor<4xf32>) {
+  %y = mpi.bcast %x {comm = "rows", root = 1} : tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @allgather(
+// CHECK{LITERAL}: mpi.allgather %arg0 {axis = 1 : i64} : tensor<2x2xf32> -> tensor<2x4xf32>
+func.func @allgather(%x: tensor<2x2xf32>) {
+  %y = mpi.allgather %x {axis = 1} : tensor<2x2xf32> -> tensor<2x4xf32>
+  return
+}
+
+// CHECK-LABEL: @gather(
+// CHECK{LITERAL}: mpi.gather %arg0 {root = 1 : i64} : tensor<4xf32> -> tensor<8xf32>
+func.func @gather(%x: tensor<4xf32>) {
+  %y = mpi.gather %x {root = 1} : tensor<4xf32> -> tensor<8xf32>
+  return
+}
+
+// CHECK-LABEL: @scatter(
+// CHECK{LITERAL}: mpi.scatter %arg0 {root = 1 : i64} : tensor<8xf32> -> tensor<4xf32>
+func.func @scatter(%x: tensor<8xf32>) {
+  %y = mpi.scatter %x {root = 1} : tensor<8xf32> -> tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @reduce_scatter(
+// CHECK{LITERAL}: mpi.reduce_scatter sum %arg0 {groups = [[0, 2], [3, 1]]} : tensor<8xf32> -> tensor<4xf32>
+func.func @reduce_scatter(%x: tensor<8xf32>) {
+  %y = mpi.reduce_scatter sum %x {groups = [[0, 2], [3, 1]]} : tensor<8xf32> -> tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @alltoall(
+// CHECK{LITERAL}: mpi.alltoall %arg0 {concat_axis = 0 : i64, split_axis = 1 : i64} : tensor<2x4xf32> -> tensor<4x2xf32>
+func.func @alltoall(%x: tensor<2x4xf32>) {
+  %y = mpi.alltoall %x {concat_axis = 0, split_axis = 1} : tensor<2x4xf32> -> tensor<4x2xf32>
+  return
+}
+
+// CHECK-LABEL: @send(
+// CHECK{LITERAL}: mpi.send %arg0 to %arg1 {tag = 7 : i64} : tensor<4xf32>
+func.func @send(%x: tensor<4xf32>, %peer: tensor<i32>) {
+  mpi.send %x to %peer {tag = 7} : tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @recv(
+// CHECK{LITERAL}: mpi.recv from %arg0 {tag = 7 : i64} : tensor<4xf32>
+// CHECK{LITERAL}: mpi.recv {any_source, any_tag} : tensor<4xf32>
+func.func @recv(%peer: tensor<i32>) {
+  %y = mpi.recv from %peer {tag = 7} : tensor<4xf32>
+  %z = mpi.recv {any_source, any_tag} : tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @sendrecv(
+// CHECK{LITERAL}: mpi.sendrecv %arg0 to %arg1 from %arg1 {recv_tag = 2 : i64, send_tag = 1 : i64} : tensor<4xf32> -> tensor<8xf32>
+func.func @sendrecv(%x: tensor<4xf32>, %peer: tensor<i32>) {
+  %y = mpi.sendrecv %x to %peer from %peer {recv_tag = 2, send_tag = 1} : tensor<4xf32> -> tensor<8xf32>
+  return
+}
+
+// CHECK-LABEL: @barrier(
+// CHECK{LITERAL}: mpi.barrier
+func.func @barrier() {
+  mpi.barrier
   return
 }

@@ -24,10 +24,9 @@ struct Root {
 impl Root {
     fn new(host: Option<Comm>) -> Result<Self> {
         let duplicate = || host.map(Comm::duplicate).transpose();
-        Ok(Self {
-            communicator: Communicator::new(duplicate()?)?,
-            mailbox: Mailbox::new(duplicate()?)?,
-        })
+        let (communicator, mut for_messages) = (Communicator::new(duplicate()?)?, duplicate()?);
+        for_messages.iter_mut().for_each(|comm| comm.is_crowded = communicator.is_crowded());
+        Ok(Self { communicator, mailbox: Mailbox::new(for_messages)? })
     }
 }
 

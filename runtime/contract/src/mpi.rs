@@ -77,9 +77,13 @@ impl<'a> Mpi<'a> {
             call.reduction = params.parsed("reduction")?;
         }
         call.any_source = op.receives() && params.get("any_source").is_some();
-        for (name, _, value) in call.numbers().into_iter().filter(|&(_, has, _)| has) {
-            *value = params.int(name)?;
-        }
+        // Not a loop, so that each name is a constant.
+        let [root, split, concat, send, recv] = call.numbers();
+        read(params, root)
+            .and(read(params, split))
+            .and(read(params, concat))
+            .and(read(params, send))
+            .and(read(params, recv))?;
         call.scope = match (params.optional_text("comm")?, params.ints("group_ranks")?) {
             (Some(name), _) => Scope::Named(name),
             (None, []) => Scope::World,
@@ -128,6 +132,14 @@ impl<'a> Mpi<'a> {
         by_split
             .or_else(|| self.op.joins().then(|| ratio(result, operand, self.concat_axis)).flatten())
     }
+}
+
+#[inline(always)]
+fn read<'a>(
+    params: &impl Params<'a>,
+    (name, has, field): (&'static str, bool, &mut i64),
+) -> Result<(), DecodeError> {
+    if has { params.int(name).map(|value| *field = value) } else { Ok(()) }
 }
 
 /// The dimensions that an op splits or joins. A scalar counts as a list of one.

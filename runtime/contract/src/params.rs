@@ -26,10 +26,12 @@ pub enum DecodeError {
     Descriptor(String),
 }
 
-/// Somewhere to look parameters up. Reading one never allocates.
+/// Somewhere to look parameters up. Reading one never allocates, and once inlined compares names
+/// of known length.
 pub trait Params<'a> {
     fn get(&self, name: &str) -> Option<Value<'a>>;
 
+    #[inline(always)]
     fn int(&self, name: &'static str) -> Result<i64, DecodeError> {
         match self.get(name) {
             Some(Value::Int(value)) => Ok(value),
@@ -37,6 +39,7 @@ pub trait Params<'a> {
         }
     }
 
+    #[inline(always)]
     fn optional_text(&self, name: &'static str) -> Result<Option<&'a str>, DecodeError> {
         match self.get(name) {
             Some(Value::Text(text)) => Ok(Some(text)),
@@ -45,15 +48,18 @@ pub trait Params<'a> {
         }
     }
 
+    #[inline(always)]
     fn text(&self, name: &'static str) -> Result<&'a str, DecodeError> {
         self.optional_text(name)?.ok_or(DecodeError::Parameter(name))
     }
 
+    #[inline(always)]
     fn parsed<T: FromStr>(&self, name: &'static str) -> Result<T, DecodeError> {
         self.text(name)?.parse().map_err(|_| DecodeError::Parameter(name))
     }
 
     /// A list. An empty one does not travel, so a missing one is empty.
+    #[inline(always)]
     fn ints(&self, name: &'static str) -> Result<&'a [i64], DecodeError> {
         match self.get(name) {
             Some(Value::Ints(values)) => Ok(values),

@@ -106,10 +106,17 @@ pub struct Adapter {
         tag: c_int,
         &mut Request,
     ) -> Code,
-    pub wait: unsafe extern "C" fn(Comm, &mut Request) -> Code,
-    /// A negative `from` stands for any source, and becomes the one that sent.
-    pub recv:
-        unsafe extern "C" fn(Comm, *mut u8, capacity: c_int, from: &mut c_int, tag: c_int) -> Code,
+    /// A negative `from` stands for any source.
+    pub irecv: unsafe extern "C" fn(
+        Comm,
+        *mut u8,
+        capacity: c_int,
+        from: c_int,
+        tag: c_int,
+        &mut Request,
+    ) -> Code,
+    /// If it `yields`, it gives up the core between tries, which MPICH never does. `source` is a receive's.
+    pub wait: unsafe extern "C" fn(Comm, &mut Request, yields: bool, source: &mut c_int) -> Code,
 }
 
 impl Combiner {

@@ -43,10 +43,15 @@ pub unsafe extern "C" fn reduce(
 ) -> Code {
     let ((datatype, op), mut rank) = (select(combiner), 0);
     check!(ffi::MPI_Comm_rank(raw(comm), &mut rank));
-    let (from, into) = if rank == root {
-        (IN_PLACE, data)
-    } else {
-        (data.cast_const().cast(), std::ptr::null_mut())
+    let copy;
+    let (from, into) = match root {
+        _ if rank != root => (data.cast_const().cast(), std::ptr::null_mut()),
+        0 => (IN_PLACE, data),
+        // MPICH 4.0 crashes on a large reduce in place at any other root.
+        _ => {
+            copy = std::slice::from_raw_parts(data, count as usize * combiner.size()).to_vec();
+            (copy.as_ptr().cast(), data)
+        }
     };
     ffi::MPI_Reduce(from, into.cast(), count, datatype, op, root, raw(comm))
 }

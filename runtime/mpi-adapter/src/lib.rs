@@ -56,5 +56,5 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     scatter: collectives::scatter,
     isend: messages::isend,
     wait: messages::wait,
-    recv: messages::recv,
+    irecv: messages::irecv,
 };

@@ -29,27 +29,42 @@ pub unsafe extern "C" fn isend(
     )
 }
 
-pub unsafe extern "C" fn wait(_: Comm, request: &mut Request) -> Code {
-    ffi::MPI_Wait(std::ptr::from_mut(request).cast(), ffi::RSMPI_STATUS_IGNORE)
-}
-
-pub unsafe extern "C" fn recv(
+pub unsafe extern "C" fn irecv(
     comm: Comm,
     data: *mut u8,
     capacity: c_int,
-    from: &mut c_int,
+    from: c_int,
     tag: c_int,
+    request: &mut Request,
 ) -> Code {
-    let (source, mut status) = (if *from < 0 { ffi::RSMPI_ANY_SOURCE } else { *from }, zeroed());
-    check!(ffi::MPI_Recv(
+    let source = if from < 0 { ffi::RSMPI_ANY_SOURCE } else { from };
+    ffi::MPI_Irecv(
         data.cast(),
         capacity,
         ffi::RSMPI_UINT8_T,
         source,
         tag,
         raw(comm),
-        &mut status
-    ));
-    *from = status.MPI_SOURCE;
+        std::ptr::from_mut(request).cast(),
+    )
+}
+
+pub unsafe extern "C" fn wait(
+    _: Comm,
+    request: &mut Request,
+    yields: bool,
+    source: &mut c_int,
+) -> Code {
+    let (request, mut status, mut is_done) = (std::ptr::from_mut(request).cast(), zeroed(), 0);
+    if yields {
+        check!(ffi::MPI_Test(request, &mut is_done, &mut status));
+        while is_done == 0 {
+            std::thread::yield_now();
+            check!(ffi::MPI_Test(request, &mut is_done, &mut status));
+        }
+    } else {
+        check!(ffi::MPI_Wait(request, &mut status));
+    }
+    *source = status.MPI_SOURCE;
     0
 }

@@ -8,7 +8,7 @@ mod shared;
 pub mod text;
 
 pub use blocks::Blocks;
-use hlolink_contract::{DType, Op, Reduction};
+use hlolink_contract::{DType, Reduction};
 pub use request::Request;
 pub use select::Plan;
 
@@ -59,6 +59,10 @@ impl Communicator {
         self.segment.is_some()
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.segment.as_ref().is_some_and(Segment::is_crowded)
+    }
+
     /// Gives the plan that ran, unless the rank is alone.
     #[inline]
     pub fn run(&mut self, request: &Request<'_>, mut work: Work<'_>) -> Result<Option<Plan>> {
@@ -88,10 +92,10 @@ impl Communicator {
                     None => {}
                 }
                 network::run(comm, self.rank, &mut self.scratch, request, &mut work)?;
+                if !request.has_result(self.rank) {
+                    work.result().fill(0);
+                }
             }
-        }
-        if matches!(request.call.op, Op::Reduce | Op::Gather) && self.rank != request.root() {
-            work.result().fill(0);
         }
         Ok(Some(plan))
     }

@@ -32,8 +32,7 @@ pub fn run(
         // An empty slice may lie at address 1, which is Open MPI's `MPI_IN_PLACE`.
         (Work::Blocks(from, _), _) if from.length == 0 => Ok(()),
         (Work::Blocks(from, into), _) => {
-            let (sends, receives) =
-                (op != Op::Scatter || rank == root, op != Op::Gather || rank == root);
+            let (sends, receives) = (op != Op::Scatter || rank == root, request.has_result(rank));
             staged(from, into, scratch, [sends, receives], |from, into| match op {
                 Op::ReduceScatter => comm.reduce_scatter(from, into, dtype, reduction),
                 _ => comm.move_blocks(op, from, into, root),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hlolink_contract::{DType, Mpi};
+use hlolink_contract::{DType, Mpi, Op};
 
 use crate::error::Error;
 use crate::frame::Shape;
@@ -18,6 +18,11 @@ pub struct Request<'a> {
 impl Request<'_> {
     pub fn root(&self) -> usize {
         self.call.root as usize
+    }
+
+    /// Whether the rank gets more than zeros.
+    pub fn has_result(&self, rank: usize) -> bool {
+        rank == self.root() || !matches!(self.call.op, Op::Reduce | Op::Gather)
     }
 
     pub fn dtype(&self) -> DType {

@@ -17,7 +17,7 @@ pub enum Plan {
 /// two ranks that is no more than two shots read.
 const MOST_ONE_SHOT_READ: usize = 16 << 10;
 
-/// Where data flows only one way, MPI's single copy beats two copies through shared memory.
+/// Past this, data between a root and several ranks is left to MPI, which can copy it once and not twice.
 const MOST_ONE_WAY: usize = 4 << 10;
 
 /// `bytes` is what goes from one rank to another.
@@ -28,7 +28,7 @@ pub fn on_one_node(op: Op, ranks: usize, bytes: usize) -> Plan {
             Plan::TwoShot
         }
         Op::Scan if ranks > 2 && bytes * (ranks - 1) > MOST_ONE_SHOT_READ => Plan::Mpi,
-        Op::Bcast | Op::Gather | Op::Scatter if bytes > MOST_ONE_WAY => Plan::Mpi,
+        Op::Bcast | Op::Gather | Op::Scatter if ranks > 2 && bytes > MOST_ONE_WAY => Plan::Mpi,
         _ => Plan::OneShot,
     }
 }

@@ -17,6 +17,8 @@ pub const MOST_BYTES: usize = 1 << 30;
 pub struct Comm {
     pub(super) adapter: &'static Adapter,
     pub(super) raw: abi::Comm,
+    /// Whether the ranks outnumber their cores, so that waiting for a message should yield.
+    pub is_crowded: bool,
 }
 
 /// Calls the adapter on `$comm`, and names the MPI function in an error.
@@ -30,7 +32,7 @@ pub(super) use call;
 
 impl Comm {
     pub(super) fn world(adapter: &'static Adapter) -> Self {
-        Self { adapter, raw: (adapter.comm_world)() }
+        Self { adapter, raw: (adapter.comm_world)(), is_crowded: false }
     }
 
     /// The caller's rank, and the number of ranks.
@@ -116,7 +118,7 @@ impl Comm {
         let outcome = meanwhile();
         requests
             .iter_mut()
-            .try_for_each(|request| call!(self, "MPI_Wait", wait, request))
+            .try_for_each(|request| call!(self, "MPI_Wait", wait, request, self.is_crowded, &mut 0))
             .and(outcome)
     }
 
@@ -124,15 +126,18 @@ impl Comm {
     pub fn receive(self, from: Option<usize>, tag: c_int, into: &mut [u8]) -> Result<usize> {
         let mut from = from.map_or(-1, |from| from as c_int);
         for piece in into.chunks_mut(MOST_BYTES) {
+            let mut request = abi::Request::default();
             call!(
                 self,
-                "MPI_Recv",
-                recv,
+                "MPI_Irecv",
+                irecv,
                 piece.as_mut_ptr(),
                 piece.len() as c_int,
-                &mut from,
-                tag
+                from,
+                tag,
+                &mut request
             )?;
+            call!(self, "MPI_Wait", wait, &mut request, self.is_crowded, &mut from)?;
         }
         Ok(from as usize)
     }

@@ -11,9 +11,14 @@ use crate::reduce::Combine;
 #[inline]
 pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
+    let has_result = exchange.request.has_result(rank);
     for part in parts(data.len(), exchange.step()) {
         let chunk = &mut data[part];
         let round = exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
+        if !has_result {
+            chunk.fill(0);
+            continue;
+        }
         // The first two operands commute exactly, so those two ranks start from their own.
         if rank > 1 {
             chunk.copy_from_slice(round.of(0));
@@ -53,6 +58,9 @@ pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -
             combine(&mut data[ours.clone()], &round.of(peer)[place(rank, &ours)]);
         }
     }
+    if !exchange.request.has_result(rank) {
+        data.fill(0);
+    }
     Ok(())
 }
 
@@ -73,7 +81,7 @@ pub fn bcast(mut exchange: Exchange<'_>, data: &mut [u8]) -> Result<()> {
         if rank == root {
             exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
         } else {
-            chunk.copy_from_slice(exchange.round(chunk.len(), |_| {})?.of(root));
+            chunk.copy_from_slice(exchange.listen(chunk.len())?.of(root));
         }
     }
     Ok(())

@@ -86,6 +86,11 @@ impl Segment {
         self.areas.len()
     }
 
+    /// Whether the ranks outnumber the cores that they may run on.
+    pub fn is_crowded(&self) -> bool {
+        self.waiter.is_crowded
+    }
+
     #[inline]
     pub fn begin<'a>(&'a mut self, request: &'a Request<'a>) -> Exchange<'a> {
         Exchange { signature: request.signature(), segment: self, request }
@@ -161,7 +166,7 @@ impl Exchange<'_> {
     /// The best length of a round. Short ones stay in the cache, but with more ranks than cores each
     /// costs a task switch.
     pub fn step(&self) -> usize {
-        if self.segment.waiter.is_crowded { CAPACITY } else { 64 << 10 }
+        if self.segment.is_crowded() { CAPACITY } else { 64 << 10 }
     }
 
     /// Has `fill` write this rank's `length` bytes, and waits for everyone's. All pass the same length.
@@ -171,6 +176,17 @@ impl Exchange<'_> {
             None => Ok(Round { segment: self.segment, length }),
             Some(peer) => Err(self.disagreement(peer)),
         }
+    }
+
+    /// A round in which this rank has nothing to publish.
+    #[inline]
+    pub fn listen(&mut self, length: usize) -> Result<Round<'_>> {
+        // Of two ranks, the peer writes this payload next. Taking a line that this core has written is
+        // much quicker for it than invalidating one that both cores hold.
+        let is_traded = self.segment.size() == 2 && length > INLINE;
+        self.round(length, |slot| {
+            slot.iter_mut().step_by(LINE).take_while(|_| is_traded).for_each(|byte| *byte = 0)
+        })
     }
 
     /// Every rank has seen some other signature, so all of them meet in one more round to say theirs.

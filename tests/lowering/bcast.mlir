@@ -1,0 +1,4 @@
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = mpi.bcast %x {comm = "rows", root = 1} : tensor<4xf32>
+  return %y : tensor<4xf32>
+}

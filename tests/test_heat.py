@@ -1,0 +1,16 @@
+"""The heat solver agrees with NumPy."""
+
+import heat
+import numpy as np
+import pytest
+from jobs import FAMILIES
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_any_rank_count(job, ranks, family):
+    shares = [[share] for share in np.split(heat.heaters(), ranks)]
+    results = job.run(heat.program(ranks), shares, 2, ranks=ranks, family=family)
+    plate, steps = heat.solve_with_numpy(heat.heaters())
+    np.testing.assert_allclose(results[0][0], plate, rtol=1e-12)
+    assert [taken for _, taken in results] == [steps] * ranks

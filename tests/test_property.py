@@ -1,0 +1,32 @@
+"""Random programs give what a serial model gives. HLOLINK_TEST_ROUNDS asks for more of them."""
+
+import os
+
+import pytest
+from programs import Generator
+
+ROUTES = {
+    "selected": {"family": "openmpi"},
+    "shared memory": {"family": "mpich", "env": {"HLOLINK_PLAN": "one-shot"}},
+    "Open MPI": {"family": "openmpi", "env": {"HLOLINK_PLAN": "mpi", "HLOLINK_CHECK": "1"}},
+    "MPICH on two nodes": {"family": "mpich", "env": {"MPIR_CVAR_NUM_CLIQUES": "2"}},
+}
+ROUNDS = int(os.environ.get("HLOLINK_TEST_ROUNDS", "1"))
+
+
+def check(job, seed, ranks, **options):
+    body, functions, inputs, expected = Generator(seed, ranks).program(24)
+    job.check(body, inputs, expected, functions, **options)
+
+
+@pytest.mark.parametrize("round", range(ROUNDS))
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])
+def test_programs(job, ranks, route, round):
+    check(job, round * len(ROUTES) + list(ROUTES).index(route), ranks, **ROUTES[route])
+
+
+@pytest.mark.parametrize("round", range(ROUNDS))
+@pytest.mark.parametrize("abi", ["ffi", "legacy"])
+def test_programs_on_jaxlib(job, abi, round):
+    check(job, 1_000_000 + round, 3, abi=abi, host="jaxlib")
