@@ -25,7 +25,8 @@ pub struct Shape<'a> {
     pub dims: &'a [i64],
 }
 
-type Typed<'a, Bytes> = (Shape<'a>, Bytes);
+type Operand<'a, 'b> = (Shape<'a>, &'b [u8]);
+type Output<'a, 'b> = (Shape<'a>, &'b mut [u8]);
 
 /// The tensors of one call. An operand and a result may be the same memory, so bytes are lent out
 /// through `&mut self`.
@@ -88,7 +89,7 @@ impl fmt::Display for Shape<'_> {
 
 impl<'a> Frame<'a> {
     /// An operand's type and bytes.
-    pub fn operand(&self, index: usize) -> Result<(Shape<'a>, &[u8])> {
+    pub fn operand(&self, index: usize) -> Result<Operand<'a, '_>> {
         let operand = at(self.operands, "operand", index)?;
         // SAFETY: only a view of a result could write these bytes, and `&self` keeps any from being live.
         Ok((operand.shape(), unsafe { &*operand.span() }))
@@ -99,7 +100,7 @@ impl<'a> Frame<'a> {
         &mut self,
         operand: usize,
         result: usize,
-    ) -> Result<(Typed<'a, &[u8]>, Typed<'a, &mut [u8]>)> {
+    ) -> Result<(Operand<'a, '_>, Output<'a, '_>)> {
         let (from, to) =
             (at(self.operands, "operand", operand)?, at(self.results, "result", result)?);
         let [a, b] =
@@ -112,14 +113,14 @@ impl<'a> Frame<'a> {
     }
 
     /// A result's type and bytes.
-    pub fn result(&mut self, index: usize) -> Result<(Shape<'a>, &mut [u8])> {
+    pub fn result(&mut self, index: usize) -> Result<Output<'a, '_>> {
         let result = at(self.results, "result", index)?;
         // SAFETY: the call may write a result, and `&mut self` keeps any other view from being live.
         Ok((result.shape(), unsafe { &mut *result.span() }))
     }
 
     /// A result that starts with an operand's value. That costs nothing where XLA has aliased them.
-    pub fn in_place(&mut self, result: usize, operand: usize) -> Result<(Shape<'a>, &mut [u8])> {
+    pub fn in_place(&mut self, result: usize, operand: usize) -> Result<Output<'a, '_>> {
         let (to, from) =
             (at(self.results, "result", result)?, at(self.operands, "operand", operand)?);
         if to.shape() != from.shape() {
