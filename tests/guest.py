@@ -1,6 +1,7 @@
 """Scenarios in which the runtime is a guest in a Python host. test_hosting.py launches each."""
 
 import ctypes
+import os
 import sys
 import threading
 
@@ -61,6 +62,8 @@ def mpi4py_first():
     assert "not the handle" in failure(
         lambda: call("hlolink_register_comm", b"x", MPI.COMM_NULL.py2f())
     )
+    again = failure(lambda: call("hlolink_register_comm", b"parity", MPI.COMM_WORLD.py2f()))
+    assert "already registered" in again
     call("hlolink_finalize")
     assert MPI.COMM_WORLD.allreduce(rank) == 6
 
@@ -83,6 +86,14 @@ def mpi4py_finalizes():
     assert int(add(1)) == 2
     MPI.Finalize()
     assert "already finished" in failure(lambda: int(add(1)))
+
+
+def forked_child():
+    call("hlolink_init")
+    if (child := os.fork()) == 0:
+        ctypes.CDLL(None).exit(0)
+    os.waitpid(child, 0)
+    assert int(total()(1)) == 2
 
 
 def second_thread():

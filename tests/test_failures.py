@@ -91,6 +91,41 @@ def test_calls_that_cannot_work_are_named(job, family, lines, message):
     assert message in failed(job.launch(by_rank(*lines), ranks=2, family=family))
 
 
+def test_a_transposed_field_is_caught_and_world_ranks_are_named(job):
+    def line(shape):
+        t, groups = f"tensor<{shape}xi32>", "{groups = [[2, 0], [1]]}"
+        return f"%z = stablehlo.constant dense<1> : {t} %y = mpi.allreduce sum %z {groups} : {t}"
+
+    error = failed(job.launch(by_rank(line("2x3"), "", line("3x2")), ranks=3))
+    assert "rank 0 calls mpi.allreduce sum on tensor<2x3xi32>" in error
+    assert "rank 2 calls mpi.allreduce sum on tensor<3x2xi32>" in error
+
+
+@each_family
+def test_a_mismatch_is_reported_though_its_send_never_completes(job, family):
+    big = "tensor<100000xf32>"
+    first = f"%z = stablehlo.constant dense<1.0> : {big} %y = mpi.sendrecv %z to %one from %one : {big} -> {I32}"
+    source = by_rank(first, f"mpi.send %x to %zero : {F} mpi.barrier")
+    assert "but rank 1 sent 2 elements of f32" in failed(job.launch(source, ranks=2, family=family))
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_message_that_is_never_received_fails_the_run(job, ranks):
+    source = by_rank(f"mpi.send %x to %next : {F}", "")
+    assert "1 of the messages sent were never received" in failed(job.launch(source, ranks=ranks))
+
+
+def test_a_stuck_call_gives_its_tag_and_groups(job):
+    source = by_rank(f"%y = mpi.recv from %zero {{tag = 3, groups = [[1, 0]]}} : {F}", "")
+    error = failed(job.launch(source, ranks=2, env={"HLOLINK_TIMEOUT": "2"}))
+    assert "receiving tag 3 in groups [[1, 0]] is stuck" in error
+
+
+def test_the_doctor_reports_the_rest_when_mpi_fails():
+    done = execute([HLOLINK, "doctor"], {"HLOLINK_MPI_LIBRARY": "absent.so"})
+    assert "cannot open HLOLINK_MPI_LIBRARY" in failed(done) and "PJRT plugin" in done.stdout
+
+
 def test_a_shape_for_another_rank_count(job):
     error = failed(job.launch(by_rank(f"%y = mpi.scatter %x : {F} -> tensor<1xf32>"), ranks=3))
     assert "which needs 2 ranks, but the communicator has 3" in error
@@ -127,7 +162,7 @@ def test_a_long_wait_prints_one_notice_and_carries_on(job, kernels):
     )
 
 
-@pytest.mark.parametrize("name", ["HLOLINK_TIMEOUT", "HLOLINK_PLAN"])
+@pytest.mark.parametrize("name", ["HLOLINK_TIMEOUT", "HLOLINK_PLAN", "HLOLINK_LOG"])
 def test_a_setting_that_makes_no_sense_is_named(job, name):
     assert f"{name} is 'soon', but must be" in failed(job.launch(SUM, env={name: "soon"}))
 

@@ -31,7 +31,14 @@ def test_mpi4py_hands_over_a_communicator(launch, family):
 
 @pytest.mark.parametrize(
     "scenario",
-    ["mpi4py_second", "mpi4py_finalizes", "second_thread", "original_sum", "kernel_error_alone"],
+    [
+        "mpi4py_second",
+        "mpi4py_finalizes",
+        "second_thread",
+        "forked_child",
+        "original_sum",
+        "kernel_error_alone",
+    ],
 )
 def test_what_works(launch, family, scenario):
     succeeded(launch(scenario, family))

@@ -90,7 +90,7 @@ int hlolink_size(int32_t *size);
 
 /* Lets ops use one of the host's communicators as {comm = "name"}. `handle` is what MPI_Comm_c2f gives,
    or mpi4py's py2f(). Its ranks, and no others, must call this. The runtime keeps duplicates, so the host
-   may free its own. */
+   may free its own. A name can be registered once, and a stale handle is an error in MPI itself. */
 int hlolink_register_comm(const char *name, int handle);
 
 /* Copies rank 0's bytes to every rank, as for an NCCL id. It is a collective on the world, so call it

@@ -8,6 +8,7 @@ use hlolink_contract::{Action, Call, DType, Mpi, Op, Scope};
 
 use crate::error::{Error, Result, guard};
 use crate::frame::{Buffer, Frame, Shape};
+use crate::watchdog::{Limit, watch};
 use crate::{doors, handlers, kernel, mpi, world};
 
 thread_local! {
@@ -36,7 +37,7 @@ extern "C" fn hlolink_init() -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_rank(rank: Option<&mut i32>) -> c_int {
     status(|| {
-        *required(rank)? = mpi::job()?.rank as i32;
+        *required(rank)? = watch(&"hlolink_rank", Limit::Timeout, mpi::job)?.rank as i32;
         Ok(())
     })
 }
@@ -44,7 +45,7 @@ extern "C" fn hlolink_rank(rank: Option<&mut i32>) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_size(size: Option<&mut i32>) -> c_int {
     status(|| {
-        *required(size)? = mpi::job()?.size as i32;
+        *required(size)? = watch(&"hlolink_size", Limit::Timeout, mpi::job)?.size as i32;
         Ok(())
     })
 }

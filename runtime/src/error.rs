@@ -25,6 +25,9 @@ pub enum Error {
     OutOfStep(String),
     #[error("this rank has already finished with MPI")]
     Finalized,
+    /// MPI still holds one of the call's buffers, so the call cannot return.
+    #[error("{0}")]
+    Fatal(Box<Error>),
     #[error("hlolink met a bug of its own; please report it")]
     Panic,
 }

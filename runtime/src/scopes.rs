@@ -35,9 +35,12 @@ impl Scopes {
 
     /// Every rank of `comm` must call this.
     pub fn register(&mut self, name: &str, comm: Comm) -> Result<()> {
-        let root = Root::new(Some(comm))?;
-        self.named.retain(|(known, _)| known != name);
-        self.named.push((name.into(), root));
+        if self.named.iter().any(|(known, _)| known == name) {
+            return Err(Error::Unavailable(format!(
+                "a communicator named '{name}' is already registered"
+            )));
+        }
+        self.named.push((name.into(), Root::new(Some(comm))?));
         Ok(())
     }
 
@@ -88,8 +91,7 @@ impl Scopes {
 
     /// Returns once every rank has got here, if the world was ever set up.
     pub fn wait_for_all(&self) -> Result<()> {
-        // No op makes a collective on the mailbox's duplicate, so this can match none of a peer's.
-        self.world.as_ref().and_then(|world| world.mailbox.comm()).map_or(Ok(()), Comm::barrier)
+        self.world.as_ref().map_or(Ok(()), |world| world.mailbox.settle())
     }
 
     #[inline]
@@ -106,6 +108,12 @@ impl Scopes {
             (_, unset) => Ok(unset.insert(Root::new(job.world().filter(|_| job.size > 1))?)),
         }
     }
+}
+
+/// The world's rank for a rank of the caller's group.
+pub fn world_rank(scope: Scope<'_>, rank: usize) -> usize {
+    let group = crate::mpi::started_job().and_then(|job| proper_group(job, scope).ok()?);
+    group.map_or(rank, |(_, members)| members[rank] as usize)
 }
 
 /// The caller's group, unless that is just the world.

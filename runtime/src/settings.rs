@@ -19,8 +19,12 @@ pub fn settings() -> Result<&'static Settings> {
         let seconds = |text: &str| {
             Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero())
         };
-        let is_on =
-            |name| variable(name, "", |text| Some(text != "0")).map(Option::unwrap_or_default);
+        let switch = |text: &str| match text {
+            "1" | "true" | "on" => Some(true),
+            "0" | "false" | "off" => Some(false),
+            _ => None,
+        };
+        let is_on = |name| variable(name, "1 or 0", switch).map(Option::unwrap_or_default);
         Ok(Settings {
             plan: variable("HLOLINK_PLAN", "mpi, one-shot or two-shot", |text| text.parse().ok())?,
             timeout: variable("HLOLINK_TIMEOUT", "a positive number of seconds", seconds)?,

@@ -42,9 +42,14 @@ pub fn put_out_of_step(cause: String) {
 
 /// Makes no further call, and returns once every rank has got here.
 pub fn finish() -> Result<()> {
-    let Some(job) = mpi::started_job().filter(|job| job.is_running()) else { return Ok(()) };
+    let Some(job) = mpi::started_job().filter(|job| job.size == 1 || job.is_running()) else {
+        return Ok(());
+    };
     match close(Error::Finalized) {
-        Some(refusal @ Error::OutOfStep(_)) if job.size > 1 => return Err(refusal),
+        Some(refusal @ Error::OutOfStep(_)) => {
+            return if job.size > 1 { Err(refusal) } else { Ok(()) };
+        }
+        _ if job.size == 1 => {}
         _ => job.check_thread()?,
     }
     watch(&"the end of the program", Limit::NoticeOnly, || lock().scopes.wait_for_all())
@@ -64,8 +69,12 @@ pub extern "C" fn before_mpi_ends() {
     }
 }
 
-/// Runs when a process in which the runtime started MPI exits.
-pub extern "C" fn before_exit(status: c_int, _: *mut c_void) {
+/// Runs at exit if the runtime started MPI. `starter` holds the id of the process that did.
+pub extern "C" fn before_exit(status: c_int, starter: *mut c_void) {
+    // A forked child inherits this hook, but it is not a rank.
+    if starter.addr() != std::process::id() as usize {
+        return;
+    }
     // Finalizing would wait for peers that may be waiting for this rank.
     if status != 0 {
         mpi::abort(status);

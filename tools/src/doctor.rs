@@ -12,23 +12,30 @@ use crate::host::{Found, Kind};
 use crate::report;
 use crate::runtime::Runtime;
 
-/// Rank 0 prints the findings. It fails if no program could run.
+/// Rank 0 prints the findings, and so does any rank whose MPI fails. It fails if no program could run.
 pub fn main() -> ExitCode {
-    examine().unwrap_or_else(|error| {
+    let mpi = examine_mpi();
+    let printed = match &mpi {
+        Ok(None) => return ExitCode::SUCCESS,
+        Ok(Some(findings)) => print_with_the_rest(findings),
+        Err(_) => print_with_the_rest("MPI: unusable; see below"),
+    };
+    mpi.and(printed).unwrap_or_else(|error| {
         report(&format!("hlolink: error: {error:#}"));
         _ = Runtime::get().map(Runtime::abort);
         ExitCode::FAILURE
     })
 }
 
-fn examine() -> Result<ExitCode> {
+/// Lines of `name: value`, on rank 0.
+fn examine_mpi() -> Result<Option<String>> {
     let runtime = Runtime::get()?;
-    let (mpi, (rank, size)) = (runtime.describe()?, runtime.place()?);
+    let (findings, (rank, size)) = (runtime.describe()?, runtime.place()?);
     try_allreduce(runtime, rank, size)?;
-    runtime.finalize()?;
-    if rank != 0 {
-        return Ok(ExitCode::SUCCESS);
-    }
+    runtime.finalize().map(|()| (rank == 0).then(|| findings + "\nallreduce: right"))
+}
+
+fn print_with_the_rest(mpi: &str) -> Result<ExitCode> {
     let hosts = [Kind::Jaxlib, Kind::Pjrt].map(|kind| Found::find(Some(kind), None));
     let [jaxlib, pjrt] = hosts.each_ref().map(|host| match host {
         Ok(Found::Jaxlib { python: path } | Found::Pjrt { plugin: path })
@@ -39,11 +46,8 @@ fn examine() -> Result<ExitCode> {
         Ok(_) => "the file that HLOLINK_PJRT_PLUGIN names is missing".into(),
         Err(error) => error.to_string(),
     });
-    let others = format!(
-        "allreduce: right\njaxlib: {jaxlib}\nPJRT plugin: {pjrt}\nCUDA: {}\ncache: {}",
-        cuda(),
-        cache()
-    );
+    let others =
+        format!("jaxlib: {jaxlib}\nPJRT plugin: {pjrt}\nCUDA: {}\ncache: {}", cuda(), cache());
     let findings = mpi.lines().chain(others.lines()).filter_map(|line| line.split_once(": "));
     let table: String = findings.map(|(name, value)| format!("{name:16}{value}\n")).collect();
     std::io::stdout().write_all(table.as_bytes()).context("cannot print the findings")?;

@@ -115,8 +115,10 @@ pub struct Adapter {
         tag: c_int,
         &mut Request,
     ) -> Code,
-    /// If it `yields`, it gives up the core between tries, which MPICH never does. `source` is a receive's.
-    pub wait: unsafe extern "C" fn(Comm, &mut Request, yields: bool, source: &mut c_int) -> Code,
+    // In these two, `source` is that of a receive that is done.
+    pub wait: unsafe extern "C" fn(Comm, &mut Request, source: &mut c_int) -> Code,
+    pub test:
+        unsafe extern "C" fn(Comm, &mut Request, is_done: &mut c_int, source: &mut c_int) -> Code,
 }
 
 impl Combiner {

@@ -56,5 +56,6 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     scatter: collectives::scatter,
     isend: messages::isend,
     wait: messages::wait,
+    test: messages::test,
     irecv: messages::irecv,
 };

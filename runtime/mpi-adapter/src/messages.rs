@@ -49,22 +49,21 @@ pub unsafe extern "C" fn irecv(
     )
 }
 
-pub unsafe extern "C" fn wait(
+pub unsafe extern "C" fn wait(_: Comm, request: &mut Request, source: &mut c_int) -> Code {
+    let mut status = zeroed();
+    check!(ffi::MPI_Wait(std::ptr::from_mut(request).cast(), &mut status));
+    *source = status.MPI_SOURCE;
+    0
+}
+
+pub unsafe extern "C" fn test(
     _: Comm,
     request: &mut Request,
-    yields: bool,
+    is_done: &mut c_int,
     source: &mut c_int,
 ) -> Code {
-    let (request, mut status, mut is_done) = (std::ptr::from_mut(request).cast(), zeroed(), 0);
-    if yields {
-        check!(ffi::MPI_Test(request, &mut is_done, &mut status));
-        while is_done == 0 {
-            std::thread::yield_now();
-            check!(ffi::MPI_Test(request, &mut is_done, &mut status));
-        }
-    } else {
-        check!(ffi::MPI_Wait(request, &mut status));
-    }
+    let mut status = zeroed();
+    check!(ffi::MPI_Test(std::ptr::from_mut(request).cast(), is_done, &mut status));
     *source = status.MPI_SOURCE;
     0
 }

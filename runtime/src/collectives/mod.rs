@@ -15,7 +15,7 @@ pub use select::Plan;
 use self::shared::Segment;
 use crate::error::{Error, Result};
 use crate::mpi::Comm;
-use crate::settings::settings;
+use crate::settings::{Settings, settings};
 
 /// Ranks that make collectives together.
 pub struct Communicator {
@@ -40,7 +40,8 @@ impl Communicator {
     pub fn new(comm: Option<Comm>) -> Result<Self> {
         let (rank, size) = comm.map_or(Ok((0, 1)), Comm::place)?;
         let comm = comm.filter(|_| size > 1);
-        comm.map_or(Ok(()), agree_on_settings)?;
+        let settings = settings()?;
+        comm.map_or(Ok(()), |comm| agree_on(settings, comm))?;
         let segment = comm.map(Segment::open).transpose()?.flatten();
         Ok(Self { rank, size, comm, segment, scratch: network::Scratch::default() })
     }
@@ -124,8 +125,7 @@ impl Work<'_> {
 }
 
 /// Ranks that chose differently would wait for one another in different places.
-fn agree_on_settings(comm: Comm) -> Result<()> {
-    let settings = settings()?;
+fn agree_on(settings: &Settings, comm: Comm) -> Result<()> {
     let own = settings.plan.map_or(0, |plan| plan as u8 + 1) << 1 | u8::from(settings.check);
     let mut all = [own, !own];
     comm.allreduce(&mut all, DType::UI8, Reduction::And)?;

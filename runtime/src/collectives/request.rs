@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hlolink_contract::{DType, Mpi, Op};
+use hlolink_contract::{DType, Mpi, Op, Scope};
 
 use crate::error::Error;
 use crate::frame::Shape;
@@ -37,22 +37,27 @@ impl Request<'_> {
             0,
             (root as u64) << 24 | (op as u64) << 16 | (reduction as u64) << 8 | self.dtype() as u64,
         );
-        match self.shape {
-            // Where an element goes depends on the whole shape.
-            Some(shape) if op.splits() || op.joins() => shape
-                .dims
-                .iter()
-                .chain(&[split_axis, concat_axis])
-                .fold(kind, |hash, &word| mix(hash, word as u64)),
-            shape => mix(kind, shape.map_or(0, |shape| shape.count()) as u64),
-        }
+        // The whole shape, since equal counts can hide a transposed field.
+        let dims = self.shape.map_or(&[][..], |shape| shape.dims);
+        dims.iter()
+            .chain(&[split_axis << 32 | concat_axis])
+            .fold(kind, |hash, &word| mix(hash, word as u64))
     }
 
     /// The error for a peer that asked for something else.
     pub fn disagreement(&self, rank: usize, peer: usize, theirs: &str) -> Error {
+        let (rank, peer) = (self.name(rank), self.name(peer));
         Error::Mismatch(format!(
-            "the ranks disagree: rank {rank} calls {self}, but rank {peer} calls {theirs}"
+            "the ranks disagree: {rank} calls {self}, but {peer} calls {theirs}"
         ))
+    }
+
+    /// A rank of the communicator as messages name it: by its rank in the world, where that is known.
+    pub fn name(&self, rank: usize) -> String {
+        match self.call.scope {
+            Scope::Named(name) => format!("rank {rank} of '{name}'"),
+            scope => format!("rank {}", crate::scopes::world_rank(scope, rank)),
+        }
     }
 }
 

@@ -72,7 +72,12 @@ fn fail(what: String, error: &Error, cuts_short: bool) -> String {
     if cuts_short {
         world::put_out_of_step(format!("{what}: {error}"));
     }
-    format!("hlolink: {}{what}: {error}", rank_prefix())
+    let message = format!("hlolink: {}{what}: {error}", rank_prefix());
+    if let Error::Fatal(_) = error {
+        report(&message);
+        crate::mpi::abort(1);
+    }
+    message
 }
 
 impl fmt::Display for Located<'_> {

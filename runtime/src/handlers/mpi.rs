@@ -1,5 +1,7 @@
 //! The `mpi` ops: from a call's buffers to the work that it asks of a communicator.
 
+use std::fmt;
+
 use hlolink_contract::{Call, DType, Mpi, Op, Scope};
 
 use super::Located;
@@ -11,6 +13,9 @@ use crate::{mpi, world};
 
 const NUMBER: Shape<'static> = Shape { dtype: DType::I32, dims: &[] };
 
+/// A call, with whatever could be keeping it from its peers' calls.
+struct Waiting<'a>(&'a Call<'a>, &'a Mpi<'a>);
+
 /// Gives the name of the plan that ran, or `-`.
 #[inline]
 pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &mut Frame<'_>) -> Result<&'static str> {
@@ -18,14 +23,14 @@ pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &mut Frame<'_>) -> Resu
     if !op.communicates() {
         let (rank, size) = match (scope, mpi::started_job()) {
             (Scope::World, Some(job)) => (job.rank, job.size),
-            _ => world::with(&Located(call), |job, scopes| scopes.place(job, scope))?,
+            _ => world::with(&Waiting(call, parameters), |job, scopes| scopes.place(job, scope))?,
         };
         let (shape, bytes) = frame.result(0)?;
         expect_number(shape)?;
         bytes.copy_from_slice(&(if op == Op::CommRank { rank } else { size } as i32).to_ne_bytes());
         return Ok("-");
     }
-    world::with(&Located(call), |job, scopes| {
+    world::with(&Waiting(call, parameters), |job, scopes| {
         if op.sends() || op.receives() {
             return transfer(scopes.channel(job, scope)?, parameters, call.site, frame)
                 .map(|()| Plan::Mpi.into());
@@ -98,5 +103,30 @@ fn expect_number(shape: Shape<'_>) -> Result<()> {
         Ok(())
     } else {
         Err(Error::Malformed(format!("a rank or a size must be {NUMBER}, not {shape}")))
+    }
+}
+
+impl fmt::Display for Waiting<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Mpi { scope, send_tag, recv_tag, .. } = *self.1;
+        write!(f, "{}", Located(self.0))?;
+        for (verb, tag) in
+            [("sending", send_tag), ("receiving", recv_tag)].into_iter().filter(|&(_, tag)| tag > 0)
+        {
+            write!(f, " {verb} tag {tag}")?;
+        }
+        match scope {
+            Scope::World => Ok(()),
+            Scope::Named(name) => write!(f, " on '{name}'"),
+            Scope::Groups { mut ranks, sizes } => {
+                write!(
+                    f,
+                    " in groups {:?}",
+                    Vec::from_iter(
+                        sizes.iter().map_while(|&size| ranks.split_off(..size as usize))
+                    )
+                )
+            }
+        }
     }
 }

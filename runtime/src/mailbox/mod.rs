@@ -8,7 +8,7 @@ mod envelope;
 
 use std::collections::VecDeque;
 
-use hlolink_contract::Mpi;
+use hlolink_contract::{DType, Mpi, Reduction};
 
 use self::envelope::Envelope;
 use crate::error::{Error, Result};
@@ -28,6 +28,8 @@ pub struct Mailbox {
     size: usize,
     /// Messages that arrived while this rank waited for another, and those that it sent to itself.
     early: VecDeque<(usize, Envelope, Vec<u8>)>,
+    /// The messages that this rank has sent, less those that it has received.
+    balance: i64,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
 }
@@ -71,13 +73,25 @@ impl Mailbox {
             rank,
             size,
             early: VecDeque::new(),
+            balance: 0,
             outgoing: buffer(),
             incoming: buffer(),
         })
     }
 
-    pub fn comm(&self) -> Option<Comm> {
-        self.comm
+    /// Returns once every rank has called it. It fails if any message was never received.
+    pub fn settle(&self) -> Result<()> {
+        let mut lost = [self.balance];
+        // No op makes a collective on this duplicate, so this can match none of a peer's.
+        self.comm.map_or(Ok(()), |comm| {
+            comm.allreduce(bytemuck::cast_slice_mut(&mut lost), DType::I64, Reduction::Sum)
+        })?;
+        match lost {
+            [0] => Ok(()),
+            [lost] => Err(Error::Mismatch(format!(
+                "the program has ended, but {lost} of the messages sent were never received"
+            ))),
+        }
     }
 
     pub fn channel<'a>(&'a mut self, members: Option<&'a [i64]>) -> Channel<'a> {
@@ -116,6 +130,7 @@ impl Channel<'_> {
                 }
             }
         }
+        self.mailbox.balance += i64::from(send.is_some()) - i64::from(wanted.is_some());
         let is_alone = self.size() == 1;
         let Mailbox { comm, rank, ref mut early, ref mut outgoing, ref mut incoming, .. } =
             *self.mailbox;

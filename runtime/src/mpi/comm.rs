@@ -4,6 +4,7 @@
 //! lets one call run at a time and none after MPI ends, and each pointer and count come from one slice.
 
 use std::ffi::c_int;
+use std::time::{Duration, Instant};
 
 use hlolink_mpi_abi::{self as abi, Adapter, Code};
 use smallvec::SmallVec;
@@ -114,12 +115,14 @@ impl Comm {
             )?;
             requests.push(request);
         }
-        // Even after an error, MPI must have finished with the data before the caller frees it.
-        let outcome = meanwhile();
-        requests
-            .iter_mut()
-            .try_for_each(|request| call!(self, "MPI_Wait", wait, request, self.is_crowded, &mut 0))
-            .and(outcome)
+        let Err(error) = meanwhile() else {
+            return requests.iter_mut().try_for_each(|request| self.wait(request).map(drop));
+        };
+        // MPI must finish with the data before the caller frees it, but the peer may never receive it.
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let is_sent =
+            |request| matches!(self.poll(request, || Instant::now() < deadline), Ok(Some(_)));
+        Err(if requests.iter_mut().all(is_sent) { error } else { Error::Fatal(error.into()) })
     }
 
     /// Receives what [`Self::send_during`] sent as one part, from a rank or from any. Gives its source.
@@ -137,9 +140,31 @@ impl Comm {
                 tag,
                 &mut request
             )?;
-            call!(self, "MPI_Wait", wait, &mut request, self.is_crowded, &mut from)?;
+            from = self.wait(&mut request)?;
         }
         Ok(from as usize)
+    }
+
+    /// Gives the source of a receive.
+    fn wait(self, request: &mut abi::Request) -> Result<c_int> {
+        // MPICH's own wait never gives up the core.
+        if self.is_crowded {
+            return self.poll(request, || true).map(Option::unwrap_or_default);
+        }
+        let mut source = 0;
+        call!(self, "MPI_Wait", wait, request, &mut source).map(|()| source)
+    }
+
+    /// As [`Self::wait`], yielding between tries. Gives `None` once `goes_on` fails.
+    fn poll(self, request: &mut abi::Request, goes_on: impl Fn() -> bool) -> Result<Option<c_int>> {
+        let (mut is_done, mut source) = (0, 0);
+        loop {
+            call!(self, "MPI_Test", test, request, &mut is_done, &mut source)?;
+            if is_done != 0 || !goes_on() {
+                return Ok((is_done != 0).then_some(source));
+            }
+            std::thread::yield_now();
+        }
     }
 }
 

@@ -188,7 +188,10 @@ impl Mpi {
         unsafe {
             if is_ours {
                 check(adapter, "MPI_Init_thread", (adapter.init_thread)())?;
-                on_exit(world::before_exit, std::ptr::null_mut());
+                on_exit(
+                    world::before_exit,
+                    std::ptr::without_provenance_mut(std::process::id() as usize),
+                );
             }
             RUNNING.get_or_init(|| adapter);
             check(adapter, "MPI_Comm_set_attr", (adapter.on_finalize)(world::before_mpi_ends))?;

@@ -127,6 +127,7 @@ impl Segment {
     #[inline]
     fn round(
         &mut self,
+        request: &Request<'_>,
         signature: u64,
         length: usize,
         fill: impl FnOnce(&mut [u8]),
@@ -147,7 +148,8 @@ impl Segment {
                 // SAFETY: the peer has left, so it has written its reason for good.
                 let reason = text::read(unsafe { &*farewell.reason.get() });
                 return Err(Error::Mismatch(format!(
-                    "rank {peer} will never make this call: {reason}"
+                    "{} will never make this call: {reason}",
+                    request.name(peer)
                 )));
             }
             dissenter =
@@ -172,7 +174,7 @@ impl Exchange<'_> {
     /// Has `fill` write this rank's `length` bytes, and waits for everyone's. All pass the same length.
     #[inline]
     pub fn round(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Round<'_>> {
-        match self.segment.round(self.signature, length, fill)? {
+        match self.segment.round(self.request, self.signature, length, fill)? {
             None => Ok(Round { segment: self.segment, length }),
             Some(peer) => Err(self.disagreement(peer)),
         }
@@ -192,8 +194,9 @@ impl Exchange<'_> {
     /// Every rank has seen some other signature, so all of them meet in one more round to say theirs.
     #[cold]
     fn disagreement(&mut self, peer: usize) -> Error {
-        if let Err(error) =
-            self.segment.round(0, text::LENGTH, |slot| text::write(self.request, slot))
+        if let Err(error) = self
+            .segment
+            .round(self.request, 0, text::LENGTH, |slot| text::write(self.request, slot))
         {
             return error;
         }
