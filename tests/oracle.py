@@ -2,8 +2,9 @@
 
 import subprocess
 
-from jax.interpreters import mlir
 from jaxlib.mlir import ir
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 from jobs import OPT, succeeded
 
 
@@ -13,7 +14,16 @@ def opt(text, *flags):
 
 
 def reprint(text, **options):
-    with mlir.make_ir_context():
+    # JAX 0.12 reuses its own contexts, in which a resource that is parsed twice gets a new name.
+    upstream = ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(upstream)
+    with ir.Context() as context:
+        context.enable_multithreading(False)
+        context.append_dialect_registry(upstream)
+        for register in (stablehlo.register_dialect, chlo.register_dialect, sdy.register_dialect):
+            register(context)
+        mhlo.register_mhlo_dialect(context)
+        context.load_all_available_dialects()
         return ir.Module.parse(text).operation.get_asm(**options)
 
 
