@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-SAMPLES = 7
+SAMPLES = 15
 TYPE = "tensor<8x8xf32>"
 LLVM = Path(os.environ.get("MLIR_SYS_220_PREFIX", "/usr/lib/llvm-22"))
 STOCK = [str(LLVM / "bin/mlir-opt"), "--allow-unregistered-dialect", "--mlir-print-op-generic"]

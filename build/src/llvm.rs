@@ -63,8 +63,7 @@ impl Llvm {
         if let Ok(Some(clang)) = self.own_clang() {
             build.compiler(clang);
         }
-        // These files only forward calls, and MLIR's templates are slow to optimise further.
-        build.cpp(true).std("c++17").opt_level(1).debug(false).define("NDEBUG", None);
+        build.cpp(true).std("c++17").opt_level(2).debug(false).define("NDEBUG", None);
         build.flag("-fno-exceptions").flag("-fno-rtti").flag("-Wno-unused-parameter");
         build.flag("-isystem").flag(&self.include).include(out_dir());
         build.files(files.iter().map(|file| format!("cpp/{file}")));

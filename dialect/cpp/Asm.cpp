@@ -164,6 +164,8 @@ void hlolinkPrintAttrDict(OpAsmPrinter *printer, MlirOperation wrapped, const Ml
   for (NamedAttribute entry : all)
     if (llvm::none_of(ArrayRef(spelled, count), [&](auto name) { return entry.getName() == unwrap(name); }))
       rest.push_back(entry);
+  if (rest.empty())
+    return;
   llvm::sort(rest);
   withKeyword ? printer->printOptionalAttrDictWithKeyword(rest) : printer->printOptionalAttrDict(rest);
 }

@@ -26,6 +26,8 @@ extern "C" bool hlolinkOptParse(int argc, char **argv, MlirDialectRegistry regis
 extern "C" bool hlolinkOptRun(MlirDialectRegistry registry, MlirStringRef text, MlirStringRef name,
                               MlirStringCallback take, void *taker) {
   std::string printed;
+  // Pages that are never written cost nothing, and growing would copy.
+  printed.reserve(3 * text.length);
   llvm::raw_string_ostream stream(printed);
   stream.SetBufferSize(1 << 16);
   LogicalResult result = MlirOptMain(stream, llvm::MemoryBuffer::getMemBuffer(unwrap(text), unwrap(name)),

@@ -56,12 +56,15 @@ impl<'c> Printer<'c> {
         }
     }
 
+    #[inline]
     pub fn push(&mut self, piece: Piece<'c>) {
         self.pieces.push(piece);
     }
 
     pub fn text(&mut self, text: &'c (impl AsRef<[u8]> + ?Sized)) {
-        self.push(Piece::Text(text.as_ref().into()));
+        if !text.as_ref().is_empty() {
+            self.push(Piece::Text(text.as_ref().into()));
+        }
     }
 
     pub fn string(&mut self, text: String) {
@@ -89,8 +92,10 @@ impl<'c> Printer<'c> {
         {
             self.text(open);
         }
-        let operands = self.take_operands();
-        self.each(operands, |printer, operand| printer.push(Piece::Value(operand)));
+        self.said_operands = true;
+        self.each(0..self.operands.len(), |printer, index| {
+            printer.push(Piece::Value(printer.operands[index]))
+        });
         self.text(close);
     }
 

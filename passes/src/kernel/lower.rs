@@ -64,11 +64,10 @@ pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
     Ok(())
 }
 
-fn communicates(module: Op<'_>) -> bool {
-    let mut found = false;
-    structure::walk(module, &mut |op| {
-        let kind = || mpi_op(structure::name(op)).or_else(|| Some(custom_call::target(op)?.op));
-        found = found || kind().is_some_and(hlolink_contract::Op::communicates);
-    });
-    found
+/// Whether anything nested in `parent` communicates.
+fn communicates(parent: Op<'_>) -> bool {
+    structure::blocks(parent).flat_map(structure::ops).any(|op| {
+        let kind = mpi_op(structure::name(op)).or_else(|| Some(custom_call::target(op)?.op));
+        kind.is_some_and(hlolink_contract::Op::communicates) || communicates(op)
+    })
 }

@@ -12,9 +12,14 @@ use crate::reduce::Combine;
 pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
     let has_result = exchange.request.has_result(rank);
+    // Of two ranks, only the other reads a rank's slot.
+    let is_read = size > 2 || exchange.request.has_result(1 - rank);
     for part in parts(data.len(), exchange.step()) {
         let chunk = &mut data[part];
-        let round = exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
+        let round = match is_read {
+            true => exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?,
+            false => exchange.listen(chunk.len())?,
+        };
         if !has_result {
             chunk.fill(0);
             continue;
