@@ -20,6 +20,9 @@ const MOST_ONE_SHOT_READ: usize = 16 << 10;
 /// Past this, data between a root and several ranks is left to MPI, which can copy it once and not twice.
 const MOST_ONE_WAY: usize = 4 << 10;
 
+/// Data this long has left its core's cache before it is sent.
+pub const UNCACHED: usize = 4 << 20;
+
 /// `bytes` is what goes from one rank to another.
 #[inline]
 pub fn on_one_node(op: Op, ranks: usize, bytes: usize) -> Plan {
@@ -29,6 +32,8 @@ pub fn on_one_node(op: Op, ranks: usize, bytes: usize) -> Plan {
         }
         Op::Scan if ranks > 2 && bytes * (ranks - 1) > MOST_ONE_SHOT_READ => Plan::Mpi,
         Op::Bcast | Op::Gather | Op::Scatter if ranks > 2 && bytes > MOST_ONE_WAY => Plan::Mpi,
+        // The root has its own block to copy too, so it gains most from a single copy.
+        Op::Gather if bytes >= UNCACHED => Plan::Mpi,
         _ => Plan::OneShot,
     }
 }

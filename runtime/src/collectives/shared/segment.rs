@@ -12,6 +12,7 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::wait::Waiter;
+use crate::collectives::select::UNCACHED;
 use crate::collectives::{Request, text};
 use crate::error::{Error, Result};
 
@@ -166,9 +167,13 @@ impl Exchange<'_> {
     }
 
     /// The best length of a round. Short ones stay in the cache, but with more ranks than cores each
-    /// costs a task switch.
+    /// costs a task switch, and where the ranks' work differs each makes one wait for the other.
     pub fn step(&self) -> usize {
-        if self.segment.is_crowded() { CAPACITY } else { 64 << 10 }
+        let is_long_one_way = || {
+            self.request.call.op.has_root()
+                && self.request.shape.is_some_and(|shape| shape.bytes() >= UNCACHED)
+        };
+        if self.segment.is_crowded() || is_long_one_way() { CAPACITY } else { 64 << 10 }
     }
 
     /// Has `fill` write this rank's `length` bytes, and waits for everyone's. All pass the same length.
