@@ -1,4 +1,4 @@
-"""Times loops of collectives on the ranks of an MPI job, several contenders side by side."""
+"""Times loops on the ranks of an MPI job, several contenders side by side."""
 
 import ctypes
 import statistics
@@ -25,7 +25,7 @@ Floats = NDArray[np.float32]
 # Makes so many trips on the data that it was built with, and returns the last trip's result.
 Loop = Callable[[int], Any]
 
-LOOP = """func.func @main(%trips: tensor<i32>, %data: {operand}) -> {result} {{
+LOOP = """func.func @main(%trips: tensor<i32>, {parameters}) -> {result} {{
   %zero = stablehlo.constant dense<0> : tensor<i32>
   %one = stablehlo.constant dense<1> : tensor<i32>
   %blank = stablehlo.constant dense<0.0> : {result}
@@ -55,12 +55,16 @@ def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Floats) -> Loop:
     return lambda trips: run(jax.device_put(np.int32(trips)), placed).block_until_ready()
 
 
+def compile_loop(parameters: str, result: str, first: str, body: str, prelude: str = "") -> Any:
+    source = prelude + LOOP.format(parameters=parameters, result=result, first=first, body=body)
+    lowered = subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
+    return jaxlib_host.compile_module(lowered)
+
+
 def hlolink_loop(body: str, data: Floats, result: Floats | None = None) -> Loop:
     """`body` is MLIR that makes %y: like `result` from %data, or else like %data from %last."""
     first, like = ("%data", data) if result is None else ("%blank", result)
-    source = LOOP.format(operand=tensor(data), result=tensor(like), first=first, body=body)
-    lowered = subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
-    executable = jaxlib_host.compile_module(lowered)
+    executable = compile_loop(f"%data: {tensor(data)}", tensor(like), first, body)
     return on(lambda *arguments: executable.execute(arguments)[0], data)
 
 

@@ -15,6 +15,7 @@ BENCHMARKS = {
     "allreduce": on_ranks(2, "allreduce.py"),
     "crowded": on_ranks(4, "allreduce.py"),
     "ops": on_ranks(2, "ops.py"),
+    "kernels": [sys.executable, str(HERE / "kernel_calls.py")],
     "lowering": [sys.executable, str(HERE / "lowering.py")],
 }
 

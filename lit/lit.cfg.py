@@ -14,5 +14,6 @@ config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
 config.test_exec_root = str(root / "target/lit")
 config.substitutions.append(("%plugin", str(root / "target/plugin/libhlolink_plugin.so")))
+config.environment["HLOLINK_CACHE_DIR"] = str(root / "target/cache")
 folders = [root / "target/release", llvm / "bin", config.environment["PATH"]]
 config.environment["PATH"] = os.pathsep.join(map(str, folders))

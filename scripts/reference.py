@@ -52,7 +52,7 @@ def dialect(name: str) -> list[str]:
 
 def options(name: str, listing: str) -> list[str]:
     lines = re.search(rf"^( +)--{name} .*\n((?:\1 +--.*\n)*)", listing, re.MULTILINE)
-    rows = re.findall(r"--([\w-]+)=\S+ +- +(.*)", lines[2] if lines else "")
+    rows = re.findall(r"--([\w-]+)\[?=\S+ +- +(.*)", lines[2] if lines else "")
     table = ["| Option | Meaning |", "| --- | --- |", *(f"| `{a}` | {b} |" for a, b in rows)]
     return ["\n".join(table)] if rows else []
 

@@ -44,6 +44,8 @@ missing_packages() {
     builds_mpi mpicc.mpich || echo mpich libmpich-dev
     have ip || echo iproute2
   fi
+  # Taichi's libraries link it.
+  [[ $1 == base ]] || [[ $(PATH=$PATH:/sbin ldconfig -p) == *libX11.so.6* ]] || echo libx11-6
   [[ $1 != bench || -x /usr/bin/time ]] || echo time
   "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || [[ -x .venv/bin/pip ]] || echo python3-venv
 }

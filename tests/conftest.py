@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 from jobs import ROOT, Job, execute, succeeded
@@ -22,7 +23,15 @@ def compile_c(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kernel_library(compile_c):
-    return compile_c(ROOT / "tests/kernels.c", "libkernels.so", "-shared", "-fPIC")
+    return compile_c(ROOT / "tests/kernels/library.c", "libkernels.so", "-shared", "-fPIC")
+
+
+@pytest.fixture(scope="session")
+def taichi_modules(tmp_path_factory):
+    """A folder of real ahead-of-time modules, which no test may change."""
+    folder = tmp_path_factory.mktemp("taichi")
+    succeeded(execute([sys.executable, ROOT / "tests/kernels/taichi_modules.py"], cwd=folder))
+    return folder
 
 
 @pytest.fixture
@@ -31,7 +40,7 @@ def kernels(job, kernel_library):
     shutil.copy(kernel_library, job.folder)
     conventions = {
         "xla": "scale sum_and_difference",
-        "hlolink": "histogram copy describe status die nap resident_pages",
+        "hlolink": "histogram copy describe status die nap count_threads resident_pages",
     }
     return "".join(
         f'kernel.extern @{name} {{library = "libkernels.so", convention = "{convention}"}}\n'

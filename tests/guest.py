@@ -2,13 +2,16 @@
 
 import ctypes
 import os
+import re
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jaxlib_host
 import numpy as np
-from jobs import RUNTIME
+from jobs import ELEMENTS, RUNTIME
 from oracle import opt
 
 runtime = ctypes.CDLL(str(RUNTIME))
@@ -169,10 +172,48 @@ def kernel_error_skips_a_call():
     say("refused")
 
 
+def saved(path):
+    """Prints what a lowered module makes of counting arrays."""
+    text = Path(path).read_text()
+    types = re.findall(r"%arg\d: tensor<((?:\d+x)*)(\w+)>", text)
+    shapes = [([int(dim) for dim in dims.split("x")[:-1]], name) for dims, name in types]
+    inputs = [np.arange(np.prod(dims), dtype=ELEMENTS[name]).reshape(dims) for dims, name in shapes]
+    results = jaxlib_host.compile_module(text).execute(list(map(jax.device_put, inputs)))
+    print([np.asarray(result).tolist() for result in results])
+
+
+def register_numba_increment():
+    import numba
+    from numba import types
+
+    pointer = types.CPointer(types.int32)
+
+    @numba.cfunc(types.void(pointer, types.CPointer(pointer)))
+    def increment(out, ins):
+        out[0] = ins[0][0] + 1
+
+    call("hlolink_register_kernel", b"increment", ctypes.c_void_p(increment.address))
+    return increment
+
+
+def threads(path):
+    """Four threads run a module that adds as many ones as it is told, starting from cold."""
+    _alive = register_numba_increment()
+    executable = jaxlib_host.compile_module(Path(path).read_text())
+
+    def count(trips):
+        return [np.asarray(one).tolist() for one in executable.execute([jax.device_put(trips)])]
+
+    trips = np.int32([2000, 2001, 2002, 2003] * 3)
+    with ThreadPoolExecutor(4) as pool:
+        assert [results[:2] for results in pool.map(count, trips)] == [[n, n] for n in trips]
+    print(count(np.int32(500_000)))
+
+
 def say(word):
     sys.stderr.write(f"{word}\n")
     sys.stderr.flush()
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -17,10 +17,14 @@ ROOT = Path(__file__).parent.parent
 BUILT = ROOT / "target/release"
 HLOLINK, OPT, RUNTIME = BUILT / "hlolink", BUILT / "hlolink-opt", BUILT / "libhlolink_runtime.so"
 FAMILIES, HOSTS = ["openmpi", "mpich"], ["pjrt", "jaxlib"]
+DOORS = [("pjrt", "ffi"), ("jaxlib", "ffi"), ("jaxlib", "legacy")]
 DEADLINE = 180
 
 ENVIRONMENT = {
     "VIRTUAL_ENV": sys.prefix,
+    "HLOLINK_CACHE_DIR": str(ROOT / "target/cache"),
+    "PYTHONPATH": str(ROOT / "tools/src/host"),
+    "TI_SKIP_VERSION_CHECK": "ON",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -112,6 +116,23 @@ def function(body, arguments, results, prelude=""):
     return f"{prelude}func.func @main({parameters}) -> ({types}) {{\n{body}\nreturn {returned}\n}}"
 
 
+def kernel_call(kernel, inputs, outputs, attributes="", first=(0, 0)):
+    """Calls a kernel on %x0, %x1... for %y0, %y1..., or from the `first` numbers on."""
+    xs = ", ".join(f"%x{first[0] + i}" for i in range(len(inputs)))
+    ys = ", ".join(f"%y{first[1] + i}" for i in range(len(outputs))) + " = " * bool(outputs)
+    types = [", ".join(map(tensor, side)) for side in (inputs, outputs)]
+    return f"{ys}kernel.call @{kernel}({xs}) {{{attributes}}} : ({types[0]}) -> ({types[1]})\n"
+
+
+def kernel_calls(*calls):
+    """The body, inputs and expected results of `Job.check`, from (kernel, inputs, outputs, attributes)."""
+    body, xs, ys = "", [], []
+    for kernel, inputs, outputs, *attributes in calls:
+        body += kernel_call(kernel, inputs, outputs, *attributes, first=(len(xs), len(ys)))
+        xs, ys = [*xs, *inputs], [*ys, *outputs]
+    return body, [xs], [ys]
+
+
 @dataclass
 class Job:
     """Runs modules in a folder. With `ranks=None` there is no launcher."""
@@ -122,8 +143,11 @@ class Job:
         (self.folder / name).write_text(source)
         return self.folder / name
 
-    def lower(self, source, options=""):
-        return succeeded(execute([OPT, f"--hlolink-lower={options}", self.write(source)]))
+    def lower(self, source, options="", **env):
+        return succeeded(self.try_lower(source, options, **env))
+
+    def try_lower(self, source, options="", **env):
+        return execute([OPT, f"--hlolink-lower={options}", self.write(source)], env)
 
     def launch(
         self,

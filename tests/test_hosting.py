@@ -17,7 +17,7 @@ def launch(tmp_path):
         (tmp_path / "libmpi.so.12").symlink_to(library)
 
     def launch(scenario, family, ranks=2, **env):
-        env |= {"PYTHONPATH": str(ROOT / "tools/src/host"), "LD_LIBRARY_PATH": str(tmp_path)}
+        env |= {"LD_LIBRARY_PATH": str(tmp_path)}
         env["MPI4PY_LIBMPI"] = {"openmpi": "libmpi.so.40", "mpich": "libmpi.so.12"}[family]
         guest = [sys.executable, ROOT / "tests/guest.py", scenario]
         return execute([*mpirun(family, ranks), *guest], env)

@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from jobs import FAMILIES, HOSTS, failed, function
+from jobs import DOORS, FAMILIES, HOSTS, failed, function
 
-DOORS = [("pjrt", "ffi"), ("jaxlib", "ffi"), ("jaxlib", "legacy")]
 I32 = "tensor<i32>"
 
 

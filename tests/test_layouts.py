@@ -1,5 +1,6 @@
 """The structs and codes that Rust spells out agree with the C headers that they mirror."""
 
+import importlib.util
 import re
 from pathlib import Path
 
@@ -50,6 +51,17 @@ def test_pjrt(holds):
     ]
     conditions += [f"PJRT_Buffer_Type_{xla_name(name)} == {code}" for name, code in codes]
     holds("pjrt_c_api.h", conditions, Path(xla_cpu_pjrt.__file__).parent / "include")
+
+
+def test_taichi(holds):
+    offsets = rows("runtime/src/kernel/taichi/api.rs", r"= (Ti\w+)\.(\w+) @ (\d+)")
+    conditions = [f"offsetof({name}, {field}) == {offset}" for name, field, offset in offsets]
+    [names] = rows("runtime/taichi/src/signature.rs", r"\[(F16, .*)\]")
+    names = names.replace("I1,", "U1,").replace("UI", "U").split(", ")
+    conditions += [f"TI_DATA_TYPE_{name} == {code}" for code, name in enumerate(names)]
+    wheel = Path(importlib.util.find_spec("taichi").origin).parent
+    conditions += ["sizeof(TiArgument) == 160"]
+    holds("taichi/taichi_core.h", conditions, wheel / "_lib/c_api/include")
 
 
 def test_the_runtime_exports_the_header_and_links_only_the_system():

@@ -16,6 +16,7 @@ using namespace mlir;
 // In src/ops/mod.rs.
 extern "C" bool hlolink_verify(MlirOperation op);
 extern "C" bool hlolink_verify_callee(MlirOperation call, MlirOperation callee);
+extern "C" bool hlolink_verify_variants(MlirOperation op, MlirOperation cpu, MlirOperation cuda);
 extern "C" bool hlolink_has_side_effect(MlirOperation call);
 // In src/syntax/hooks.rs.
 extern "C" bool hlolink_mpi_parse(MlirStringRef name, OpAsmParser *, OperationState *, MlirContext);
@@ -78,6 +79,44 @@ void hlolink::kernel::KernelDialect::initialize() {
 LogicalResult hlolink::kernel::CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
   Operation *callee = symbols.lookupNearestSymbolFrom(*this, getCalleeAttr());
   return success(hlolink_verify_callee(wrap(getOperation()), wrap(callee)));
+}
+
+LogicalResult hlolink::kernel::VariantsOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto find = [&](FlatSymbolRefAttr name) {
+    return wrap(name ? symbols.lookupNearestSymbolFrom(*this, name) : nullptr);
+  };
+  return success(hlolink_verify_variants(wrap(getOperation()), find(getCpuAttr()), find(getCudaAttr())));
+}
+
+ParseResult hlolink::kernel::FuncOp::parse(OpAsmParser &parser, OperationState &state) {
+  StringAttr name;
+  SmallVector<OpAsmParser::Argument> parameters, outs;
+  auto parseList = [&](auto &list) {
+    return parser.parseArgumentList(list, AsmParser::Delimiter::Paren, /*allowType=*/true);
+  };
+  if (parser.parseSymbolName(name, getSymNameAttrName(state.name), state.attributes) || parseList(parameters) ||
+      (succeeded(parser.parseOptionalKeyword("outs")) && parseList(outs)))
+    return failure();
+  state.addAttribute(getNumOutsAttrName(state.name), parser.getBuilder().getI64IntegerAttr(outs.size()));
+  parameters.append(outs);
+  return failure(parser.parseOptionalAttrDictWithKeyword(state.attributes) ||
+                 parser.parseRegion(*state.addRegion(), parameters));
+}
+
+void hlolink::kernel::FuncOp::print(OpAsmPrinter &printer) {
+  auto printList = [&](ArrayRef<BlockArgument> list) {
+    printer << '(';
+    llvm::interleaveComma(list, printer, [&](BlockArgument one) { printer.printRegionArgument(one); });
+    printer << ')';
+  };
+  printer << ' ';
+  printer.printSymbolName(getSymName());
+  printList(getBody().getArguments().drop_back(getNumOuts()));
+  printer << " outs";
+  printList(getBody().getArguments().take_back(getNumOuts()));
+  printer.printOptionalAttrDictWithKeyword((*this)->getAttrs(), {getSymNameAttrName(), getNumOutsAttrName()});
+  printer << ' ';
+  printer.printRegion(getBody(), /*printEntryBlockArgs=*/false);
 }
 
 void hlolink::kernel::CallOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {

@@ -9,7 +9,10 @@ def Kernel_Dialect : Dialect {
   let summary = "Calls of native kernels on tensor values";
   let description = [{
     A kernel is declared once in a module, and called from its functions. Lowering never loads or
-    runs what a declaration names. Running the module does.
+    runs what a declaration names. Running the module does. [Kernels](kernels.md) is the guide.
+
+    A relative `file` or `path` is resolved against the source file's folder, or the working folder
+    for standard input. What it names is embedded in the lowered module.
   }];
 }
 
@@ -34,6 +37,91 @@ def Kernel_ExternOp : Kernel_Op<"extern", [Symbol]> {
   let assemblyFormat = "$sym_name attr-dict";
 }
 
+def Kernel_SourceOp : Kernel_Op<"source", [Symbol]> {
+  let summary = "Declares a C function that lowering compiles";
+  let description = [{
+    | Attribute | Meaning |
+    | --- | --- |
+    | `language` | `"c"`, the default, or `"cuda"`. |
+    | `file`, `text` | The source's file, or the source itself. One of the two is needed. |
+    | `symbol`, `convention` | As for `kernel.extern`. |
+  }];
+  let arguments = (ins
+    SymbolNameAttr:$sym_name,
+    OptionalAttr<StrAttr>:$language,
+    OptionalAttr<StrAttr>:$file,
+    OptionalAttr<StrAttr>:$text,
+    OptionalAttr<StrAttr>:$symbol,
+    OptionalAttr<StrAttr>:$convention);
+  let assemblyFormat = "$sym_name attr-dict";
+}
+
+def Kernel_TaichiOp : Kernel_Op<"taichi", [Symbol]> {
+  let summary = "Declares a kernel of a Taichi ahead-of-time module";
+  let description = [{
+    | Attribute | Meaning |
+    | --- | --- |
+    | `path` | The module's folder. |
+    | `symbol` | The kernel's name there. The default is BrainPy's: `taichi_kernel_cpu`, or `taichi_kernel_gpu` for CUDA. |
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$path, OptionalAttr<StrAttr>:$symbol);
+  let assemblyFormat = "$sym_name attr-dict";
+}
+
+def Kernel_FuncOp : Kernel_Op<"func", [Symbol, IsolatedFromAbove, AffineScope, AutomaticAllocationScope]> {
+  let summary = "Defines a kernel in upstream MLIR";
+  let description = [{
+    The parameters take a call's operands and constants, and those after `outs` take its results. Each
+    is a memref, or for an input with no dimensions a number. Lowering compiles the body once for each
+    set of shapes that it is called with.
+
+    | Attribute | Meaning |
+    | --- | --- |
+    | `checked` | An access out of bounds or an integer division by zero fails the call. |
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$num_outs, OptionalAttr<Flag>:$checked);
+  let regions = (region MinSizedRegion<1>:$body);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Kernel_ReturnOp : Op<Kernel_Dialect, "return", [Pure, Terminator, HasParent<"FuncOp">]> {
+  let summary = "Ends a `kernel.func`";
+  let assemblyFormat = "attr-dict";
+}
+
+def Kernel_VariantsOp : Kernel_Op<"variants", [Symbol, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Names one kernel for each platform";
+  let description = [{
+    A call of it calls the kernel for the platform that the module is lowered for, `cpu` or `cuda`. The
+    other is not compiled, and may be left out.
+  }];
+  let arguments = (ins
+    SymbolNameAttr:$sym_name,
+    OptionalAttr<FlatSymbolRefAttr>:$cpu,
+    OptionalAttr<FlatSymbolRefAttr>:$cuda);
+  let assemblyFormat = "$sym_name attr-dict";
+}
+
+def Kernel_BinaryOp : Kernel_Op<"binary", [Symbol]> {
+  let summary = "Holds a kernel that `--kernel-compile` has built";
+  let description = [{
+    | Attribute | Meaning |
+    | --- | --- |
+    | `code` | The bytes of an ELF library or object, or of a packed Taichi kernel. |
+    | `platform` | What it was built for. |
+    | `features` | The CPU features that it needs, separated by commas. |
+    | `symbol`, `convention` | As for `kernel.extern`, with `"taichi"` as a third convention. |
+  }];
+  let arguments = (ins
+    SymbolNameAttr:$sym_name,
+    AnyAttr:$code,
+    StrAttr:$platform,
+    OptionalAttr<StrAttr>:$features,
+    OptionalAttr<StrAttr>:$symbol,
+    OptionalAttr<StrAttr>:$convention);
+  let assemblyFormat = "$sym_name attr-dict";
+}
+
 def Kernel_CallOp : Kernel_Op<"call", [
     DeclareOpInterfaceMethods<SymbolUserOpInterface>,
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
@@ -49,6 +137,7 @@ def Kernel_CallOp : Kernel_Op<"call", [
     | `aliases` | `[result, operand]` pairs. The result starts with the operand's value, usually in the same memory. |
     | `uninitialized` | The other results start as garbage. Without it they start as zeros. |
     | `side_effect` | The call is never dropped, and is ordered with communication. Without it the call is pure. |
+    | `grid`, `block`, `shared_bytes` | The launch of a CUDA source kernel: three sizes, three sizes and a number. The CPU ignores them. |
   }];
   let arguments = (ins
     FlatSymbolRefAttr:$callee,
@@ -58,7 +147,10 @@ def Kernel_CallOp : Kernel_Op<"call", [
     OptionalAttr<ArrayAttr>:$result_layouts,
     OptionalAttr<ArrayAttr>:$aliases,
     OptionalAttr<Flag>:$uninitialized,
-    OptionalAttr<Flag>:$side_effect);
+    OptionalAttr<Flag>:$side_effect,
+    OptionalAttr<AnyAttr>:$grid,
+    OptionalAttr<AnyAttr>:$block,
+    OptionalAttr<AnyAttr>:$shared_bytes);
   let results = (outs Variadic<StaticTensorOrToken>:$outputs);
   let assemblyFormat = "$callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
 }

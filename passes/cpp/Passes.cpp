@@ -40,10 +40,13 @@ namespace {
 template <typename Owner> class Options {
 public:
   Options(Owner &owner, const Definition &definition) : self(definition.self) {
-    for (const RawOption &raw : ArrayRef(definition.options, definition.numOptions))
-      options.push_back(std::make_unique<Option>(owner, unwrap(raw.name),
-                                                 llvm::cl::desc(unwrap(raw.description)),
-                                                 llvm::cl::init(unwrap(raw.initial).str())));
+    for (const RawOption &raw : ArrayRef(definition.options, definition.numOptions)) {
+      StringRef initial = unwrap(raw.initial);
+      bool isSwitch = initial == "true" || initial == "false";
+      options.push_back(std::make_unique<Option>(owner, unwrap(raw.name), llvm::cl::desc(unwrap(raw.description)),
+                                                 llvm::cl::init(initial.str()),
+                                                 isSwitch ? llvm::cl::ValueOptional : llvm::cl::ValueRequired));
+    }
   }
 
   SmallVector<MlirStringRef> values() const {

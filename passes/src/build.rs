@@ -2,7 +2,9 @@
 
 use hlolink_dialect::ir::{Op, Val, attributes, structure};
 use melior::ir::operation::{OperationBuilder, OperationLike};
-use melior::ir::{Attribute, AttributeLike, Identifier, Operation, Region, Type};
+use melior::ir::{
+    Attribute, AttributeLike, Block, BlockLike, Identifier, Operation, Region, RegionLike, Type,
+};
 
 /// Inserts an op in front of `anchor`, at the same source position.
 pub fn insert<'c>(
@@ -12,11 +14,39 @@ pub fn insert<'c>(
     results: &[Type<'c>],
     named: &[(&str, Attribute<'c>)],
 ) -> Op<'c> {
-    let named: Vec<_> = named
+    structure::insert_before(
+        anchor,
+        make(anchor, name, operands, results, &identify(anchor, named), 0),
+    )
+}
+
+/// Inserts an op whose one block holds only a terminator. Gives both.
+pub fn with_body<'c>(
+    anchor: Op<'c>,
+    name: &str,
+    operands: &[Val<'c>],
+    results: &[Type<'c>],
+    named: &[(&str, Attribute<'c>)],
+    terminator: &str,
+) -> (Op<'c>, Op<'c>) {
+    // The second region of an `scf.if` may stay empty.
+    let regions = if name == "scf.if" { 2 } else { 1 };
+    let op = structure::insert_before(
+        anchor,
+        make(anchor, name, operands, results, &identify(anchor, named), regions),
+    );
+    let block = op.first_region().expect("it was made with a region").append_block(Block::new(&[]));
+    (op, block.append_operation(make(anchor, terminator, &[], &[], &[], 0)))
+}
+
+fn identify<'c>(
+    anchor: Op<'c>,
+    named: &[(&str, Attribute<'c>)],
+) -> Vec<(Identifier<'c>, Attribute<'c>)> {
+    named
         .iter()
         .map(|&(name, value)| (attributes::identifier(anchor.context(), name), value))
-        .collect();
-    structure::insert_before(anchor, make(anchor, name, operands, results, &named, 0))
+        .collect()
 }
 
 pub fn constant<'c>(anchor: Op<'c>, value: Attribute<'c>) -> Val<'c> {
@@ -48,7 +78,7 @@ pub unsafe fn with_result<'c>(op: Op<'c>, operands: &[Val<'c>], extra: Type<'c>)
 }
 
 /// A detached op with empty regions, at the source position of `like`.
-pub fn make<'c>(
+fn make<'c>(
     like: Op<'c>,
     name: &str,
     operands: &[Val<'c>],

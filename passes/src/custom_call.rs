@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use hlolink_contract::{Abi, Action, Call, Platform, Target, TensorType, Value, legacy};
-use hlolink_dialect::ir::{Op, attributes, structure, types};
+use hlolink_dialect::ir::{Op, Val, attributes, structure, types};
 use hlolink_dialect::ops::{Buffers, Tensor};
 use melior::ContextRef;
 use melior::ir::operation::OperationLike;
@@ -17,6 +17,8 @@ pub const NAME: &str = "stablehlo.custom_call";
 /// What an op lowers to.
 pub struct CustomCall<'a, 'c> {
     pub action: Action<'a>,
+    /// A kernel's name, for messages to give after the source position.
+    pub callee: Option<&'a [u8]>,
     pub buffers: &'a Buffers<'c>,
     /// Minor-to-major orders for the first operands and results. The others are row-major.
     pub operand_layouts: Vec<Vec<i64>>,
@@ -61,7 +63,8 @@ impl<'a, 'c> Emitter<'a, 'c> {
         ];
         let (mut operands, mut operand_layouts) = (Vec::new(), Vec::new());
 
-        let site = site(op.location());
+        let mut site = site(op.location());
+        site.extend(call.callee.map(|name| format!(" (@{})", String::from_utf8_lossy(name))));
         let parameters = Call { site: &site, action: call.action };
         match (target.abi, target.platform) {
             (Abi::Ffi, _) => named.push(("backend_config", self.dictionary(&parameters))),
@@ -78,11 +81,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
                     types::unsigned(context, 32),
                     &(text.len() as u32).to_ne_bytes(),
                 );
-                let bytes = attributes::tensor(
-                    &[text.len() as i64],
-                    types::unsigned(context, 8),
-                    text.as_bytes(),
-                );
+                let bytes = attributes::byte_tensor(context, text.as_bytes());
                 let leading: [_; legacy::LEADING_OPERANDS] = [length, bytes];
                 operands.extend(leading.map(|value| build::constant(op, value)));
                 operand_layouts.extend([self.layout(&[]), self.layout(&[0])]);
@@ -119,6 +118,19 @@ impl<'a, 'c> Emitter<'a, 'c> {
         }
         // SAFETY: the new op has the old one's results, and the caller drops the handles.
         unsafe { structure::replace(op, &structure::results(new)) }
+    }
+
+    /// The list of default layouts for these tensors.
+    pub fn row_major(&self, tensors: &[Val<'c>]) -> Attribute<'c> {
+        let layout = |r#type| {
+            self.layout(
+                &types::static_tensor(r#type).map(|r#type| r#type.row_major()).unwrap_or_default(),
+            )
+        };
+        attributes::list(
+            self.context,
+            &structure::types(tensors).into_iter().map(layout).collect::<Vec<_>>(),
+        )
     }
 
     fn dictionary(&self, call: &Call<'_>) -> Attribute<'c> {

@@ -4,7 +4,7 @@ use hlolink_contract::{Target, TensorType};
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::{OperationLike, OperationPrintingFlags};
-use melior::ir::{Attribute, Block, BlockLike, RegionLike, Type};
+use melior::ir::{Attribute, BlockLike, Type};
 
 use crate::{Options, build, custom_call, text};
 
@@ -28,7 +28,7 @@ pub fn prepare(source: &[u8], name: &str, options: &Options) -> Result<Program, 
 fn program(module: Op<'_>) -> Result<Program, Error<'_>> {
     let is_main = |&op: &Op<'_>| {
         structure::name(op) == "func.func"
-            && attributes::get(op, "sym_name").and_then(attributes::as_str) == Some("main")
+            && crate::calls::symbol_name(op) == Some(b"main")
             && structure::blocks(op).next().is_some()
     };
     let main = structure::blocks(module).flat_map(structure::ops).find(is_main);
@@ -101,11 +101,8 @@ fn wrap<'c>(main: Op<'c>, inputs: &Side<'c>, outputs: &Side<'c>) {
         ("sym_name", attributes::string(context, "main")),
         ("function_type", TypeAttribute::new(signature).into()),
     ];
-    let named = named.map(|(name, value)| (attributes::identifier(context, name), value));
-    let outer = structure::insert_before(main, build::make(main, "func.func", &[], &[], &named, 1));
-    let block =
-        outer.first_region().expect("it was made with a region").append_block(Block::new(&[]));
-    let end = block.append_operation(build::make(main, "func.return", &[], &[], &[], 0));
+    let (_, end) = build::with_body(main, "func.func", &[], &[], &named, "func.return");
+    let block = end.block().expect("it was made in a block");
     let argument = |(&r#type, &is_token): (&Type<'c>, &bool)| match types::shape(r#type) {
         _ if !is_token => block.add_argument(r#type, main.location()),
         Some((_, element)) => build::constant(end, attributes::tensor(&[0], element, &[])),

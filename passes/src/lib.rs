@@ -18,6 +18,7 @@
 
 mod build;
 mod calls;
+mod context;
 mod custom_call;
 mod entry;
 mod kernel;
@@ -33,6 +34,7 @@ mod upgrade;
 pub use entry::{Program, prepare};
 pub use hlolink_contract::{Abi, Platform};
 pub use hlolink_dialect::{AlreadyLoaded, extend_registry, register};
+pub use kernel::Cpu;
 pub use options::Options;
 pub use registry::{Pass, add_lowering, register_passes};
 pub use text::{Error, lower};

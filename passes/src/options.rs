@@ -5,12 +5,18 @@ use std::str::FromStr;
 
 use hlolink_contract::{Abi, Platform};
 
+use crate::Cpu;
+
 /// What to lower for. Start from [`Options::default`], which is the CPU and the typed FFI.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
     pub platform: Platform,
     pub abi: Abi,
+    /// What kernels are compiled for.
+    pub cpu: Cpu,
+    /// Whether every `kernel.func` is compiled as if it were `checked`.
+    pub checked: bool,
 }
 
 impl Options {
@@ -20,6 +26,14 @@ impl Options {
 
     pub fn abi(self, abi: Abi) -> Self {
         Self { abi, ..self }
+    }
+
+    pub fn cpu(self, cpu: Cpu) -> Self {
+        Self { cpu, ..self }
+    }
+
+    pub fn checked(self, checked: bool) -> Self {
+        Self { checked, ..self }
     }
 }
 
@@ -47,6 +61,31 @@ pub const ABI: Spelling = Spelling {
     get: |options| options.abi.to_string(),
     set: |options, text| one_of(Abi::ALL, text).map(|abi| options.abi = abi),
 };
+
+pub const CPU: Spelling = Spelling {
+    name: "cpu",
+    description: "The CPU to compile kernels for: auto (the default; this machine's x86-64 level), native, or a name such as x86-64-v2",
+    initial: "auto",
+    get: |options| options.cpu.to_string(),
+    set: |options, text| text.parse().map(|cpu| options.cpu = cpu),
+};
+
+pub const CHECKED: Spelling = Spelling {
+    name: "checked",
+    description: "Check the accesses and divisions of every kernel.func: true or false (the default)",
+    initial: "false",
+    get: |options| options.checked.to_string(),
+    set: |options, text| switch(text).map(|checked| options.checked = checked),
+};
+
+/// A bare name is on, as for upstream's passes.
+fn switch(text: &str) -> Result<bool, String> {
+    match text {
+        "" | "1" => Ok(true),
+        "0" => Ok(false),
+        _ => one_of(&[true, false], text),
+    }
+}
 
 fn one_of<T: FromStr + Display>(all: &[T], text: &str) -> Result<T, String> {
     text.parse().map_err(|_| {

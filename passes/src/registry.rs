@@ -8,7 +8,7 @@ use melior::ir::operation::OperationLike;
 use melior::pass::{OperationPassManager, PassManager};
 use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
 
-use crate::options::{ABI, Options, PLATFORM, Spelling};
+use crate::options::{ABI, CHECKED, CPU, Options, PLATFORM, Spelling};
 use crate::{kernel, mpi};
 
 /// A pass on a `builtin.module`, whose context has been through [`crate::register`].
@@ -17,6 +17,8 @@ use crate::{kernel, mpi};
 pub enum Pass {
     /// `--mpi-thread-tokens`
     ThreadTokens,
+    /// `--kernel-compile`
+    KernelCompile,
     /// `--mpi-to-stablehlo`
     MpiToStablehlo,
     /// `--kernel-to-stablehlo`
@@ -43,8 +45,13 @@ pub fn register_passes() {
 }
 
 impl Pass {
-    const ALL: [Self; 4] =
-        [Self::ThreadTokens, Self::MpiToStablehlo, Self::KernelToStablehlo, Self::Upgrade];
+    const ALL: [Self; 5] = [
+        Self::ThreadTokens,
+        Self::KernelCompile,
+        Self::MpiToStablehlo,
+        Self::KernelToStablehlo,
+        Self::Upgrade,
+    ];
 
     /// The pass, ready for a melior pass manager. It reads only the options that concern it.
     pub fn create(self, options: &Options) -> melior::pass::Pass {
@@ -76,6 +83,12 @@ impl Pass {
                 options: &[],
                 run: |module, _| mpi::thread_tokens(module),
             },
+            Self::KernelCompile => &Row {
+                argument: "kernel-compile",
+                description: "Compile or read the kernels that a module calls, and embed them as kernel.binary",
+                options: &[PLATFORM, ABI, CPU, CHECKED],
+                run: kernel::compile,
+            },
             Self::MpiToStablehlo => &Row {
                 argument: "mpi-to-stablehlo",
                 description: "Lower mpi ops to stablehlo.custom_call",
@@ -85,12 +98,12 @@ impl Pass {
             Self::KernelToStablehlo => &Row {
                 argument: "kernel-to-stablehlo",
                 description: "Lower kernel ops to stablehlo.custom_call",
-                options: &[PLATFORM, ABI],
+                options: &[PLATFORM, ABI, CPU, CHECKED],
                 run: kernel::lower,
             },
             Self::Upgrade => &Row {
                 argument: "hlolink-upgrade",
-                description: "Raise other tools' legacy custom calls to mpi ops",
+                description: "Raise other tools' legacy custom calls to mpi and kernel ops",
                 options: &[],
                 run: |module, _| crate::upgrade::upgrade(module),
             },
@@ -101,14 +114,14 @@ impl Pass {
 static LOWER: Row = Row {
     argument: "hlolink-lower",
     description: "Lower mpi and kernel ops to ordered stablehlo.custom_call ops",
-    options: &[PLATFORM, ABI],
+    options: &[PLATFORM, ABI, CPU, CHECKED],
     // A pipeline never runs: `hlolink_pipeline_build` puts its passes in its place.
     run: |_, _| Ok(()),
 };
 
 fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
-    let interim =
-        [Pass::ThreadTokens, Pass::MpiToStablehlo].map(|pass| pass.instance(options, true));
+    let interim = [Pass::ThreadTokens, Pass::KernelCompile, Pass::MpiToStablehlo]
+        .map(|pass| pass.instance(options, true));
     interim.into_iter().chain([Pass::KernelToStablehlo.create(options)])
 }
 

@@ -1,18 +1,13 @@
 //! Lowers text in a context of its own, and collects the diagnostics.
 
 use std::cell::RefCell;
-use std::fmt::Write;
 use std::rc::Rc;
 
-use hlolink_dialect::ir::{self, Op, string_ref};
-use melior::Context;
+use hlolink_dialect::ir::{self, Op};
 use melior::diagnostic::Diagnostic;
-use melior::dialect::DialectRegistry;
-use melior::ir::Module;
 use melior::pass::PassManager;
-use mlir_sys::{MlirContext, MlirModule, MlirStringRef};
 
-use crate::{Options, add_lowering, site, source};
+use crate::{Options, add_lowering, context, site, source};
 
 /// Why a source could not be lowered: its diagnostics, each as `file:line:column: error: ...`.
 #[derive(Debug, thiserror::Error)]
@@ -36,28 +31,13 @@ pub(crate) fn with_lowered<T>(
 ) -> Result<T, Error> {
     let mut text = source.to_vec();
     source::prepare(&mut text).map_err(|fault| Error(format!("{name}{fault}")))?;
-    text.push(0);
-    let registry = DialectRegistry::new();
-    melior::utility::register_all_dialects(&registry);
-    // With no threads of its own, the context reports diagnostics on this one.
-    let context = Context::new_with_registry(&registry, false);
-    crate::register(&context).map_err(|fault| Error(fault.to_string()))?;
     let messages = Rc::new(RefCell::new(Vec::new()));
     let (sink, fallback) = (messages.clone(), name.to_owned());
-    context.attach_diagnostic_handler(move |diagnostic| {
-        sink.borrow_mut().push(describe(&diagnostic, &fallback));
-        true
-    });
+    let context =
+        context::new(move |diagnostic| sink.borrow_mut().push(describe(&diagnostic, &fallback)));
 
     let run = || {
-        // SAFETY: the text ends in the NUL that MLIR's lexer needs, and null stands for an error.
-        let mut module = unsafe {
-            Module::from_option_raw(hlolinkParseModule(
-                context.to_raw(),
-                string_ref(&text[..text.len() - 1]),
-                string_ref(name),
-            ))?
-        };
+        let mut module = context::parse(&context, &text, name)?;
         let manager = PassManager::new(&context);
         first.iter().for_each(|pass| manager.add_pass(pass.create(options)));
         add_lowering(&manager, options);
@@ -77,16 +57,5 @@ fn describe(diagnostic: &Diagnostic<'_>, fallback: &str) -> String {
     let place = place
         .map_or_else(|| fallback.into(), |(file, line, column)| format!("{file}:{line}:{column}"));
     let severity = format!("{:?}", diagnostic.severity()).to_lowercase();
-    // Displaying a message that is not UTF-8 fails, and `format!` would panic on that.
-    let mut line = format!("{place}: {severity}: ");
-    _ = write!(line, "{diagnostic}");
-    line
-}
-
-unsafe extern "C" {
-    fn hlolinkParseModule(
-        context: MlirContext,
-        text: MlirStringRef,
-        name: MlirStringRef,
-    ) -> MlirModule;
+    format!("{place}: {severity}: {}", context::message(diagnostic))
 }

@@ -46,14 +46,32 @@ typedef struct hlolink_buffer {
   int32_t dtype;
 } hlolink_buffer;
 
+/* Runs the iterations from `begin` to just before `end`. Returns 0, or a status that ends the loop. */
+typedef int hlolink_task(void *data, int64_t begin, int64_t end, void *const *sums);
+
+/* An array that a loop's iterations only add to. A task adds to sums[i] instead, with no atomics:
+   that is its thread's own copy, and the copies are added up before the loop returns. */
+typedef struct hlolink_sum {
+  void *data;
+  int64_t count;
+  int32_t dtype;
+} hlolink_sum;
+
 /* Later versions add fields only at the end. */
-typedef struct hlolink_call {
+typedef struct hlolink_call hlolink_call;
+struct hlolink_call {
   size_t struct_size;
   const hlolink_buffer *inputs; /* The operands, then the constants. Read-only. */
   size_t num_inputs;
   const hlolink_buffer *outputs; /* An aliased output may be the same memory as its input. */
   size_t num_outputs;
-} hlolink_call;
+  /* Runs each of `count` iterations once, sharing them with XLA's threads if they take long enough.
+     Returns 0, or a task's status. Only the kernel's own thread may call it. */
+  int (*parallel_for)(const hlolink_call *call, int64_t count, hlolink_task *task, void *data,
+                      const hlolink_sum *sums, size_t num_sums);
+  /* Copies a message for the error, and gives a status to return. */
+  int (*fail)(const hlolink_call *call, const char *message);
+};
 
 /* Returns 0, or a status that fails the program. XLA may call it on several threads at once. */
 typedef int hlolink_kernel(const hlolink_call *call);

@@ -68,8 +68,7 @@ unsafe extern "C" fn hlolink_broadcast(id: *mut c_void, bytes: usize) -> c_int {
         // SAFETY: the header asks for that many writable bytes.
         let buffer = [unsafe { Buffer::new(data, Shape { dtype: DType::UI8, dims: &dims }) }];
         let call = Call { site: "hlolink_broadcast", action: Action::Mpi(Mpi::new(Op::Bcast)) };
-        handlers::run(&call, &mut Frame { operands: &buffer, results: &buffer })
-            .map_err(Error::Mismatch)
+        handlers::run(&call, &mut Frame::new(&buffer, &buffer)).map_err(Error::Mismatch)
     })
 }
 

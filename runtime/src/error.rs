@@ -17,8 +17,8 @@ pub enum Error {
     Mismatch(String),
     #[error("{call} failed: {message}")]
     Mpi { call: &'static str, message: String },
-    #[error("kernel '{symbol}' returned status {status}")]
-    Kernel { symbol: String, status: i32 },
+    #[error("kernel '{symbol}' {}", kernel_failure(*.status, .message.as_deref()))]
+    Kernel { symbol: String, status: i32, message: Option<String> },
     #[error(
         "this rank cannot communicate, because an earlier error may have put it out of step: {0}"
     )]
@@ -35,6 +35,15 @@ pub enum Error {
 impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
         Self::Malformed(error.to_string())
+    }
+}
+
+fn kernel_failure(status: i32, message: Option<&str>) -> String {
+    match (status, message) {
+        (_, None) => format!("returned status {status}"),
+        // That is what `fail` gives a kernel to return.
+        (1, Some(message)) => format!("failed: {message}"),
+        (_, Some(message)) => format!("returned status {status}: {message}"),
     }
 }
 

@@ -6,6 +6,7 @@ use std::{fmt, slice};
 use hlolink_contract::{DType, TensorType};
 
 use crate::error::{Error, Result};
+use crate::kernel::Pool;
 
 /// One of XLA's buffers. Mirrors `hlolink_buffer`, so that kernels get these as they are.
 #[derive(Clone, Copy)]
@@ -33,6 +34,8 @@ type Output<'a, 'b> = (Shape<'a>, &'b mut [u8]);
 pub struct Frame<'a> {
     pub operands: &'a [Buffer<'a>],
     pub results: &'a [Buffer<'a>],
+    /// Only the typed FFI passes XLA's threads.
+    pub pool: Option<&'a dyn Pool>,
 }
 
 impl<'a> Buffer<'a> {
@@ -61,7 +64,7 @@ impl<'a> Buffer<'a> {
         self.data
     }
 
-    fn span(&self) -> *mut [u8] {
+    pub fn span(&self) -> *mut [u8] {
         let bytes = self.shape().bytes();
         // XLA may pass null for an empty tensor, which a slice must not hold.
         std::ptr::slice_from_raw_parts_mut(
@@ -88,6 +91,10 @@ impl fmt::Display for Shape<'_> {
 }
 
 impl<'a> Frame<'a> {
+    pub fn new(operands: &'a [Buffer<'a>], results: &'a [Buffer<'a>]) -> Self {
+        Self { operands, results, pool: None }
+    }
+
     /// An operand's type and bytes.
     pub fn operand(&self, index: usize) -> Result<Operand<'a, '_>> {
         let operand = at(self.operands, "operand", index)?;

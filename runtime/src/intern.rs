@@ -1,6 +1,7 @@
 //! A table that only grows, so that a lookup takes no lock and allocates nothing.
 
-use std::sync::OnceLock;
+use std::convert::Infallible;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 const BUCKETS: usize = 256;
 
@@ -41,6 +42,27 @@ impl<K, V> Table<K, V> {
             }
             link = &node.next;
         }
+    }
+}
+
+/// Things that are costly to load, by two names. One thread loads each, and a failure is tried again.
+pub struct Loads<V>(Table<[String; 2], (OnceLock<V>, Mutex<()>)>);
+
+impl<V> Loads<V> {
+    pub const fn new() -> Self {
+        Self(Table::new())
+    }
+
+    #[inline]
+    pub fn get<E>(&self, names: [&str; 2], load: impl FnOnce() -> Result<V, E>) -> Result<&V, E> {
+        let empty = || Ok::<_, Infallible>((names.map(Into::into), Default::default()));
+        let Ok((value, loading)) =
+            self.0.get_or_make(names[0].as_bytes(), |known| *known == names, empty);
+        if let Some(value) = value.get() {
+            return Ok(value);
+        }
+        let _alone = loading.lock().unwrap_or_else(PoisonError::into_inner);
+        value.get().map_or_else(|| load().map(|loaded| value.get_or_init(|| loaded)), Ok)
     }
 }
 

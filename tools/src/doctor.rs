@@ -1,8 +1,7 @@
 //! `hlolink doctor`.
 
-use std::env;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -82,12 +81,8 @@ fn cuda() -> &'static str {
 }
 
 fn cache() -> String {
-    let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let Some(folder) = variable("HLOLINK_CACHE_DIR").or_else(|| Some(shared()?.join("hlolink")))
-    else {
-        return "no folder; set HLOLINK_CACHE_DIR".into();
-    };
+    let cache = hlolink_cache::Cache::from_environment();
+    let Some(folder) = cache.folder() else { return "no folder; set HLOLINK_CACHE_DIR".into() };
     let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
     let is_writable =
         nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();

@@ -1,5 +1,6 @@
 //! What the `hlolink` and `hlolink-opt` commands do.
 
+pub mod cache;
 pub mod doctor;
 mod dtypes;
 mod host;
@@ -22,6 +23,7 @@ fn report(line: &str) {
 
 /// A module's bytes, and the name that messages give it. `-` is standard input.
 fn read_source(path: &Path) -> Result<(Vec<u8>, String)> {
+    hlolink_passes::source::set_input(path);
     if path == "-" {
         let mut bytes = Vec::new();
         std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;

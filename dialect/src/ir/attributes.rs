@@ -115,6 +115,24 @@ pub fn as_i64_tensor(attribute: Attribute<'_>) -> Option<(Vec<i64>, Vec<i64>)> {
     Some((dims, (0..count as isize).map(at).collect()))
 }
 
+/// The bytes of a one-dimensional `dense<...>` of `ui8`, unless they are all alike.
+pub fn as_byte_tensor<'c>(attribute: Attribute<'c>) -> Option<&'c [u8]> {
+    attribute.is_dense_int_elements().then_some(())?;
+    let (raw, (dims, element)) = (attribute.to_raw(), types::shape(attribute.r#type())?);
+    // SAFETY: it is dense, and unless it is a splat the context owns a byte for each element.
+    unsafe {
+        let &[length @ (1..)] = &dims[..] else { return None };
+        (element == types::unsigned(attribute.context(), 8)
+            && !sys::mlirDenseElementsAttrIsSplat(raw))
+        .then(|| {
+            std::slice::from_raw_parts(
+                sys::mlirDenseElementsAttrGetRawData(raw).cast(),
+                length as usize,
+            )
+        })
+    }
+}
+
 /// A list of integers in any spelling: `[1, 2]`, `array<i64: 1, 2>` or a one-dimensional `dense`.
 pub fn as_numbers(attribute: Attribute<'_>) -> Option<Vec<i64>> {
     match as_list(attribute) {
@@ -191,6 +209,11 @@ pub fn tensor<'c>(dims: &[i64], element: Type<'c>, data: &[u8]) -> Attribute<'c>
         let raw = sys::mlirDenseElementsAttrRawBufferGet(shaped, data.len(), data.as_ptr().cast());
         Attribute::from_option_raw(raw).expect("the bytes fit the type")
     }
+}
+
+/// A one-dimensional `dense<...>` of `ui8`.
+pub fn byte_tensor<'c>(context: ContextRef<'c>, bytes: &[u8]) -> Attribute<'c> {
+    tensor(&[bytes.len() as i64], types::unsigned(context, 8), bytes)
 }
 
 /// A `dense<...>` of `i64` or `index`.

@@ -22,6 +22,11 @@ impl<'c> Error<'c> {
         Self { location: op.location(), message: format!("'{}' op {message}", structure::name(op)) }
     }
 
+    /// An error whose message already names what it is about.
+    pub fn at(location: Location<'c>, message: impl Display) -> Self {
+        Self { location, message: message.to_string() }
+    }
+
     /// Hands the error to the context's diagnostic handlers.
     pub fn emit(self) {
         let message = CString::new(self.message.replace('\0', "\\00")).unwrap_or_default();

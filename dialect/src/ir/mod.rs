@@ -16,6 +16,10 @@ pub type Block<'c> = BlockRef<'c, 'c>;
 /// An operand, result or block argument.
 pub type Val<'c> = Value<'c, 'c>;
 
+/// Tells a live op or value from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Id(usize);
+
 /// Borrows bytes for a call into MLIR.
 pub fn string_ref(bytes: &(impl AsRef<[u8]> + ?Sized)) -> MlirStringRef {
     let bytes = bytes.as_ref();

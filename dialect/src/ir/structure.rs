@@ -7,13 +7,21 @@ use melior::ir::operation::{OperationLike, OperationResult};
 use melior::ir::{BlockLike, Operation, RegionLike, RegionRef, Type, ValueLike};
 use mlir_sys as sys;
 
-use super::{Block, Op, Val, bytes};
+use super::{Block, Id, Op, Val, bytes};
 
 /// The op's name, or nothing if it is not UTF-8.
 pub fn name<'c>(op: Op<'c>) -> &'c str {
     // SAFETY: the context owns every op name.
     let name = unsafe { bytes(sys::mlirIdentifierStr(sys::mlirOperationGetName(op.to_raw()))) };
     str::from_utf8(name).unwrap_or_default()
+}
+
+pub fn id(op: Op<'_>) -> Id {
+    Id(op.to_raw().ptr.addr())
+}
+
+pub fn value_id(value: Val<'_>) -> Id {
+    Id(value.to_raw().ptr.addr())
 }
 
 pub fn operands<'c>(op: Op<'c>) -> Vec<Val<'c>> {
@@ -64,6 +72,13 @@ pub fn walk<'c>(op: Op<'c>, visit: &mut impl FnMut(Op<'c>)) {
     }
 }
 
+/// The ops nested in `op` that have one of these names, in order.
+pub fn find_all<'c>(op: Op<'c>, names: &[&str]) -> Vec<Op<'c>> {
+    let mut found = Vec::new();
+    walk(op, &mut |nested| found.extend(names.contains(&name(nested)).then_some(nested)));
+    found
+}
+
 /// The op that made a value, or `None` for a block argument.
 pub fn definition<'c>(value: Val<'c>) -> Option<Op<'c>> {
     let result = OperationResult::try_from(value).ok()?;
@@ -90,6 +105,12 @@ pub fn set_operands<'c>(op: Op<'c>, operands: &[Val<'c>]) {
 /// Puts a new op in front of `anchor`, which must be in a block.
 pub fn insert_before<'c>(anchor: Op<'c>, new: Operation<'c>) -> Op<'c> {
     anchor.block().expect("the anchor is in a block").insert_operation_before(anchor, new)
+}
+
+/// Moves an op from wherever it is to just in front of `anchor`.
+pub fn move_before<'c>(op: Op<'c>, anchor: Op<'c>) {
+    // SAFETY: both ops are live and in blocks, and the op keeps its address.
+    unsafe { sys::mlirOperationMoveBefore(op.to_raw(), anchor.to_raw()) }
 }
 
 /// Moves the contents of each region of `from` to the same region of `to`.

@@ -11,13 +11,27 @@ const TOKEN: &str = "!stablehlo.token";
 
 /// The dimensions and element type of a ranked tensor. A dynamic dimension is negative.
 pub fn shape(tensor: Type<'_>) -> Option<(Vec<i64>, Type<'_>)> {
-    let raw = tensor.to_raw();
-    // SAFETY: it is a ranked tensor, and the indices are below its rank.
-    tensor.is_ranked_tensor().then(|| unsafe {
+    tensor.is_ranked_tensor().then(|| ranked_shape(tensor))
+}
+
+/// The same for a ranked memref.
+pub fn memref_shape(memref: Type<'_>) -> Option<(Vec<i64>, Type<'_>)> {
+    memref.is_mem_ref().then(|| ranked_shape(memref))
+}
+
+/// The dimensions of a vector.
+pub fn vector_dims(vector: Type<'_>) -> Option<Vec<i64>> {
+    vector.is_vector().then(|| ranked_shape(vector).0)
+}
+
+fn ranked_shape(ranked: Type<'_>) -> (Vec<i64>, Type<'_>) {
+    let raw = ranked.to_raw();
+    // SAFETY: each caller has checked that it is ranked, and the indices are below its rank.
+    unsafe {
         let dims = (0..sys::mlirShapedTypeGetRank(raw) as isize)
             .map(|i| sys::mlirShapedTypeGetDimSize(raw, i));
         (dims.collect(), Type::from_raw(sys::mlirShapedTypeGetElementType(raw)))
-    })
+    }
 }
 
 /// Checks that the runtime can take a value of this type. The error follows "operand 0 ".
@@ -113,7 +127,8 @@ pub fn function<'c>(
     melior::ir::r#type::FunctionType::new(unsafe { context.to_ref() }, inputs, results).into()
 }
 
-fn dtype(element: Type<'_>) -> Option<DType> {
+/// The element type, if the runtime can take it.
+pub fn dtype(element: Type<'_>) -> Option<DType> {
     // Printing a type is slow, so the usual ones skip it.
     match () {
         () if element.is_f32() => Some(DType::F32),

@@ -1,11 +1,15 @@
 //! The `mpi` and `kernel` ops, checked into types. Reading an op is also what verifies it.
 
 mod buffers;
-mod kernel;
+mod kernel_call;
+mod kernel_declaration;
+mod kernel_func;
 mod mpi;
 
 pub use buffers::{Buffers, Tensor};
-pub use kernel::{Constant, KernelCall, KernelExtern};
+pub use kernel_call::{Constant, KernelCall};
+pub use kernel_declaration::{Binary, Declaration, Language, Source, SourceText};
+pub use kernel_func::{KernelFunc, Parameter};
 use melior::ir::AttributeLike;
 use mlir_sys::MlirOperation;
 pub use mpi::{MpiCall, mpi_op};
@@ -60,8 +64,8 @@ fn verify(op: Op<'_>) -> Result<(), Error<'_>> {
         }
     }
     match structure::name(op) {
-        "kernel.extern" => KernelExtern::read(op).map(drop),
         "kernel.call" => KernelCall::read(op).map(drop),
+        name if name.starts_with("kernel.") => Declaration::read(op).map(drop),
         _ => MpiCall::read(op).map(drop),
     }
 }
@@ -77,7 +81,25 @@ unsafe extern "C" fn hlolink_verify(op: MlirOperation) -> bool {
 unsafe extern "C" fn hlolink_verify_callee(call: MlirOperation, callee: MlirOperation) -> bool {
     // SAFETY: MLIR's verifier passes a live call, and a live callee or null.
     let (call, callee) = unsafe { (Op::from_raw(call), Op::from_option_raw(callee)) };
-    guard(call, || KernelExtern::called_by(call, callee).map(drop))
+    guard(call, || Declaration::named_by(call, "callee", callee).map(drop))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_verify_variants(
+    op: MlirOperation,
+    cpu: MlirOperation,
+    cuda: MlirOperation,
+) -> bool {
+    // SAFETY: MLIR's verifier passes a live op, and for each platform a live kernel or null.
+    let (op, kernels) =
+        unsafe { (Op::from_raw(op), [cpu, cuda].map(|raw| Op::from_option_raw(raw))) };
+    let mut given = ["cpu", "cuda"]
+        .into_iter()
+        .zip(kernels)
+        .filter(|(name, _)| attributes::get(op, name).is_some());
+    guard(op, || {
+        given.try_for_each(|(name, kernel)| Declaration::named_by(op, name, kernel).map(drop))
+    })
 }
 
 #[unsafe(no_mangle)]

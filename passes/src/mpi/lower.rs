@@ -18,6 +18,7 @@ pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
         let aliases = (0..in_place).map(|index| (index, index)).collect();
         let call = CustomCall {
             action,
+            callee: None,
             buffers,
             operand_layouts: vec![],
             result_layouts: vec![],

@@ -1,7 +1,11 @@
 //! What stands between a file and MLIR's parser, and between MLIR's printer and a file.
 
 mod booleans;
+mod folder;
 mod nesting;
+
+pub(crate) use folder::folder;
+pub use folder::set_input;
 
 use std::borrow::Cow;
 

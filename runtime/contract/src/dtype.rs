@@ -61,7 +61,7 @@ pub enum Kind {
 }
 
 /// The static type of a tensor. It displays as MLIR spells it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorType {
     pub dtype: DType,
     pub dims: Vec<i64>,

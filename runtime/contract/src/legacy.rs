@@ -111,12 +111,12 @@ impl<'a> Params<'a> for &'a Descriptor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Action, Convention, Kernel, Op};
+    use crate::{Action, Code, Convention, Kernel, Op};
 
     #[test]
     fn a_call_with_awkward_text_survives() {
         let kernel = Kernel {
-            library: Some("a \"b\";\\ü.so"),
+            code: Code::Library("a \"b\";\\ü.so"),
             symbol: "f",
             convention: Convention::Xla,
             initial: &[Kernel::ZEROED],

@@ -5,8 +5,9 @@ use std::ptr::null_mut;
 
 use hlolink_contract::{Call, DType, Op, Params, TOKEN_CODE, Value};
 
-use super::{Buffers, array, xla};
+use super::{Buffers, xla};
 use crate::error::{Error, Result};
+use crate::foreign::array;
 use crate::frame::{Buffer, Frame, Shape};
 use crate::handlers;
 
@@ -28,7 +29,7 @@ unsafe fn enter(op: Op, frame: &xla::CallFrame) -> *mut c_void {
         let outcome = match decode(op, frame, &mut buffers) {
             Ok((call, count)) => {
                 let (operands, results) = buffers.split_at(count);
-                handlers::run(&call, &mut Frame { operands, results })
+                handlers::run(&call, &mut Frame { operands, results, pool: Some(frame) })
             }
             Err(error) => Err(handlers::undecodable(op, &error)),
         };
@@ -91,10 +92,7 @@ unsafe fn answer_metadata(frame: &xla::CallFrame) -> bool {
         let host = frame.api.as_ref().map_or(1, |api| api.api_version.minor_version);
         let metadata = &mut *extension.metadata;
         metadata.api_version = xla::Version {
-            header: xla::Header {
-                struct_size: size_of::<xla::Version>(),
-                extension_start: null_mut(),
-            },
+            header: xla::Header::of::<xla::Version>(),
             major_version: 0,
             minor_version: host.min(xla::NEWEST_MINOR),
         };
@@ -107,10 +105,7 @@ unsafe fn answer_metadata(frame: &xla::CallFrame) -> bool {
 unsafe fn create_error(api: &xla::Api, message: &str) -> *mut c_void {
     let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
     let mut args = xla::ErrorCreateArgs {
-        header: xla::Header {
-            struct_size: size_of::<xla::ErrorCreateArgs>(),
-            extension_start: null_mut(),
-        },
+        header: xla::Header::of::<xla::ErrorCreateArgs>(),
         message: message.as_ptr(),
         errc: xla::ERROR_ABORTED,
     };

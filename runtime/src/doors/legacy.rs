@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use hlolink_contract::legacy::{Descriptor, LEADING_OPERANDS};
 use hlolink_contract::{Call, DecodeError, Op, TensorType};
 
-use super::{Buffers, array};
+use super::Buffers;
+use crate::foreign::array;
 use crate::frame::{Buffer, Frame, Shape};
 use crate::intern::Table;
 use crate::{handlers, mpi};
@@ -43,7 +44,7 @@ unsafe fn enter(op: Op, out: *mut u8, ins: *const *mut u8) -> Result<(), String>
             buffers.extend(types.iter().zip(array(addresses, types.len())).map(buffer));
         }
         let (operands, results) = buffers.split_at(descriptor.operands.len());
-        handlers::run(&call, &mut Frame { operands, results })
+        handlers::run(&call, &mut Frame::new(operands, results))
     }
 }
 
@@ -61,7 +62,7 @@ fn decode(op: Op, text: &[u8]) -> Result<(&'static Descriptor, Call<'static>), D
 /// The status is a C++ object that only XLA's own function can set. Where the host does not export
 /// that, as jaxlib does not, ending the job is the one way not to return a wrong result.
 #[cold]
-unsafe fn report(status: *mut c_void, message: &str) {
+pub unsafe fn report(status: *mut c_void, message: &str) {
     type SetFailure = unsafe extern "C" fn(*mut c_void, *const u8, usize);
     // SAFETY: that is the function's type in XLA's header, and `status` is the one that XLA passed.
     unsafe {

@@ -1,8 +1,10 @@
 //! The entry points that XLA calls. Each decodes a call and hands it to [`crate::handlers`].
 
+mod brainpy;
 mod ffi;
 mod legacy;
 mod original;
+mod pool;
 mod xla;
 
 use std::ffi::{CString, c_char, c_void};
@@ -51,10 +53,17 @@ pub fn targets() -> &'static [RawTarget] {
             .iter()
             .zip(sums)
             .map(|(&(name, _), door)| raw(name.into(), 1, door as *const c_void));
+        let taichi =
+            [brainpy::door::<0>, brainpy::door::<1>, brainpy::door::<2>, brainpy::door::<3>];
+        let taichi = hlolink_contract::brainpy::CPU_TARGETS
+            .iter()
+            .zip(taichi)
+            .map(|(&name, door)| raw(name.into(), 2, door as *const c_void));
         Op::ALL
             .iter()
             .flat_map(|&op| Abi::ALL.iter().map(move |&abi| own(op, abi)))
             .chain(sums)
+            .chain(taichi)
             .collect()
     });
     &TARGETS
@@ -72,13 +81,4 @@ fn door(op: Op, abi: Abi) -> *const c_void {
     }
     doors!(Allreduce Reduce Scan Bcast Allgather Gather Scatter ReduceScatter Alltoall Send Recv Sendrecv Barrier
         CommRank CommSize Kernel)
-}
-
-/// A C array, whose pointer may be null when it is empty.
-///
-/// # Safety
-/// Unless `length` is zero, `first` must point to that many values that live for `'a`.
-unsafe fn array<'a, T>(first: *const T, length: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
-    if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, length) } }
 }

@@ -12,10 +12,8 @@ pub unsafe extern "C" fn door<const INDEX: usize>(out: *mut u8, ins: *const *mut
     // SAFETY: the convention passes an `i32` count and that many elements, and as many for the result.
     let outcome = unsafe {
         let shape = Shape { dtype, dims: &[(*ins).cast::<i32>().read_unaligned().max(0).into()] };
-        let mut frame = Frame {
-            operands: &[Buffer::new(*ins.add(1), shape)],
-            results: &[Buffer::new(out, shape)],
-        };
+        let (data, sum) = ([Buffer::new(*ins.add(1), shape)], [Buffer::new(out, shape)]);
+        let mut frame = Frame::new(&data, &sum);
         handlers::run(&Call { site, action: Action::Mpi(Mpi::new(Op::Allreduce)) }, &mut frame)
     };
     if let Err(message) = outcome {

@@ -3,7 +3,8 @@
 //! tests/test_layouts.py checks the offsets below against the header of the installed jaxlib.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::mem::offset_of;
+
+use crate::foreign::offsets;
 
 /// The newest minor version whose header these structs have been checked against.
 pub const NEWEST_MINOR: c_int = 5;
@@ -20,6 +21,12 @@ pub const ATTR_STRING: c_int = 4;
 pub struct Header {
     pub struct_size: usize,
     pub extension_start: *mut Extension,
+}
+
+impl Header {
+    pub const fn of<T>() -> Self {
+        Self { struct_size: size_of::<T>(), extension_start: std::ptr::null_mut() }
+    }
 }
 
 #[repr(C)]
@@ -55,6 +62,32 @@ pub struct Api {
     pub api_version: Version,
     pub internal_api: *const c_void,
     pub error_create: unsafe extern "C" fn(*mut ErrorCreateArgs) -> *mut c_void,
+    error_get_message: *const c_void,
+    pub error_destroy: unsafe extern "C" fn(*mut ErrorDestroyArgs),
+    unused: [*const c_void; 8],
+    pub thread_pool_schedule: unsafe extern "C" fn(*mut ScheduleArgs) -> *mut c_void,
+    pub thread_pool_num_threads: unsafe extern "C" fn(*mut NumThreadsArgs) -> *mut c_void,
+}
+
+#[repr(C)]
+pub struct ErrorDestroyArgs {
+    pub header: Header,
+    pub error: *mut c_void,
+}
+
+#[repr(C)]
+pub struct ScheduleArgs {
+    pub header: Header,
+    pub ctx: *mut c_void,
+    pub task: unsafe extern "C" fn(*mut c_void),
+    pub data: *mut c_void,
+}
+
+#[repr(C)]
+pub struct NumThreadsArgs {
+    pub header: Header,
+    pub ctx: *mut c_void,
+    pub num_threads: *mut i64,
 }
 
 #[repr(C)]
@@ -121,13 +154,6 @@ pub struct Array {
     pub data: *const c_void,
 }
 
-/// Each line is `Rust field = C field @ offset`.
-macro_rules! offsets {
-    ($($ours:ident . $field:ident = $theirs:ident . $their_field:ident @ $offset:literal,)*) => {
-        $(const _: () = assert!(offset_of!($ours, $field) == $offset);)*
-    };
-}
-
 offsets! {
     MetadataExtension.metadata = XLA_FFI_Metadata_Extension.metadata @ 24,
     Metadata.api_version = XLA_FFI_Metadata.api_version @ 8,
@@ -136,9 +162,17 @@ offsets! {
     Version.minor_version = XLA_FFI_Api_Version.minor_version @ 20,
     Api.api_version = XLA_FFI_Api.api_version @ 16,
     Api.error_create = XLA_FFI_Api.XLA_FFI_Error_Create @ 48,
+    Api.error_destroy = XLA_FFI_Api.XLA_FFI_Error_Destroy @ 64,
+    Api.thread_pool_schedule = XLA_FFI_Api.XLA_FFI_ThreadPool_Schedule @ 136,
+    Api.thread_pool_num_threads = XLA_FFI_Api.XLA_FFI_ThreadPool_NumThreads @ 144,
+    ErrorDestroyArgs.error = XLA_FFI_Error_Destroy_Args.error @ 16,
+    ScheduleArgs.task = XLA_FFI_ThreadPool_Schedule_Args.task @ 24,
+    ScheduleArgs.data = XLA_FFI_ThreadPool_Schedule_Args.data @ 32,
+    NumThreadsArgs.num_threads = XLA_FFI_ThreadPool_NumThreads_Args.num_threads @ 24,
     ErrorCreateArgs.message = XLA_FFI_Error_Create_Args.message @ 16,
     ErrorCreateArgs.errc = XLA_FFI_Error_Create_Args.errc @ 24,
     CallFrame.api = XLA_FFI_CallFrame.api @ 16,
+    CallFrame.ctx = XLA_FFI_CallFrame.ctx @ 24,
     CallFrame.stage = XLA_FFI_CallFrame.stage @ 32,
     CallFrame.args = XLA_FFI_CallFrame.args @ 40,
     CallFrame.rets = XLA_FFI_CallFrame.rets @ 80,

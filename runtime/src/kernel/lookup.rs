@@ -10,7 +10,8 @@ use std::sync::{Mutex, PoisonError};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
-use crate::error::{Error, Result, loader_message};
+use super::{Address, unavailable};
+use crate::error::{Result, loader_message};
 use crate::intern::Table;
 
 /// Functions by library and symbol. Null stands for one that has not been found.
@@ -26,14 +27,14 @@ pub fn register(symbol: &str, function: NonNull<c_void>) {
 }
 
 #[inline]
-pub fn find(library: Option<&str>, symbol: &str) -> Result<*mut c_void> {
+pub fn find(library: Option<&str>, symbol: &str) -> Result<Address> {
     let slot = slot(library, symbol);
     let mut function = slot.load(Ordering::Acquire);
     if function.is_null() {
-        function = load(library, symbol)?;
+        function = load(library, symbol)?.0;
         slot.store(function, Ordering::Release);
     }
-    Ok(function)
+    Ok(Address(function))
 }
 
 #[inline]
@@ -52,40 +53,50 @@ fn slot(library: Option<&str>, symbol: &str) -> &'static AtomicPtr<c_void> {
 }
 
 #[cold]
-fn load(library: Option<&str>, symbol: &str) -> Result<*mut c_void> {
-    let unavailable = |why: String| Error::Unavailable(format!("kernel '{symbol}' {why}"));
+fn load(library: Option<&str>, symbol: &str) -> Result<Address> {
     let name = library
-        .ok_or_else(|| unavailable("has no library, and the host has not registered it".into()))?;
+        .ok_or_else(|| unavailable(symbol, "has no library, and the host has not registered it"))?;
     let mut folders = HOST_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     folders.extend(env::split_paths(&env::var_os("HLOLINK_KERNEL_PATH").unwrap_or_default()));
     folders.retain(|folder| !folder.as_os_str().is_empty() && Path::new(name).is_relative());
     let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
-    let path = found.as_deref().unwrap_or(name.as_ref());
-
-    // Binding now turns a symbol that the library itself lacks into an error here, not a crash later.
-    // SAFETY: running a module means trusting the libraries that it names.
-    let opened = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+    in_library(found.as_deref().unwrap_or(name.as_ref()), symbol, |why| {
         let searched: String =
             folders.iter().map(|folder| format!("'{}', ", folder.display())).collect();
         let hint =
             format!("; searched {searched}and the system's folders; HLOLINK_KERNEL_PATH adds more");
         let hint =
             if found.is_none() && Path::new(name).is_relative() { hint.as_str() } else { "" };
-        unavailable(format!("needs the library '{name}': {}{hint}", loader_message(&error)))
-    })?;
+        format!("needs the library '{name}': {why}{hint}")
+    })
+}
+
+/// `explain` completes "kernel 'name' " from what the loader said of a library that it cannot open.
+pub fn in_library(
+    path: &Path,
+    symbol: &str,
+    explain: impl FnOnce(String) -> String,
+) -> Result<Address> {
+    // Binding now turns a symbol that the library itself lacks into an error here, not a crash later.
+    // SAFETY: running a module means trusting the libraries that it names.
+    let opened = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }
+        .map_err(|error| unavailable(symbol, explain(loader_message(&error))))?;
     // SAFETY: only the address is read here.
     let function = unsafe { opened.get::<*mut c_void>(symbol) }
         .map(|function| *function)
         .unwrap_or(null_mut());
     if function.is_null() {
-        return Err(unavailable(format!("is not a symbol of '{}'", path.display())));
+        return Err(unavailable(symbol, format!("is not a symbol of '{}'", path.display())));
     }
     if is_data(function) {
-        return Err(unavailable(format!("is data in '{}', not a function", path.display())));
+        return Err(unavailable(
+            symbol,
+            format!("is data in '{}', not a function", path.display()),
+        ));
     }
     // The function is remembered for good, so its library stays open.
     opened.into_raw();
-    Ok(function)
+    Ok(Address(function))
 }
 
 fn is_data(address: *mut c_void) -> bool {

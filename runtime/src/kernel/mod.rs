@@ -1,30 +1,52 @@
-//! Calls native kernels.
+//! Calls kernels.
 
+mod builtins;
+mod embedded;
 mod lookup;
+mod native;
+mod object;
+mod parallel;
+mod taichi;
 
-use std::ffi::{c_int, c_void};
-use std::mem::transmute;
+use std::ffi::c_void;
 
-use hlolink_contract::{Convention, Kernel};
+use hlolink_contract::{Code, Convention, Kernel};
 pub use lookup::{add_path, register};
-use smallvec::SmallVec;
+pub use parallel::Pool;
 
 use crate::error::{Error, Result};
-use crate::frame::{Buffer, Frame};
+use crate::frame::Frame;
 
-/// Mirrors `hlolink_call`.
-#[repr(C)]
-struct RawCall<'a> {
-    struct_size: usize,
-    inputs: *const Buffer<'a>,
-    num_inputs: usize,
-    outputs: *const Buffer<'a>,
-    num_outputs: usize,
+/// A kernel that is ready to be called.
+#[derive(Clone, Copy)]
+enum Callable {
+    Function(Address),
+    Taichi(&'static taichi::Loaded),
 }
+
+/// Where a function begins.
+#[derive(Clone, Copy)]
+struct Address(*mut c_void);
+
+// SAFETY: code is never changed or unloaded, so any thread may hold its address.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}
 
 #[inline]
 pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
-    let function = lookup::find(kernel.library, kernel.symbol)?;
+    let callable = match (kernel.code, kernel.convention) {
+        (Code::Embedded { digest, features }, _) => {
+            embedded::take(kernel, digest, features, frame)?
+        }
+        (Code::Library(folder), Convention::Taichi) => {
+            Callable::Taichi(taichi::in_folder(folder, kernel.symbol)?)
+        }
+        (Code::Library(library), _) => {
+            Callable::Function(lookup::find(Some(library), kernel.symbol)?)
+        }
+        (Code::Hosted, _) => Callable::Function(lookup::find(None, kernel.symbol)?),
+    };
     if kernel.initial.len() != frame.results.len() {
         return Err(Error::Malformed(
             "the call does not say how each of its results starts".into(),
@@ -37,45 +59,14 @@ pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
             operand => frame.in_place(result, operand as usize).map(drop)?,
         }
     }
-    // SAFETY: the module says that the function has this convention and fits these buffers. Running a
-    // module means trusting the kernels that it names.
-    match unsafe { invoke(function, kernel.convention, frame) } {
-        0 => Ok(()),
-        status => Err(Error::Kernel { symbol: kernel.symbol.into(), status }),
+    match callable {
+        // SAFETY: the module says that the function has this convention and fits these buffers.
+        // Running a module means trusting the kernels that it names.
+        Callable::Function(function) => unsafe { native::call(function, kernel, frame) },
+        Callable::Taichi(loaded) => loaded.launch(frame),
     }
 }
 
-unsafe fn invoke(function: *mut c_void, convention: Convention, frame: &Frame<'_>) -> c_int {
-    let Frame { operands, results } = *frame;
-    match convention {
-        Convention::Hlolink => {
-            let call = RawCall {
-                struct_size: size_of::<RawCall<'_>>(),
-                inputs: operands.as_ptr(),
-                num_inputs: operands.len(),
-                outputs: results.as_ptr(),
-                num_outputs: results.len(),
-            };
-            // SAFETY: the caller's promise.
-            unsafe {
-                transmute::<*mut c_void, unsafe extern "C" fn(&RawCall<'_>) -> c_int>(function)(
-                    &call,
-                )
-            }
-        }
-        Convention::Xla => {
-            let mut addresses = SmallVec::<[*mut u8; 64]>::new();
-            operands.iter().chain(results).for_each(|buffer| addresses.push(buffer.address()));
-            let (ins, outs) = addresses.split_at_mut(operands.len());
-            let out = if let [only] = outs { *only } else { outs.as_mut_ptr().cast() };
-            // SAFETY: the caller's promise.
-            unsafe {
-                transmute::<*mut c_void, unsafe extern "C" fn(*mut u8, *mut *mut u8)>(function)(
-                    out,
-                    ins.as_mut_ptr(),
-                )
-            };
-            0
-        }
-    }
+fn unavailable(symbol: &str, why: impl std::fmt::Display) -> Error {
+    Error::Unavailable(format!("kernel '{symbol}' {why}"))
 }

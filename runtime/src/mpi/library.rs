@@ -1,10 +1,7 @@
 //! Opens an MPI library, and the adapter for its family.
 
 use std::ffi::{CStr, OsString, c_char, c_int, c_void};
-use std::fs::File;
-use std::io::Write;
 use std::mem::ManuallyDrop;
-use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +9,7 @@ use hlolink_mpi_abi::{Adapter, SYMBOL, VERSION};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
 use crate::error::{Error, Result, loader_message};
+use crate::memory_file::memory_file;
 
 /// MPI implementations that share an ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -210,14 +208,6 @@ impl Facts {
             }
         }
     }
-}
-
-/// A path to these bytes that needs no writable folder, and leaves nothing behind.
-fn memory_file(name: &str, bytes: &[u8]) -> std::io::Result<PathBuf> {
-    let mut file = File::from(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
-    // The loader knows a library by its path, so the number must never be reused.
-    Ok(format!("/proc/self/fd/{}", file.into_raw_fd()).into())
 }
 
 fn own_folder() -> Option<PathBuf> {

@@ -11,11 +11,15 @@ enum Command {
     Run(hlolink::run::Arguments),
     /// Show what is installed, and try an allreduce; run it under mpirun to check a job
     Doctor,
+    /// Look at or empty the cache of compiled kernels, which HLOLINK_CACHE_DIR moves
+    #[command(subcommand)]
+    Cache(hlolink::cache::Action),
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(arguments) => hlolink::run::main(&arguments),
         Command::Doctor => hlolink::doctor::main(),
+        Command::Cache(action) => hlolink::cache::main(&action),
     }
 }

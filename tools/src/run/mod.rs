@@ -12,11 +12,11 @@ use hlolink_passes::{Options, Platform, Program};
 
 use crate::host::{Found, Host, Kind};
 use crate::runtime::Runtime;
-use crate::{read_source, report};
+use crate::{python, read_source, report};
 
 /// Run a module's @main, as one rank of the job if mpirun started this process
 ///
-/// Running a module runs the kernel libraries that it names.
+/// Running a module runs the kernels that it names or carries.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The module, lowered or not
@@ -33,6 +33,9 @@ pub struct Arguments {
     /// The PJRT plugin to load; implies --host pjrt [env: HLOLINK_PJRT_PLUGIN]
     #[arg(long, value_name = "FILE")]
     pjrt_plugin: Option<PathBuf>,
+    /// Check the accesses and divisions of every kernel.func, in a module that is not lowered yet
+    #[arg(long)]
+    checked: bool,
 }
 
 /// How far a run has got, which decides how a failure ends the job.
@@ -72,10 +75,15 @@ pub fn main(arguments: &Arguments) -> ExitCode {
 
 fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let (source, name) = read_source(&arguments.module)?;
-    let program = hlolink_passes::prepare(&source, &name, &Options::default())?;
+    let program =
+        hlolink_passes::prepare(&source, &name, &Options::default().checked(arguments.checked))?;
     check(arguments, &program)?;
     let found = Found::find(arguments.host, arguments.pjrt_plugin.as_deref())?;
     found.check(&program)?;
+    // A false match costs only the search.
+    if program.text.contains("taichi") {
+        point_at_taichi();
+    }
 
     let module = std::path::absolute(&arguments.module)?;
     let host = progress.host.insert(found.start(module.parent().unwrap_or(Path::new("/")))?);
@@ -97,6 +105,17 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     };
     let text: String = program.results.iter().zip(&results).map(line).collect();
     std::io::stdout().write_all(text.as_bytes()).context("cannot print the results")
+}
+
+/// The runtime finds the wheel only beside XLA or in an activated environment. This looks further.
+fn point_at_taichi() {
+    const VARIABLES: [&str; 2] = ["HLOLINK_TAICHI_DIR", "TAICHI_C_API_INSTALL_DIR"];
+    let is_set =
+        VARIABLES.into_iter().filter_map(std::env::var_os).any(|folder| !folder.is_empty());
+    if let Some(wheel) = (!is_set).then(|| python::find("taichi")).flatten() {
+        // SAFETY: no host has started, so this is the only thread.
+        unsafe { std::env::set_var(VARIABLES[0], wheel.folder) }
+    }
 }
 
 fn check(arguments: &Arguments, program: &Program) -> Result<()> {

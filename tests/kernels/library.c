@@ -1,5 +1,6 @@
 /* The kernels that the tests call. */
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,12 +20,42 @@ void sum_and_difference(void *out, void **in) {
   *results[1] = a - b;
 }
 
+void increment(int32_t *out, int32_t **in) { *out = **in + 1; }
+
 /* Adds to its result, so it shows how that started. */
 int histogram(const hlolink_call *call) {
   const int32_t *values = call->inputs[0].data;
   for (int64_t i = 0; i < hlolink_element_count(&call->inputs[0]); i++)
     ((int32_t *)call->outputs[0].data)[values[i]]++;
   return 0;
+}
+
+static int count_some(void *values, int64_t begin, int64_t end, void *const *sums) {
+  for (int64_t i = begin; i < end; i++)
+    ((int32_t *)sums[0])[((int32_t *)values)[i]]++;
+  return 0;
+}
+
+int parallel_histogram(const hlolink_call *call) {
+  const hlolink_buffer *in = call->inputs, *out = call->outputs;
+  hlolink_sum bins = {out->data, hlolink_element_count(out), out->dtype};
+  return call->parallel_for(call, hlolink_element_count(in), count_some, in->data, &bins, 1);
+}
+
+/* Marks the caller's thread and any other. It sleeps, so that helpers come even to a busy machine. */
+static int mark_thread(void *caller, int64_t begin, int64_t end, void *const *sums) {
+  ((int32_t *)sums[0])[pthread_equal(*(pthread_t *)caller, pthread_self()) != 0] = 1;
+  return usleep(5000 * (end - begin));
+}
+
+/* Gives 2 if other threads helped. */
+int count_threads(const hlolink_call *call) {
+  pthread_t self = pthread_self();
+  int32_t marks[2] = {0};
+  hlolink_sum sum = {marks, 2, HLOLINK_I32};
+  int status = call->parallel_for(call, 100, mark_thread, &self, &sum, 1);
+  *(int32_t *)call->outputs[0].data = (marks[0] > 0) + (marks[1] > 0);
+  return status;
 }
 
 /* Copies 32-bit elements in memory order, so it shows the layouts. */

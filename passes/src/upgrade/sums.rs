@@ -1,20 +1,16 @@
-//! `--hlolink-upgrade`: raises other tools' custom calls to our ops.
+//! Raises calls of `sum_inplace_mpi_*` to `mpi.allreduce`.
 
 use hlolink_contract::SUM_IN_PLACE;
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::ValueLike;
 use melior::ir::operation::OperationLike;
 
-use crate::{build, custom_call};
+use crate::build;
 
-pub fn upgrade(module: Op<'_>) -> Result<(), Error<'_>> {
-    let mut sums = Vec::new();
-    structure::walk(module, &mut |op| {
-        let known = custom_call::target_name(op)
-            .and_then(|name| SUM_IN_PLACE.iter().find(|known| known.0 == name));
-        sums.extend(known.map(|&(name, dtype)| (op, name, dtype)));
-    });
-    for (op, name, dtype) in sums {
+/// Raises those of these custom calls whose target is such a sum.
+pub fn raise<'c>(calls: &[(Op<'c>, &str)]) -> Result<(), Error<'c>> {
+    for &(op, name) in calls {
+        let Some(&(_, dtype)) = SUM_IN_PLACE.iter().find(|known| known.0 == name) else { continue };
         // The count is dropped. Had it been short of the tensor, the rest of the result was garbage.
         let data = match (&structure::operands(op)[..], &structure::results(op)[..]) {
             (&[_count, data], [result]) if data.r#type() == result.r#type() => Some(data),

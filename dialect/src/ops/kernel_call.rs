@@ -1,19 +1,11 @@
-//! Checks the ops of the `kernel` dialect.
+//! Checks `kernel.call`.
 
-use hlolink_contract::{Convention, Kernel, TensorType};
+use hlolink_contract::{Kernel, TensorType};
 use melior::ir::attribute::DenseElementsAttribute;
 use melior::ir::{Attribute, AttributeLike};
 
-use super::{Buffers, Tensor, flag, text};
-use crate::ir::{Error, Op, attributes, structure, types};
-
-/// A valid `kernel.extern`.
-#[derive(Clone, Copy, Debug)]
-pub struct KernelExtern<'c> {
-    pub library: Option<&'c str>,
-    pub symbol: &'c str,
-    pub convention: Convention,
-}
+use super::{Buffers, Tensor, flag};
+use crate::ir::{Error, Op, attributes, types};
 
 /// A valid `kernel.call`.
 #[derive(Debug)]
@@ -34,41 +26,6 @@ pub struct Constant<'c> {
     pub r#type: TensorType,
 }
 
-impl<'c> KernelExtern<'c> {
-    pub fn read(op: Op<'c>) -> Result<Self, Error<'c>> {
-        let convention = text(op, "convention")?.map_or(Ok(Convention::default()), |name| {
-            name.parse().map_err(|_| {
-                Error::new(
-                    op,
-                    format!("has the unknown convention '{name}'; expected hlolink or xla"),
-                )
-            })
-        })?;
-        let symbol = match text(op, "symbol")? {
-            Some(symbol) => symbol,
-            None => text(op, "sym_name")?.unwrap_or_default(),
-        };
-        Ok(Self { library: text(op, "library")?, symbol, convention })
-    }
-
-    /// Reads `callee`, which is what the symbol in `call` resolved to.
-    pub fn called_by(call: Op<'c>, callee: Option<Op<'c>>) -> Result<Self, Error<'c>> {
-        let name =
-            || attributes::get(call, "callee").map(|name| name.to_string()).unwrap_or_default();
-        match callee {
-            Some(callee) if structure::name(callee) == "kernel.extern" => Self::read(callee),
-            Some(other) => {
-                let kind = structure::name(other);
-                Err(Error::new(
-                    call,
-                    format!("calls {}, which is a '{kind}', not a kernel", name()),
-                ))
-            }
-            None => Err(Error::new(call, format!("calls the unknown kernel {}", name()))),
-        }
-    }
-}
-
 impl<'c> KernelCall<'c> {
     pub fn read(op: Op<'c>) -> Result<Self, Error<'c>> {
         let buffers = Buffers::read(op)?;
@@ -86,7 +43,38 @@ impl<'c> KernelCall<'c> {
         for pair in list(op, "aliases").unwrap_or_default() {
             call.alias(pair).map_err(|fault| Error::new(op, format!("alias {pair} {fault}")))?;
         }
-        Ok(call)
+        check_launch(op).map(|()| call)
+    }
+
+    /// The types of the operands, and then of the constants.
+    pub fn input_types(&self) -> Vec<TensorType> {
+        let operands = self.buffers.operands.iter().map(|tensor| &tensor.r#type);
+        operands.chain(self.constants.iter().map(|constant| &constant.r#type)).cloned().collect()
+    }
+
+    /// The layout of each operand and constant, and then of each result.
+    pub fn layouts(&self) -> Vec<Vec<i64>> {
+        let sides = [
+            (self.input_types(), &self.operand_layouts),
+            (self.result_types(), &self.result_layouts),
+        ];
+        let side = |(types, given): (Vec<TensorType>, &Option<Vec<Vec<i64>>>)| {
+            let given = given.clone().unwrap_or_default();
+            [
+                &given[..],
+                &types[given.len()..].iter().map(TensorType::row_major).collect::<Vec<_>>(),
+            ]
+            .concat()
+        };
+        sides.map(side).concat()
+    }
+
+    pub fn is_row_major(&self) -> bool {
+        self.layouts().iter().all(|order| order.iter().rev().is_sorted())
+    }
+
+    pub fn result_types(&self) -> Vec<TensorType> {
+        self.buffers.results.iter().map(|tensor| tensor.r#type.clone()).collect()
     }
 
     fn alias(&mut self, pair: Attribute<'c>) -> Result<(), String> {
@@ -116,6 +104,29 @@ impl<'c> KernelCall<'c> {
         }
         self.initial[result as usize] = operand;
         Ok(())
+    }
+}
+
+fn check_launch(op: Op<'_>) -> Result<(), Error<'_>> {
+    for name in ["grid", "block"] {
+        let Some(value) = attributes::get(op, name) else { continue };
+        let fits = |size: &i64| (0..=i32::MAX.into()).contains(size);
+        let fault = match attributes::as_numbers(value) {
+            Some(sizes) if sizes.len() != 3 => {
+                format!("expects 3 {name} sizes, got {}", sizes.len())
+            }
+            Some(sizes) if sizes.iter().all(fits) => continue,
+            _ => format!("expects '{name}' to list sizes from 0 to 2^31 - 1, got {value}"),
+        };
+        return Err(Error::new(op, fault));
+    }
+    let is_size =
+        |value| attributes::as_number(value).is_some_and(|bytes| u32::try_from(bytes).is_ok());
+    match attributes::get(op, "shared_bytes").filter(|&value| !is_size(value)) {
+        Some(value) => {
+            Err(Error::new(op, format!("expects 'shared_bytes' to be a size, got {value}")))
+        }
+        None => Ok(()),
     }
 }
 

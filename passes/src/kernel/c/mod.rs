@@ -1,0 +1,170 @@
+//! Compiles a `kernel.source` in C to a shared library.
+
+mod compiler;
+mod includes;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use hlolink_cache::{Cache, Kind};
+use hlolink_dialect::ops::{Source, SourceText};
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSymbol, SymbolKind};
+
+use self::compiler::Compiler;
+use self::includes::Includes;
+use super::Cpu;
+
+const HEADER: &str = include_str!("../../../../runtime/include/hlolink.h");
+
+const FLAGS: &[&str] = &[
+    "-O3",
+    "-shared",
+    "-fPIC",
+    "-fno-math-errno",
+    // Else the answer would depend on the CPU that it was compiled for.
+    "-ffp-contract=off",
+    // These make mistakes errors now, not garbage or a failure on another machine.
+    "-Werror=implicit-function-declaration",
+    "-Wl,-z,defs",
+    // A helper that has the name of a function in the C library must not be replaced by it.
+    "-Wl,-Bsymbolic",
+    "-fno-semantic-interposition",
+    // These keep the embedded library small.
+    "-s",
+    "-Wl,--build-id=none,-z,noseparate-code,-z,norelro",
+];
+
+/// `folder` is what relative names are resolved against. The error reads well after "op".
+pub fn compile(
+    name: &str,
+    source: &Source<'_>,
+    folder: &Path,
+    cpu: &Cpu,
+    cache: &Cache,
+) -> Result<Vec<u8>, String> {
+    let absolute = |path: PathBuf| {
+        std::path::absolute(path)
+            .map_err(|error| format!("cannot find the working folder: {error}"))
+    };
+    let unit = match source.text {
+        SourceText::File(file) => Unit { path: absolute(folder.join(file))?, text: None },
+        SourceText::Inline(text) => Unit { path: absolute(folder.join("text"))?, text: Some(text) },
+    };
+    if unit.text.is_none() {
+        let why = match fs::metadata(&unit.path) {
+            Ok(found) => (!found.is_file()).then(|| "it is not a plain file".into()),
+            Err(error) => Some(error.to_string()),
+        };
+        why.map_or(Ok(()), |why| Err(format!("cannot read '{}': {why}", unit.path.display())))?;
+    }
+    let compiler = Compiler::from_environment()?;
+    let key = compiler.identify(super::key(name, cpu)).with(HEADER);
+    let key =
+        key.with(unit.path.as_os_str().as_encoded_bytes()).with(unit.text.unwrap_or_default());
+
+    // Only the compiler knows what a source includes, so the cache remembers that too.
+    let known = cache.get(&key.of_kind(Kind::Includes)).map(|stored| Includes::decode(&stored));
+    let library = match known.and_then(|includes| cache.get(&includes.complete(&key)?)) {
+        Some(library) => library,
+        None => {
+            let start = SystemTime::now();
+            let (library, includes) = unit.build(&compiler, cpu)?;
+            // The compiler may have seen either version of a file that changed while it ran.
+            if let Some(complete) =
+                includes.complete(&key).filter(|_| includes.are_older_than(start))
+            {
+                cache.put(&complete, &library);
+                cache.put(&key.of_kind(Kind::Includes), &includes.encode());
+            }
+            library
+        }
+    };
+    check_symbol(&library, source.symbol).map(|()| library)
+}
+
+/// A source file, or text that stands in for one at that path.
+struct Unit<'a> {
+    path: PathBuf,
+    text: Option<&'a str>,
+}
+
+impl Unit<'_> {
+    fn build(&self, compiler: &Compiler, cpu: &Cpu) -> Result<(Vec<u8>, Includes), String> {
+        let unwritable =
+            |error: io::Error| format!("needs a temporary folder to compile in: {error}");
+        let work = tempfile::tempdir().map_err(unwritable)?;
+        let (folder, [copy, rule, library]) = (
+            self.path.parent().unwrap_or(Path::new("/")),
+            ["text.c", "rule", "library"].map(|file| work.path().join(file)),
+        );
+        fs::write(work.path().join("hlolink.h"), HEADER).map_err(unwritable)?;
+
+        let mut arguments: Vec<OsString> = FLAGS.iter().map(Into::into).collect();
+        if cfg!(target_arch = "x86_64") {
+            arguments.push("-march=x86-64".into());
+            arguments.extend(cpu.features().iter().map(|feature| format!("-m{feature}").into()));
+        }
+        // `__FILE__` must not carry a folder of this machine into the module.
+        for prefix in [folder, work.path()] {
+            arguments.push(
+                ["-ffile-prefix-map=".as_ref(), prefix.as_os_str(), "/=".as_ref()]
+                    .into_iter()
+                    .collect(),
+            );
+        }
+        let input = match self.text {
+            Some(text) => {
+                fs::write(&copy, format!("#line 1 \"text\"\n{text}\n")).map_err(unwritable)?;
+                arguments.extend(["-iquote".into(), folder.into()]);
+                &copy
+            }
+            None => &self.path,
+        };
+        arguments.extend([
+            "-I".into(),
+            work.path().into(),
+            "-MD".into(),
+            "-MTx".into(),
+            "-MF".into(),
+            (&rule).into(),
+        ]);
+        arguments.extend([
+            "-xc".into(),
+            input.into(),
+            "-o".into(),
+            (&library).into(),
+            "-lm".into(),
+        ]);
+        compiler.run(&arguments)?;
+
+        let library = fs::read(library)
+            .map_err(|error| format!("got no library from the C compiler: {error}"))?;
+        let mut read = includes::parse_rule(&fs::read(rule).unwrap_or_default());
+        let is_known = !read.is_empty();
+        read.retain(|file| !file.starts_with(work.path()));
+        let text = self.text.map(|text| (folder, text));
+        Ok((
+            library,
+            is_known
+                .then(|| Includes::new(read, text, &compiler.search_path()))
+                .unwrap_or_else(Includes::unknown),
+        ))
+    }
+}
+
+fn check_symbol(library: &[u8], symbol: &str) -> Result<(), String> {
+    let file = ElfFile64::<object::Endianness>::parse(library)
+        .map_err(|error| format!("got no library from the C compiler: {error}"))?;
+    let functions = file
+        .dynamic_symbols()
+        .filter(|found| !found.is_undefined() && found.kind() == SymbolKind::Text);
+    let names: Vec<_> = functions.filter_map(|found| found.name().ok()).collect();
+    match &names[..] {
+        names if names.contains(&symbol) => Ok(()),
+        [] => Err(format!("has no function '{symbol}' that is not static")),
+        names => Err(format!("has no function '{symbol}'; it exports {}", names.join(", "))),
+    }
+}

@@ -1,0 +1,206 @@
+//! `--kernel-compile`: turns every kernel that a module brings along into a `kernel.binary`.
+
+use std::collections::{HashMap, HashSet};
+
+use hlolink_cache::Cache;
+use hlolink_contract::{Abi, Convention, Platform, brainpy};
+use hlolink_dialect::ir::{Error, Id, Op, attributes, structure};
+use hlolink_dialect::ops::{Declaration, KernelCall, KernelFunc, Language, Source};
+use melior::ir::operation::OperationLike;
+
+use super::func::{self, Specialisation};
+use super::symbols::{Symbols, references};
+use super::{brainpy::check_module, c};
+use crate::calls::symbol_name;
+use crate::{Options, build, source};
+
+pub fn compile<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
+    let mut declarations = Vec::new();
+    find_work(module, options, &mut declarations);
+    if declarations.is_empty() {
+        return Ok(());
+    }
+    let mut compiler = Compiler {
+        options,
+        cache: Cache::from_environment(),
+        symbols: Symbols::of(module),
+        built: HashMap::new(),
+    };
+    for call in structure::find_all(module, &["kernel.call"]) {
+        let name = compiler.callee(call)?;
+        attributes::set(call, "callee", attributes::symbol(call.context(), name));
+    }
+    erase(module, &declarations, &compiler.symbols);
+    Ok(())
+}
+
+/// The declarations that this pass does away with. BrainPy's convention needs `kernel.taichi` as it is.
+fn find_work<'c>(scope: Op<'c>, options: &Options, found: &mut Vec<Op<'c>>) {
+    for op in structure::blocks(scope).flat_map(structure::ops) {
+        match structure::name(op) {
+            "kernel.source" | "kernel.func" | "kernel.variants" => found.push(op),
+            "kernel.taichi" if options.abi == Abi::Ffi => found.push(op),
+            "func.func" => {}
+            _ => find_work(op, options, found),
+        }
+    }
+}
+
+struct Compiler<'a, 'c> {
+    options: &'a Options,
+    cache: Cache,
+    symbols: Symbols<'c>,
+    /// The name of each binary so far, by its declaration.
+    built: HashMap<(Id, Option<Specialisation>), &'c [u8]>,
+}
+
+/// What goes into a `kernel.binary`.
+struct Built<'a> {
+    code: Vec<u8>,
+    symbol: &'a str,
+    convention: Convention,
+}
+
+impl<'c> Compiler<'_, 'c> {
+    /// The name of what the call must now call.
+    fn callee(&mut self, call: Op<'c>) -> Result<&'c [u8], Error<'c>> {
+        let op = self.symbols.callee(call, self.options.platform)?;
+        let (declaration, read) = (Declaration::read(op)?, KernelCall::read(call)?);
+        let specialisation = match &declaration {
+            Declaration::Func(kernel) => {
+                kernel.check_call(&read).map_err(|fault| Error::new(call, fault))?;
+                Some(Specialisation::of(&read))
+            }
+            Declaration::Taichi { path, symbol } if self.options.abi == Abi::Ffi => {
+                return self.taichi(call, op, path, *symbol);
+            }
+            Declaration::Source(_) => None,
+            _ => return Ok(symbol_name(op).unwrap_or_default()),
+        };
+        let key = (structure::id(op), specialisation);
+        if let Some(name) = self.built.get(&key) {
+            return Ok(name);
+        }
+        let built = match (&declaration, &key.1) {
+            (Declaration::Func(kernel), Some(specialisation)) => {
+                self.func(op, kernel, specialisation)?
+            }
+            (Declaration::Source(source), _) => self.source(op, source)?,
+            _ => unreachable!("the others have returned"),
+        };
+        let name = self.declare(op, &built);
+        self.built.insert(key, name);
+        Ok(name)
+    }
+
+    fn func(
+        &self,
+        op: Op<'c>,
+        kernel: &KernelFunc<'c>,
+        specialisation: &Specialisation,
+    ) -> Result<Built<'c>, Error<'c>> {
+        self.require_cpu(op)?;
+        let code =
+            func::compile(op, kernel, specialisation, &self.symbols, self.options, &self.cache)?;
+        Ok(Built { code, symbol: kernel.name, convention: Convention::Hlolink })
+    }
+
+    fn source(&self, op: Op<'c>, source: &Source<'c>) -> Result<Built<'c>, Error<'c>> {
+        let platform = if source.language == Language::C { Platform::Cpu } else { Platform::Cuda };
+        if platform != self.options.platform {
+            let lowered_for = self.options.platform;
+            return Err(Error::new(
+                op,
+                format!(
+                    "is for {platform}, but the module is lowered for {lowered_for}; kernel.variants can name one for each"
+                ),
+            ));
+        }
+        self.require_cpu(op)?;
+        let name = String::from_utf8_lossy(symbol_name(op).unwrap_or_default());
+        let code = c::compile(&name, source, &source::folder(op), &self.options.cpu, &self.cache);
+        let code = code.map_err(|fault| Error::new(op, fault))?;
+        Ok(Built { code, symbol: source.symbol, convention: source.convention })
+    }
+
+    fn taichi(
+        &mut self,
+        call: Op<'c>,
+        op: Op<'c>,
+        path: &str,
+        symbol: Option<&'c str>,
+    ) -> Result<&'c [u8], Error<'c>> {
+        let symbol = symbol.unwrap_or(brainpy::symbol(self.options.platform));
+        let folder = source::folder(op).join(path);
+        let kernel = check_module(call, op, &folder, symbol)?;
+        let key = (structure::id(op), None);
+        if !self.built.contains_key(&key) {
+            let name = self.declare(
+                op,
+                &Built { code: kernel.pack(), symbol, convention: Convention::Taichi },
+            );
+            self.built.insert(key.clone(), name);
+        }
+        Ok(self.built[&key])
+    }
+
+    fn require_cpu(&self, op: Op<'c>) -> Result<(), Error<'c>> {
+        match self.options.platform {
+            Platform::Cpu => Ok(()),
+            Platform::Cuda => Err(Error::new(
+                op,
+                "cannot be compiled for cuda: this version compiles kernels only for the CPU",
+            )),
+        }
+    }
+
+    /// Puts a binary in front of its declaration, and gives its name.
+    fn declare(&mut self, op: Op<'c>, built: &Built<'_>) -> &'c [u8] {
+        let context = op.context();
+        let name =
+            self.symbols.unused(op, &String::from_utf8_lossy(symbol_name(op).unwrap_or_default()));
+        let mut named = vec![
+            ("sym_name", attributes::string(context, name)),
+            ("code", attributes::byte_tensor(context, &built.code)),
+            ("platform", attributes::string(context, &self.options.platform.to_string())),
+            ("symbol", attributes::string(context, built.symbol)),
+            ("convention", attributes::string(context, &built.convention.to_string())),
+        ];
+        let features = self.options.cpu.features().join(",");
+        if built.convention != Convention::Taichi && !features.is_empty() {
+            named.push(("features", attributes::string(context, &features)));
+        }
+        self.symbols.add(build::insert(op, "kernel.binary", &[], &[], &named));
+        name
+    }
+}
+
+/// Erases the declarations, and the functions and globals that only they use: XLA could not read those.
+fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>) {
+    let closure = |mut pending: Vec<Op<'c>>| {
+        let mut reached = HashMap::new();
+        while let Some(op) = pending.pop() {
+            if reached.insert(structure::id(op), op).is_none() {
+                pending.extend(
+                    references(op).into_iter().filter_map(|(user, name)| symbols.find(user, name)),
+                );
+            }
+        }
+        reached
+    };
+    let bodies = declarations.iter().copied().filter(|&op| structure::name(op) == "kernel.func");
+    let mut dead = closure(bodies.collect());
+    let has_helpers = dead.values().any(|&op| structure::name(op) != "kernel.func");
+    dead.extend(declarations.iter().map(|&op| (structure::id(op), op)));
+    if has_helpers {
+        let mut others = Vec::new();
+        structure::walk(module, &mut |op| {
+            let is_symbol = symbol_name(op).is_some() && structure::name(op) != "builtin.module";
+            others.extend((is_symbol && !dead.contains_key(&structure::id(op))).then_some(op));
+        });
+        let alive: HashSet<_> = closure(others).into_keys().collect();
+        dead.retain(|id, _| !alive.contains(id));
+    }
+    // SAFETY: they have no results, none is nested in another, and the pass is over.
+    dead.into_values().for_each(|op| unsafe { structure::replace(op, &[]) });
+}

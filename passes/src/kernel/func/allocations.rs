@@ -1,0 +1,86 @@
+//! Keeps a kernel's own memory from piling up, on the stack within a call or on the heap across calls.
+
+use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
+use melior::ir::operation::OperationLike;
+use melior::ir::{BlockLike, ValueLike};
+
+use super::memory;
+use super::unit::{Outcome, Unit};
+use crate::build;
+
+/// What one function may put on the stack of one of XLA's threads.
+const MOST_STACK_BYTES: usize = 128 << 10;
+
+pub fn place<'c>(unit: &Unit<'c>) -> Outcome<'c> {
+    for function in structure::find_all(unit.module(), &["func.func"]) {
+        let mut room = MOST_STACK_BYTES;
+        for op in structure::find_all(function, &memory::ALLOCATIONS) {
+            let memref = structure::results(op)[0];
+            let users = memory::users(function, memref);
+            let end = op
+                .block()
+                .and_then(|block| block.terminator())
+                .filter(|_| stays_in_its_block(op, &users));
+            let is_freed = users.iter().any(|&user| structure::name(user) == "memref.dealloc");
+            match (
+                structure::name(op),
+                bytes(memref).filter(|&bytes| bytes <= room && op.operand_count() == 0),
+                end,
+            ) {
+                // LLVM would take more of the stack on each trip of a loop.
+                ("memref.alloca", Some(bytes), _) => {
+                    room -= bytes;
+                    let first = structure::blocks(function).flat_map(structure::ops).next();
+                    first
+                        .into_iter()
+                        .filter(|&first| first != op)
+                        .for_each(|first| structure::move_before(op, first));
+                }
+                ("memref.alloca", None, Some(end)) => {
+                    let kept = ["operandSegmentSizes", "alignment"].into_iter();
+                    let kept: Vec<_> =
+                        kept.filter_map(|name| Some((name, attributes::get(op, name)?))).collect();
+                    let heap = build::insert(
+                        op,
+                        "memref.alloc",
+                        &structure::operands(op),
+                        &[memref.r#type()],
+                        &kept,
+                    );
+                    build::insert(end, "memref.dealloc", &structure::results(heap), &[], &[]);
+                    // SAFETY: the new op has the old one's result, and each op is read only when its turn comes.
+                    unsafe { structure::replace(op, &structure::results(heap)) }
+                }
+                ("memref.alloca", None, None) => {
+                    return Err(Error::new(
+                        op,
+                        "may be too large for the stack; use memref.alloc and memref.dealloc",
+                    )
+                    .into());
+                }
+                (_, _, Some(end)) if !is_freed => {
+                    _ = build::insert(end, "memref.dealloc", &[memref], &[], &[])
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
+    let is_only_block =
+        op.block().and_then(|block| structure::only_block(block.parent_region()?)).is_some();
+    let hands_it_on = |&user: &Op<'_>| {
+        user.next_in_block().is_none()
+            || structure::results(user).into_iter().any(memory::is_memref)
+    };
+    is_only_block && !users.iter().any(hands_it_on)
+}
+
+/// At least the size of a memref of static shape.
+fn bytes(memref: Val<'_>) -> Option<usize> {
+    let (dims, element) = types::memref_shape(memref.r#type())?;
+    let lanes = types::vector_dims(element).unwrap_or_default();
+    types::dtype(element).unwrap_or(hlolink_contract::DType::C128).bytes(&[dims, lanes].concat())
+}

@@ -1,0 +1,131 @@
+//! What a kernel must not do: some of it is refused now, and the rest fails the call.
+
+use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
+use melior::ir::operation::OperationLike;
+use melior::ir::{TypeLike, ValueLike};
+
+use super::unit::{MAIN, Outcome, Unit, ancestors, parameters};
+use super::{extract, memory};
+use crate::build;
+
+/// Takes the `hlolink_call` and a message's offset, and gives the status that its caller must return.
+pub const FAIL: &str = "hlolink.fail";
+
+pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
+    let (main, mut ops) = (unit.function(MAIN), Vec::new());
+    let inputs = &parameters(main)[1..=inputs];
+    structure::walk(main, &mut |op| ops.push(op));
+    for op in ops {
+        let name = structure::name(op);
+        if name == "func.call" {
+            return Err(Error::new(op, "is recursive, which a kernel cannot be").into());
+        }
+        let Some((memref, _)) = memory::accessed(op) else { continue };
+        let input = inputs.iter().position(|&input| input == memory::root(memref));
+        if let Some(input) = input.filter(|_| memory::WRITERS.contains(&name)) {
+            let mend = "write to a result, which 'aliases' can start with that input's value";
+            return Err(
+                Error::at(op.location(), format!("input {input} is read-only; {mend}")).into()
+            );
+        }
+        let element = types::memref_shape(memref.r#type()).map(|(_, element)| element);
+        if name.starts_with("vector.") && element == Some(unit.r#type("i1")) {
+            return Err(Error::new(
+                op,
+                "would pack eight i1 into a byte, but a tensor has one in each; use i8",
+            )
+            .into());
+        }
+    }
+    Ok(())
+}
+
+/// Adds the assertions of `checked`.
+pub fn at_run_time<'c>(unit: &Unit<'c>) -> Outcome<'c> {
+    const DIVISIONS: [&str; 7] = [
+        "arith.ceildivsi",
+        "arith.ceildivui",
+        "arith.divsi",
+        "arith.divui",
+        "arith.floordivsi",
+        "arith.remsi",
+        "arith.remui",
+    ];
+    for op in structure::find_all(unit.module(), &DIVISIONS) {
+        let divisor = structure::operands(op)[1];
+        if !divisor.r#type().is_vector() {
+            unit.assert_zero(op, divisor, false, "division by zero");
+        }
+    }
+    let vectors = ["vector.load", "vector.store", "vector.transfer_read", "vector.transfer_write"];
+    structure::find_all(unit.module(), &vectors)
+        .into_iter()
+        .for_each(|op| _ = touch_corners(unit, op));
+    unit.run("generate-runtime-verification{verbose-level=0}")
+}
+
+/// Upstream checks no vector op. So this adds loads of a plain access's first and last element,
+/// whose checks stay when they are dropped as unused.
+fn touch_corners<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<()> {
+    let (memref, after) = memory::accessed(op)?;
+    let (dims, element) = types::memref_shape(memref.r#type())?;
+    let values = [structure::results(op), structure::operands(op)].concat();
+    let sizes = types::vector_dims(values[0].r#type()).filter(|_| !element.is_vector())?;
+    let leading = dims.len().checked_sub(sizes.len())?;
+    if let Some(in_bounds) = attributes::get(op, "in_bounds").and_then(attributes::as_list) {
+        let map = attributes::get(op, "permutation_map")?;
+        // SAFETY: a transfer's map is an affine map attribute.
+        let is_plain = unsafe {
+            mlir_sys::mlirAffineMapIsMinorIdentity(mlir_sys::mlirAffineMapAttrGetValue(
+                melior::ir::AttributeLike::to_raw(&map),
+            ))
+        };
+        let is_masked = after.last().is_some_and(|last| last.r#type().is_vector())
+            || structure::name(op.parent_operation()?) == "vector.mask";
+        (is_plain
+            && !is_masked
+            && in_bounds.into_iter().all(|flag| attributes::as_bool(flag) == Some(true)))
+        .then_some(())?;
+    }
+    let first = &after[..dims.len()];
+    let last = |(&index, size): (&Val<'c>, i64)| {
+        unit.apply(op, "arith.addi", &[index, unit.constant(op, &format!("{} : index", size - 1))])
+    };
+    let last: Vec<_> = first[..leading]
+        .iter()
+        .copied()
+        .chain(first[leading..].iter().zip(sizes).map(last))
+        .collect();
+    for corner in [first, &last] {
+        build::insert(op, "memref.load", &[&[memref], corner].concat(), &[element], &[]);
+    }
+    Some(())
+}
+
+/// Turns each `cf.assert` into a call of [`FAIL`]. Gives the messages, each with a NUL.
+pub fn lower_assertions<'c>(unit: &Unit<'c>, sites: &[String]) -> Outcome<'c, Vec<u8>> {
+    unit.absorb(&unit.sibling(&format!("func.func private @{FAIL}(!llvm.ptr, i64) -> i32"))?);
+    let mut messages = Vec::new();
+    for op in structure::find_all(unit.module(), &["cf.assert"]) {
+        let function = ancestors(op)
+            .find(|&parent| structure::name(parent) == "func.func")
+            .expect("all code is in functions");
+        let fails =
+            unit.apply(op, "arith.xori", &[structure::operands(op)[0], unit.constant(op, "true")]);
+        let (_, end) = build::with_body(op, "scf.if", &[fails], &[], &[], "scf.yield");
+        let offset = unit.constant(end, &format!("{} : i64", messages.len()));
+        unit.call(end, FAIL, &[parameters(function)[0], offset], unit.r#type("i32"));
+
+        let text = String::from_utf8_lossy(
+            attributes::get(op, "msg").and_then(attributes::as_bytes).unwrap_or_default(),
+        );
+        // Upstream's checks put a banner and a location around the line that says what is wrong.
+        let text = text.lines().find_map(|line| line.strip_prefix("^ ")).unwrap_or(&text);
+        let site = extract::origin(op.location()).and_then(|origin| sites.get(origin));
+        let site = site.map(|site| format!(" at {site}")).unwrap_or_default();
+        messages.extend(format!("{text}{site}").replace('\0', " ").bytes().chain([0]));
+        // SAFETY: it has no results, and each op is read only when its turn comes.
+        unsafe { structure::replace(op, &[]) }
+    }
+    Ok(messages)
+}

@@ -1,0 +1,113 @@
+//! Copies a `kernel.func`, with all that it uses, out of its module.
+
+use hlolink_dialect::ir::{Error, Op, structure};
+use melior::ir::operation::OperationLike;
+use melior::ir::{BlockLike, Location, Module, Operation, Type, TypeLike, ValueLike};
+
+use crate::kernel::symbols::{Symbols, references};
+use crate::site;
+
+pub struct Extract<'c> {
+    /// A module whose first op is the kernel. In place of a location each op has an index into the
+    /// lists below, so moving a kernel or its file does not change these bytes.
+    pub bytecode: Vec<u8>,
+    pub locations: Vec<Location<'c>>,
+    /// The same as messages give them, if the kernel can fail at run time.
+    pub sites: Vec<String>,
+}
+
+const DIALECTS: [&str; 11] = [
+    "affine", "arith", "cf", "complex", "func", "index", "linalg", "math", "memref", "scf",
+    "vector",
+];
+const OTHER_OPS: [&str; 3] = ["kernel.func", "kernel.return", "ub.poison"];
+/// These need what a kernel does not have, such as a printing library.
+const REFUSED_OPS: [&str; 5] =
+    ["func.call_indirect", "func.constant", "vector.print", "vector.vscale", "memref.dma_start"];
+
+const ORIGIN: &str = "origin";
+
+impl<'c> Extract<'c> {
+    pub fn of(kernel: Op<'c>, symbols: &Symbols<'c>, checked: bool) -> Result<Self, Error<'c>> {
+        let context = kernel.context();
+        // SAFETY: the reference does not outlive `context`, which is on this frame.
+        let marker = |index| Location::new(unsafe { context.to_ref() }, ORIGIN, index, 0);
+        let module = Module::new(marker(0));
+        for op in with_all_it_uses(kernel, symbols)? {
+            module.body().append_operation(Operation::clone(&op));
+        }
+        // SAFETY: `module` outlives these handles.
+        let copy: Op<'c> = unsafe { Op::from_raw(module.as_operation().to_raw()) };
+        let mut ops = Vec::new();
+        structure::walk(copy, &mut |op| ops.push(op));
+        ops.iter().try_for_each(|&op| check(op))?;
+        let locations: Vec<_> = ops.iter().map(|op| op.location()).collect();
+        for (index, &op) in ops.iter().enumerate() {
+            let marker = marker(index).to_raw();
+            // SAFETY: the op and its blocks' arguments are live, and of the marker's context.
+            unsafe {
+                mlir_sys::mlirOperationSetLocation(op.to_raw(), marker);
+                for argument in structure::blocks(op).flat_map(structure::arguments) {
+                    mlir_sys::mlirBlockArgumentSetLocation(argument.to_raw(), marker);
+                }
+            }
+        }
+        let can_fail = checked || ops.iter().any(|&op| structure::name(op) == "cf.assert");
+        let sites =
+            locations.iter().filter(|_| can_fail).map(|&location| site::site(location)).collect();
+        Ok(Self { bytecode: copy.write_bytecode(), locations, sites })
+    }
+}
+
+/// The index that a location in the copy stands for.
+pub fn origin(location: Location<'_>) -> Option<usize> {
+    site::position(location).filter(|(file, ..)| file == ORIGIN).map(|(_, index, _)| index)
+}
+
+fn with_all_it_uses<'c>(kernel: Op<'c>, symbols: &Symbols<'c>) -> Result<Vec<Op<'c>>, Error<'c>> {
+    let (mut used, mut next) = (vec![kernel], 0);
+    while let Some(&op) = used.get(next) {
+        next += 1;
+        for (user, name) in references(op) {
+            check(user)?;
+            let Some(found) = symbols.find(user, name) else { continue };
+            if structure::name(found) == "func.func" && structure::blocks(found).next().is_none() {
+                return Err(Error::new(
+                    user,
+                    format!("uses @{}, which has no body", String::from_utf8_lossy(name)),
+                ));
+            }
+            if used.iter().all(|&known| structure::id(known) != structure::id(found)) {
+                used.push(found);
+            }
+        }
+    }
+    Ok(used)
+}
+
+fn check(op: Op<'_>) -> Result<(), Error<'_>> {
+    let name = structure::name(op);
+    let is_known = name.split_once('.').is_some_and(|(dialect, _)| DIALECTS.contains(&dialect));
+    if !(is_known || OTHER_OPS.contains(&name)) || REFUSED_OPS.contains(&name) {
+        let hint = if is_known {
+            String::new()
+        } else {
+            format!("; its dialects are {}", DIALECTS.join(", "))
+        };
+        return Err(Error::new(op, format!("cannot be in a kernel.func{hint}")));
+    }
+    // SAFETY: the read follows the check that it is a vector.
+    let is_scalable = |r#type: Type<'_>| {
+        r#type.is_vector() && unsafe { mlir_sys::mlirVectorTypeIsScalable(r#type.to_raw()) }
+    };
+    let mut types = op.results().map(|result| result.r#type());
+    match types.find(|&r#type| r#type.is_tensor() || is_scalable(r#type)) {
+        Some(r#type) => Err(Error::new(
+            op,
+            format!(
+                "gives a '{type}', but a kernel.func works on memrefs, numbers and fixed vectors"
+            ),
+        )),
+        None => Ok(()),
+    }
+}

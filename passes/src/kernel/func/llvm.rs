@@ -1,0 +1,208 @@
+//! Optimises the LLVM dialect, and emits it as an x86-64 object.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::iter::successors;
+use std::ptr::null_mut;
+use std::sync::Once;
+
+use hlolink_contract::OBJECT_ENTRY;
+use llvm_sys::core::*;
+use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
+use llvm_sys::prelude::*;
+use llvm_sys::target::*;
+use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::*;
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity, LLVMLinkage};
+
+use super::unit::{Outcome, Unit};
+use crate::Cpu;
+
+pub const DATA_LAYOUT: &str =
+    "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128";
+const TRIPLE: &CStr = c"x86_64-unknown-linux-gnu";
+
+pub fn version() -> String {
+    let [mut major, mut minor, mut patch] = [0; 3];
+    // SAFETY: it writes the three numbers.
+    unsafe { LLVMGetVersion(&mut major, &mut minor, &mut patch) };
+    format!("{major}.{minor}.{patch}")
+}
+
+pub fn host_cpu() -> String {
+    // SAFETY: LLVM hands over a message.
+    unsafe { take(LLVMGetHostCPUName(), LLVMDisposeMessage) }
+}
+
+/// The atomics of the functions in `unshared` become plain loads and stores.
+pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, unshared: &[&str]) -> Outcome<'c, Vec<u8>> {
+    if !cfg!(target_arch = "x86_64") {
+        return Err(unit.error("a kernel.func compiles only on and for x86-64"));
+    }
+    melior::utility::register_all_llvm_translations(unit.context());
+    let mut errors = Vec::<String>::new();
+    // SAFETY: each object is live from where it is made to the end of the block, and goes before its
+    // context does. So does the use of `errors` by the context's handler.
+    let object = unsafe {
+        let context = Owned(LLVMContextCreate(), LLVMContextDispose);
+        LLVMContextSetDiagnosticHandler(context.0, Some(collect_error), (&raw mut errors).cast());
+        let module: LLVMModuleRef =
+            mlir_sys::mlirTranslateModuleToLLVMIR(unit.module().to_raw(), context.0.cast()).cast();
+        if module.is_null() {
+            return Err(unit.error("it has no translation to LLVM"));
+        }
+        let module = Owned(module, LLVMDisposeModule);
+        let machine = machine(cpu).map_err(|error| unit.error(error))?;
+        optimise(module.0, machine.0, cpu, unshared).and_then(|()| assemble(module.0, machine.0))
+    };
+    errors.into_iter().next().map_or(object, Err).map_err(|error| unit.error(error))
+}
+
+/// One of LLVM's objects, with the function that frees it.
+struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: each is made with its own function, and nothing else frees it.
+        unsafe { self.1(self.0) }
+    }
+}
+
+/// The first x86-64 with the CPU's features added, so that it uses none that a runtime cannot check.
+fn machine(cpu: &Cpu) -> Result<Owned<LLVMOpaqueTargetMachine>, String> {
+    static INITIALISED: Once = Once::new();
+    let features = c_string(
+        &cpu.features().iter().map(|feature| format!("+{feature}")).collect::<Vec<_>>().join(","),
+    );
+    let (mut target, mut error) = (null_mut(), null_mut());
+    // SAFETY: the strings outlive the calls, and LLVM hands over a message if it fails.
+    unsafe {
+        INITIALISED.call_once(|| {
+            LLVMInitializeX86TargetInfo();
+            LLVMInitializeX86Target();
+            LLVMInitializeX86TargetMC();
+            LLVMInitializeX86AsmPrinter();
+        });
+        if LLVMGetTargetFromTriple(TRIPLE.as_ptr(), &mut target, &mut error) != 0 {
+            return Err(take(error, LLVMDisposeMessage));
+        }
+        let machine = LLVMCreateTargetMachine(
+            target,
+            TRIPLE.as_ptr(),
+            c"x86-64".as_ptr(),
+            features.as_ptr(),
+            LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive,
+            LLVMRelocMode::LLVMRelocPIC,
+            LLVMCodeModel::LLVMCodeModelSmall,
+        );
+        Ok(Owned(machine, LLVMDisposeTargetMachine))
+    }
+}
+
+/// # Safety
+/// Here and below, the objects must be live.
+unsafe fn optimise(
+    module: LLVMModuleRef,
+    machine: LLVMTargetMachineRef,
+    cpu: &Cpu,
+    unshared: &[&str],
+) -> Result<(), String> {
+    let check = |error: LLVMErrorRef| {
+        // SAFETY: LLVM hands over an error, and for that its message.
+        if error.is_null() {
+            Ok(())
+        } else {
+            Err(unsafe { take(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage) })
+        }
+    };
+    let (tuning, key) = (cpu.tuning(), "tune-cpu");
+    // SAFETY: the caller's promise. A module owns its functions, and a context its attributes.
+    unsafe {
+        LLVMSetTarget(module, TRIPLE.as_ptr());
+        let options = Owned(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+        LLVMPassBuilderOptionsSetSLPVectorization(options.0, 1);
+        let context = LLVMGetModuleContext(module);
+        let tune = LLVMCreateStringAttribute(
+            context,
+            key.as_ptr().cast(),
+            key.len() as u32,
+            tuning.as_ptr().cast(),
+            tuning.len() as u32,
+        );
+        let no_unwinding = LLVMCreateEnumAttribute(
+            context,
+            LLVMGetEnumAttributeKindForName(c"nounwind".as_ptr(), 8),
+            0,
+        );
+        let present = |function: LLVMValueRef| (!function.is_null()).then_some(function);
+        let functions = successors(present(LLVMGetFirstFunction(module)), |&function| {
+            present(LLVMGetNextFunction(function))
+        });
+        for function in functions.filter(|&function| LLVMIsDeclaration(function) == 0) {
+            let name = CStr::from_ptr(LLVMGetValueName2(function, &mut 0)).to_string_lossy();
+            for attribute in [tune, no_unwinding] {
+                LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex, attribute);
+            }
+            if name != OBJECT_ENTRY {
+                LLVMSetLinkage(function, LLVMLinkage::LLVMInternalLinkage);
+            }
+            if unshared.contains(&&*name) {
+                check(LLVMRunPassesOnFunction(
+                    function,
+                    c"lower-atomic".as_ptr(),
+                    machine,
+                    options.0,
+                ))?;
+            }
+        }
+        check(LLVMRunPasses(module, c"default<O3>".as_ptr(), machine, options.0))
+    }
+}
+
+unsafe fn assemble(
+    module: LLVMModuleRef,
+    machine: LLVMTargetMachineRef,
+) -> Result<Vec<u8>, String> {
+    let (mut error, mut buffer) = (null_mut(), null_mut());
+    // SAFETY: see `optimise`. LLVM hands over either a message or a buffer.
+    unsafe {
+        if LLVMTargetMachineEmitToMemoryBuffer(
+            machine,
+            module,
+            LLVMCodeGenFileType::LLVMObjectFile,
+            &mut error,
+            &mut buffer,
+        ) != 0
+        {
+            return Err(take(error, LLVMDisposeMessage));
+        }
+        let buffer = Owned(buffer, LLVMDisposeMemoryBuffer);
+        Ok(std::slice::from_raw_parts(
+            LLVMGetBufferStart(buffer.0).cast(),
+            LLVMGetBufferSize(buffer.0),
+        )
+        .into())
+    }
+}
+
+/// Without a handler, LLVM would end the process.
+extern "C" fn collect_error(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_void) {
+    // SAFETY: `emit` registers this with its list, and LLVM hands over the description.
+    unsafe {
+        if LLVMGetDiagInfoSeverity(diagnostic) == LLVMDiagnosticSeverity::LLVMDSError {
+            (*errors.cast::<Vec<String>>())
+                .push(take(LLVMGetDiagInfoDescription(diagnostic), LLVMDisposeMessage));
+        }
+    }
+}
+
+/// # Safety
+/// `text` must be a C string that `free` frees, and that nothing else will.
+unsafe fn take(text: *mut c_char, free: unsafe extern "C" fn(*mut c_char)) -> String {
+    let text = Owned(text, free);
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text.0) }.to_string_lossy().into()
+}
+
+fn c_string(text: &str) -> CString {
+    CString::new(text).unwrap_or_default()
+}

@@ -1,0 +1,97 @@
+//! Compiles a `kernel.func`, for one call's shapes, to an object with an `hlolink_kernel` in it.
+//!
+//! The body is copied into a context of its own, and goes through these modules in turn: `extract`,
+//! `specialise`, `checks`, `allocations`, `parallel`, `convert`, `glue` and `llvm`.
+
+mod allocations;
+mod checks;
+mod convert;
+mod cost;
+mod extract;
+mod glue;
+mod llvm;
+mod memory;
+mod parallel;
+mod reductions;
+mod specialise;
+mod unit;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use hlolink_cache::Cache;
+use hlolink_dialect::ir::{Error, Op};
+use hlolink_dialect::ops::KernelFunc;
+pub use llvm::host_cpu;
+use melior::diagnostic::DiagnosticSeverity;
+use melior::ir::operation::OperationLike;
+pub use specialise::Specialisation;
+
+use self::extract::Extract;
+use self::unit::{Outcome, Unit};
+use super::Symbols;
+use crate::{Options, context};
+
+pub fn compile<'c>(
+    op: Op<'c>,
+    kernel: &KernelFunc<'c>,
+    specialisation: &Specialisation,
+    symbols: &Symbols<'c>,
+    options: &Options,
+    cache: &Cache,
+) -> Result<Vec<u8>, Error<'c>> {
+    let checked = kernel.checked || options.checked;
+    let extract = Extract::of(op, symbols, checked)?;
+    let key =
+        super::key(kernel.name, &options.cpu).with(options.cpu.tuning()).with(llvm::version());
+    let key = key.with(&extract.bytecode).with(extract.sites.join("\n"));
+    cache.get_or_make(&key.with(format!("{specialisation:?} {checked}")), || {
+        let first_error = Rc::new(RefCell::new(None));
+        let sink = first_error.clone();
+        let context = context::new(move |diagnostic| {
+            if matches!(diagnostic.severity(), DiagnosticSeverity::Error) {
+                let origin = extract::origin(diagnostic.location());
+                sink.borrow_mut().get_or_insert((origin, context::message(&diagnostic)));
+            }
+        });
+        let built = Unit::parse(&context, &extract.bytecode)
+            .and_then(|unit| build(&unit, specialisation, &extract.sites, checked, options));
+        built.map_err(|failure| {
+            failure.report();
+            let (origin, message) = first_error.take().unwrap_or((None, "a pass failed".into()));
+            let location = origin.and_then(|origin| extract.locations.get(origin).copied());
+            let message =
+                format!("cannot compile @{} for {specialisation}: {message}", kernel.name);
+            Error::at(location.unwrap_or(op.location()), message)
+        })
+    })
+}
+
+fn build<'c>(
+    unit: &Unit<'c>,
+    specialisation: &Specialisation,
+    sites: &[String],
+    checked: bool,
+    options: &Options,
+) -> Outcome<'c, Vec<u8>> {
+    specialise::run(unit, specialisation)?;
+    convert::to_loops(unit)?;
+    checks::at_compile_time(unit, specialisation.inputs)?;
+    if checked {
+        checks::at_run_time(unit)?;
+    }
+    unit.run("canonicalize,cse")?;
+    reductions::allow_any_order(unit.module());
+    let loops = parallel::outline(unit)?;
+    allocations::place(unit)?;
+    convert::to_basic_ops(unit)?;
+    let messages = checks::lower_assertions(unit, sites)?;
+    convert::to_llvm_dialect(unit)?;
+    glue::add(unit, specialisation, &loops, &messages)?;
+    // No two threads run these functions on the same memory, so their atomics need not be atomic.
+    let private = loops
+        .iter()
+        .filter(|outlined| outlined.owns_its_sums())
+        .map(|outlined| outlined.name.as_str());
+    llvm::emit(unit, &options.cpu, &private.chain([unit::MAIN]).collect::<Vec<_>>())
+}

@@ -1,0 +1,133 @@
+//! Lets an `scf.parallel` that reduces be vectorised, and be shared among threads.
+
+use hlolink_dialect::ir::{Op, Val, attributes, structure};
+use melior::ir::operation::OperationLike;
+use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
+
+use super::cost;
+use super::parallel::{narrow, trip_count};
+use super::unit::{Outcome, Unit, parameters};
+use crate::build;
+
+/// The blocks that a loop is cut into. It does not depend on the threads, so neither does the result.
+const BLOCKS: usize = 64;
+
+/// `scf.reduce` promises no order, but LLVM must be told so.
+pub fn allow_any_order(module: Op<'_>) {
+    for reduce in structure::find_all(module, &["scf.reduce"]) {
+        for op in structure::find_all(reduce, &["arith.addf", "arith.mulf"]) {
+            let is_strict = attributes::get(op, "fastmath")
+                .is_none_or(|flags| flags.to_string().contains("none"));
+            let loose =
+                attributes::parse(op.context(), "#arith.fastmath<reassoc>").filter(|_| is_strict);
+            loose.into_iter().for_each(|flags| attributes::set(op, "fastmath", flags));
+        }
+    }
+}
+
+/// Rewrites a loop with results as one with none, which stores each block's, and a short one that
+/// reduces those. Gives the former, or `None` if it knows no neutral value for a reduction.
+pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c, Option<Op<'c>>> {
+    let (mut operands, results) = (structure::operands(op), structure::results(op));
+    let initial = operands.split_off(operands.len() - results.len());
+    let end = structure::blocks(op)
+        .next()
+        .and_then(|block| block.terminator())
+        .expect("the loop is valid");
+    let neutral = |(combiner, &initial)| neutral(unit, op, combiner, initial);
+    let Some(neutrals) =
+        structure::blocks(end).zip(&initial).map(neutral).collect::<Option<Vec<_>>>()
+    else {
+        return Ok(None);
+    };
+
+    let [zero, one, blocks] =
+        [0, 1, BLOCKS].map(|number| unit.constant(op, &format!("{number} : index")));
+    let over_blocks = |results: &[Val<'c>]| {
+        let segments = [(
+            "operandSegmentSizes",
+            attributes::i32_array(op.context(), &[1, 1, 1, results.len() as i32]),
+        )];
+        let operands = [&[zero, blocks, one], results].concat();
+        let (outer, end) = build::with_body(
+            op,
+            "scf.parallel",
+            &operands,
+            &structure::types(results),
+            &segments,
+            "scf.reduce",
+        );
+        let block = end.block().map(|body| body.add_argument(zero.r#type(), op.location()));
+        (outer, block.expect("it was made in a block"), end)
+    };
+    let no_sizes = [("operandSegmentSizes", attributes::i32_array(op.context(), &[0, 0]))];
+    let list = |result: &Val<'c>| {
+        let r#type = unit.r#type(&format!("memref<{BLOCKS}x{}>", result.r#type()));
+        structure::results(build::insert(op, "memref.alloca", &[], &[r#type], &no_sizes))[0]
+    };
+    let lists: Vec<_> = results.iter().map(list).collect();
+    let trips = trip_count(unit, op, cost::ranges(op)[0]);
+    let (shared, block, shared_end) = over_blocks(&[]);
+
+    let (total, index, placeholder) = over_blocks(&initial);
+    let load = |(&list, result): (&Val<'c>, &Val<'c>)| {
+        structure::results(build::insert(
+            placeholder,
+            "memref.load",
+            &[list, index],
+            &[result.r#type()],
+            &[],
+        ))[0]
+    };
+    let parts: Vec<_> = lists.iter().zip(&results).map(load).collect();
+    structure::set_operands(structure::insert_before(placeholder, Operation::clone(&end)), &parts);
+    // SAFETY: it has no results, and this is its last use.
+    unsafe { structure::replace(placeholder, &[]) };
+    results
+        .iter()
+        .zip(structure::results(total))
+        .for_each(|(&old, new)| structure::replace_uses(old, new));
+
+    structure::move_before(op, shared_end);
+    structure::set_operands(op, &[operands, neutrals].concat());
+    let edge = |block| {
+        unit.apply(op, "arith.divui", &[unit.apply(op, "arith.muli", &[block, trips]), blocks])
+    };
+    narrow(unit, op, [edge(block), edge(unit.apply(op, "arith.addi", &[block, one]))]);
+    for (&result, &list) in results.iter().zip(&lists) {
+        build::insert(shared_end, "memref.store", &[result, list, parameters(shared)[0]], &[], &[]);
+    }
+    Ok(Some(shared))
+}
+
+/// A value that each block can start from without changing the total.
+fn neutral<'c>(
+    unit: &Unit<'c>,
+    anchor: Op<'c>,
+    combiner: hlolink_dialect::ir::Block<'c>,
+    initial: Val<'c>,
+) -> Option<Val<'c>> {
+    let r#type = initial.r#type();
+    let [op, end] = structure::ops(combiner).collect::<Vec<_>>()[..] else { return None };
+    let is_plain = structure::arguments(combiner)
+        .iter()
+        .all(|argument| structure::operands(op).contains(argument))
+        && structure::operands(end) == structure::results(op)
+        && (r#type.is_integer() || r#type.is_index() || r#type.is_float());
+    let number = match structure::name(op).strip_prefix("arith.").filter(|_| is_plain)? {
+        "addf" => "-0.0",
+        "mulf" => "1.0",
+        "addi" | "xori" => "0",
+        "muli" => "1",
+        // These may take the initial value any number of times.
+        name if name == "andi"
+            || name == "ori"
+            || name.starts_with("max")
+            || name.starts_with("min") =>
+        {
+            return Some(initial);
+        }
+        _ => return None,
+    };
+    Some(unit.constant(anchor, &format!("{number} : {type}")))
+}

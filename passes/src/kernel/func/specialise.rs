@@ -1,0 +1,158 @@
+//! Turns the kernel into one function on buffers of static shapes.
+
+use std::fmt::{self, Write};
+
+use hlolink_contract::{Kind, TensorType};
+use hlolink_dialect::ir::{attributes, structure};
+use hlolink_dialect::ops::{KernelCall, KernelFunc, Parameter};
+use melior::ir::ValueLike;
+
+use super::unit::{MAIN, Outcome, Unit, parameters};
+use crate::build;
+
+/// All about a call that its code depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Specialisation {
+    /// The inputs, and then the results.
+    pub buffers: Vec<Buffer>,
+    pub inputs: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    pub r#type: TensorType,
+    /// In elements.
+    pub strides: Vec<i64>,
+    /// The buffer that the body sees in its place: itself, or the result that an input is aliased to.
+    seen_as: usize,
+}
+
+const BODY: &str = "hlolink.body";
+
+pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> {
+    let op = structure::find_all(unit.module(), &["kernel.func"])[0];
+    let kernel = KernelFunc::read(op)?;
+    let declared: Vec<_> = kernel.inputs.iter().chain(&kernel.outputs).collect();
+    let buffers = &specialisation.buffers;
+    let memrefs: Vec<_> =
+        buffers.iter().zip(&declared).map(|(buffer, declared)| buffer.memref(declared)).collect();
+
+    let (mut signature, mut steps, mut arguments) =
+        ("%call: !llvm.ptr".to_owned(), String::new(), vec![]);
+    for (index, (buffer, argument)) in buffers.iter().zip(parameters(op)).enumerate() {
+        let Parameter { r#type: wanted, dims, dtype } = declared[index];
+        let (from, memref) = (buffer.seen_as, &memrefs[buffer.seen_as]);
+        _ = write!(signature, ", %buffer{index}: {} {{llvm.noalias}}", memrefs[index]);
+        let load = format!("memref.load %buffer{from}[] : {memref}");
+        _ = match (dims, dtype) {
+            (Some(_), _) => {
+                // A parameter that states no layout takes the call's, so its indices keep their meaning.
+                if !buffer.is_row_major() && !wanted.to_string().contains(',') {
+                    argument.set_type(unit.r#type(memref));
+                }
+                writeln!(
+                    steps,
+                    "%{index} = memref.cast %buffer{from} : {memref} to {}",
+                    argument.r#type()
+                )
+            }
+            (None, Some(_)) => writeln!(steps, "%{index} = {load}"),
+            (None, None) => {
+                let (dtype, sign) = (
+                    buffer.r#type.dtype,
+                    if buffer.r#type.dtype.kind() == Kind::Unsigned { "ui" } else { "" },
+                );
+                let bits = 8 * dtype.size();
+                writeln!(
+                    steps,
+                    "%n{index} = {load}\n%{index} = arith.index_cast{sign} %n{index} : i{bits} to index"
+                )
+            }
+        };
+        arguments.push((format!("%{index}"), argument.r#type().to_string()));
+    }
+    let (values, types): (Vec<_>, Vec<_>) = arguments.into_iter().unzip();
+    let (values, types) = (values.join(", "), types.join(", "));
+
+    for function in structure::find_all(unit.module(), &["func.func", "memref.global"]) {
+        attributes::set(function, "sym_visibility", unit.attribute("\"private\""));
+    }
+    unit.absorb(&unit.sibling(&format!(
+        "func.func private @{BODY}({types})
+         func.func @{MAIN}({signature}) -> i32 {{
+           {steps}
+           func.call @{BODY}({values}) : ({types}) -> ()
+           %fine = arith.constant 0 : i32
+           return %fine : i32
+         }}"
+    ))?);
+    let body = unit.function(BODY);
+    structure::move_regions(op, body);
+    // SAFETY: none of these has results, and no handle to one is used again.
+    unsafe {
+        structure::replace(op, &[]);
+        for end in structure::find_all(body, &["kernel.return"]) {
+            build::insert(end, "func.return", &[], &[], &[]);
+            structure::replace(end, &[]);
+        }
+    }
+    // The passes take their input to be valid, which a new layout may have changed.
+    unit.verify()?;
+    // Only a function of one block can be inlined into a loop.
+    if structure::find_all(unit.module(), &["func.func"])
+        .into_iter()
+        .any(|function| structure::blocks(function).count() > 1)
+    {
+        unit.run("lift-cf-to-scf")?;
+    }
+    unit.run("inline,symbol-dce,canonicalize")
+}
+
+impl Specialisation {
+    pub fn of(call: &KernelCall<'_>) -> Self {
+        let (inputs, results) = (call.input_types(), call.result_types());
+        let buffer = |(index, (r#type, layout)): (usize, (&TensorType, Vec<i64>))| {
+            let result = call.initial.iter().position(|&from| from == index as i64);
+            let seen_as = result.map_or(index, |result| inputs.len() + result);
+            Buffer { r#type: r#type.clone(), strides: strides(r#type, &layout), seen_as }
+        };
+        let buffers =
+            inputs.iter().chain(&results).zip(call.layouts()).enumerate().map(buffer).collect();
+        Self { buffers, inputs: inputs.len() }
+    }
+}
+
+impl fmt::Display for Specialisation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let types: Vec<_> = self.buffers.iter().map(|buffer| buffer.r#type.to_string()).collect();
+        write!(f, "({}) -> ({})", types[..self.inputs].join(", "), types[self.inputs..].join(", "))
+    }
+}
+
+impl Buffer {
+    fn is_row_major(&self) -> bool {
+        self.strides == strides(&self.r#type, &self.r#type.row_major()) || self.r#type.bytes() == 0
+    }
+
+    fn memref(&self, declared: &Parameter<'_>) -> String {
+        let dims: String = self.r#type.dims.iter().map(|dim| format!("{dim}x")).collect();
+        let element = declared
+            .dtype
+            .map_or(format!("i{}", 8 * self.r#type.dtype.size()), |dtype| dtype.to_string());
+        let layout = if self.is_row_major() {
+            String::new()
+        } else {
+            format!(", strided<{:?}>", self.strides)
+        };
+        format!("memref<{dims}{element}{layout}>")
+    }
+}
+
+fn strides(r#type: &TensorType, minor_to_major: &[i64]) -> Vec<i64> {
+    let (mut strides, mut stride) = (vec![0; r#type.dims.len()], 1i64);
+    for &dim in minor_to_major {
+        strides[dim as usize] = stride;
+        stride = stride.saturating_mul(r#type.dims[dim as usize].max(1));
+    }
+    strides
+}

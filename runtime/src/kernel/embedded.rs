@@ -1,0 +1,67 @@
+//! Loads the code that a module carries, once for each process.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use hlolink_contract::{Convention, Kernel, cpu};
+
+use super::{Callable, lookup, object, taichi, unavailable};
+use crate::error::{Error, Result};
+use crate::frame::Frame;
+use crate::intern::Loads;
+use crate::memory_file::memory_file;
+
+/// Takes the code, which is the last operand, out of the frame.
+#[inline]
+pub fn take(
+    kernel: &Kernel<'_>,
+    digest: &str,
+    features: &str,
+    frame: &mut Frame<'_>,
+) -> Result<Callable> {
+    static LOADED: Loads<Callable> = Loads::new();
+    let last = frame.operands.len().saturating_sub(1);
+    let (_, code) = frame.operand(last)?;
+    let callable = LOADED.get([digest, kernel.symbol], || load(kernel, digest, features, code))?;
+    frame.operands = &frame.operands[..last];
+    Ok(*callable)
+}
+
+#[cold]
+fn load(kernel: &Kernel<'_>, digest: &str, features: &str, code: &[u8]) -> Result<Callable> {
+    let symbol = kernel.symbol;
+    if hlolink_contract::digest(code) != digest {
+        return Err(Error::Malformed(format!(
+            "the code of kernel '{symbol}' is damaged; lower its source again"
+        )));
+    }
+    if let missing @ [_, ..] = &cpu::missing(features)[..] {
+        let (missing, mend) =
+            (missing.join(", "), "lower it with cpu=x86-64-v2, or on this machine");
+        return Err(unavailable(symbol, format!("needs {missing}, which this CPU lacks; {mend}")));
+    }
+    if kernel.convention == Convention::Taichi {
+        return taichi::unpack(code, symbol).map(Callable::Taichi);
+    }
+    let function = match object::is_relocatable(code) {
+        true => object::load(code)
+            .map_err(|why| unavailable(symbol, format!("cannot be loaded: {why}"))),
+        false => lookup::in_library(&library_path(digest, code)?, symbol, |why| {
+            format!("cannot be loaded: {why}")
+        }),
+    };
+    function.map(Callable::Function)
+}
+
+/// One path for each library, so that the kernels of one source file share its variables.
+fn library_path(digest: &str, code: &[u8]) -> Result<PathBuf> {
+    static PATHS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut paths = PATHS.lock().unwrap_or_else(PoisonError::into_inner);
+    if !paths.contains_key(digest) {
+        let path = memory_file("hlolink-kernel.so", code)
+            .map_err(|error| Error::Unavailable(format!("cannot unpack a kernel: {error}")))?;
+        paths.insert(digest.into(), path);
+    }
+    Ok(paths[digest].clone())
+}

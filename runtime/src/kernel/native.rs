@@ -1,0 +1,87 @@
+//! Calls a C function in either convention.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::transmute;
+use std::sync::OnceLock;
+
+use hlolink_contract::{Convention, Kernel};
+use smallvec::SmallVec;
+
+use super::Address;
+use super::parallel::{self, Loop, Pool, Sum, Task};
+use crate::error::{Error, Result};
+use crate::foreign::array;
+use crate::frame::{Buffer, Frame};
+
+/// Mirrors `hlolink_call`, up to the fields that only its two functions read.
+#[repr(C)]
+struct RawCall<'a> {
+    struct_size: usize,
+    inputs: *const Buffer<'a>,
+    num_inputs: usize,
+    outputs: *const Buffer<'a>,
+    num_outputs: usize,
+    parallel_for: unsafe extern "C" fn(&Self, i64, Task, *mut c_void, *const Sum, usize) -> c_int,
+    fail: unsafe extern "C" fn(&Self, *const c_char) -> c_int,
+
+    pool: Option<&'a dyn Pool>,
+    message: OnceLock<String>,
+}
+
+/// # Safety
+/// The function must have the kernel's convention, and fit the frame's buffers.
+#[inline]
+pub unsafe fn call(function: Address, kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<()> {
+    let Frame { operands, results, pool } = *frame;
+    if kernel.convention == Convention::Xla {
+        let mut addresses = SmallVec::<[*mut u8; 64]>::new();
+        operands.iter().chain(results).for_each(|buffer| addresses.push(buffer.address()));
+        let (ins, outs) = addresses.split_at_mut(operands.len());
+        let out = if let [only] = outs { *only } else { outs.as_mut_ptr().cast() };
+        type Original = unsafe extern "C" fn(*mut u8, *mut *mut u8);
+        // SAFETY: the caller's promise.
+        unsafe { transmute::<*mut c_void, Original>(function.0)(out, ins.as_mut_ptr()) };
+        return Ok(());
+    }
+    let call = RawCall {
+        struct_size: std::mem::offset_of!(RawCall<'_>, pool),
+        inputs: operands.as_ptr(),
+        num_inputs: operands.len(),
+        outputs: results.as_ptr(),
+        num_outputs: results.len(),
+        parallel_for,
+        fail,
+        pool,
+        message: OnceLock::new(),
+    };
+    type Own = unsafe extern "C" fn(&RawCall<'_>) -> c_int;
+    // SAFETY: the caller's promise.
+    match unsafe { transmute::<*mut c_void, Own>(function.0)(&call) } {
+        0 => Ok(()),
+        status => Err(Error::Kernel {
+            symbol: kernel.symbol.into(),
+            status,
+            message: call.message.into_inner(),
+        }),
+    }
+}
+
+unsafe extern "C" fn parallel_for(
+    call: &RawCall<'_>,
+    count: i64,
+    task: Task,
+    data: *mut c_void,
+    sums: *const Sum,
+    num_sums: usize,
+) -> c_int {
+    // SAFETY: the header says what the task and the sums must be.
+    unsafe { parallel::run(Loop { count, task, data }, array(sums, num_sums), call.pool) }
+}
+
+unsafe extern "C" fn fail(call: &RawCall<'_>, message: *const c_char) -> c_int {
+    if !message.is_null() {
+        // SAFETY: the header asks for a C string.
+        call.message.get_or_init(|| unsafe { CStr::from_ptr(message) }.to_string_lossy().into());
+    }
+    1
+}

@@ -1,0 +1,194 @@
+// The bodies that test_kernel_func.py calls.
+
+#each = affine_map<(i) -> (i)>
+#all = affine_map<(i, j) -> (i, j)>
+#rows = affine_map<(i, j) -> (i)>
+
+kernel.func @axpy(%x: memref<?xf32>, %a: f32) outs(%y: memref<?xf32>) {
+  linalg.generic {indexing_maps = [#each, #each], iterator_types = ["parallel"]}
+      ins(%x : memref<?xf32>) outs(%y : memref<?xf32>) {
+  ^bb0(%v: f32, %old: f32):
+    %p = arith.mulf %a, %v : f32
+    %s = arith.addf %p, %old : f32
+    linalg.yield %s : f32
+  }
+  kernel.return
+}
+
+kernel.func @matmul(%a: memref<?x?xf64>, %b: memref<?x?xf64>) outs(%c: memref<?x?xf64>) {
+  linalg.matmul ins(%a, %b : memref<?x?xf64>, memref<?x?xf64>) outs(%c : memref<?x?xf64>)
+  kernel.return
+}
+
+kernel.func @row_sums(%x: memref<?x?xi32>) outs(%y: memref<?xi32>) {
+  linalg.generic {indexing_maps = [#all, #rows], iterator_types = ["parallel", "reduction"]}
+      ins(%x : memref<?x?xi32>) outs(%y : memref<?xi32>) {
+  ^bb0(%v: i32, %sum: i32):
+    %s = arith.addi %sum, %v : i32
+    linalg.yield %s : i32
+  }
+  kernel.return
+}
+
+kernel.func @differences(%x: memref<?xi64>, %count: index) outs(%y: memref<?xi64>) {
+  affine.parallel (%i) = (1) to (symbol(%count)) step (3) {
+    %a = affine.load %x[%i] : memref<?xi64>
+    %b = affine.load %x[%i - 1] : memref<?xi64>
+    %d = arith.subi %a, %b : i64
+    affine.store %d, %y[%i] : memref<?xi64>
+  }
+  kernel.return
+}
+
+kernel.func @histogram(%x: memref<?xi32>) outs(%bins: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %one = arith.constant 1 : i32
+  %n = memref.dim %x, %c0 : memref<?xi32>
+  scf.forall (%i) in (%n) {
+    %v = memref.load %x[%i] : memref<?xi32>
+    %bin = arith.index_cast %v : i32 to index
+    memref.atomic_rmw addi %one, %bins[%bin] : (i32, memref<?xi32>) -> i32
+  }
+  kernel.return
+}
+
+// Each element draws a ticket, so these atomics must be real.
+kernel.func @tickets(%x: memref<?xf32>) outs(%drawn: memref<?xi64>, %next: memref<i64>, %most: memref<f32>, %sum: memref<f32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %one = arith.constant 1 : i64
+  %n = memref.dim %x, %c0 : memref<?xf32>
+  scf.parallel (%i) = (%c0) to (%n) step (%c1) {
+    %ticket = memref.atomic_rmw addi %one, %next[] : (i64, memref<i64>) -> i64
+    %at = arith.index_cast %ticket : i64 to index
+    memref.store %ticket, %drawn[%at] : memref<?xi64>
+    %v = memref.load %x[%i] : memref<?xf32>
+    memref.atomic_rmw maximumf %v, %most[] : (f32, memref<f32>) -> f32
+    memref.generic_atomic_rmw %sum[] : memref<f32> {
+    ^bb0(%old: f32):
+      %new = arith.addf %old, %v : f32
+      memref.atomic_yield %new : f32
+    }
+  }
+  kernel.return
+}
+
+kernel.func @statistics(%x: memref<?xf64>) outs(%sum: memref<f64>, %least: memref<f64>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %start = arith.constant 1000.0 : f64
+  %n = memref.dim %x, %c0 : memref<?xf64>
+  %s, %m = scf.parallel (%i) = (%c0) to (%n) step (%c1) init (%start, %start) -> (f64, f64) {
+    %v = memref.load %x[%i] : memref<?xf64>
+    scf.reduce(%v, %v : f64, f64) {
+    ^bb0(%a: f64, %b: f64):
+      %c = arith.addf %a, %b : f64
+      scf.reduce.return %c : f64
+    }, {
+    ^bb0(%a: f64, %b: f64):
+      %c = arith.minimumf %a, %b : f64
+      scf.reduce.return %c : f64
+    }
+  }
+  memref.store %s, %sum[] : memref<f64>
+  memref.store %m, %least[] : memref<f64>
+  kernel.return
+}
+
+kernel.func @rotate(%z: memref<?xcomplex<f32>>) outs(%w: memref<?xcomplex<f32>>) {
+  %i = complex.constant [0.0 : f32, 1.0 : f32] : complex<f32>
+  linalg.map ins(%z : memref<?xcomplex<f32>>) outs(%w : memref<?xcomplex<f32>>) (%v: complex<f32>, %old: complex<f32>) {
+    %p = complex.mul %v, %i : complex<f32>
+    linalg.yield %p : complex<f32>
+  }
+  kernel.return
+}
+
+kernel.func @vectors(%x: memref<?xf32>, %m: memref<2x4xf32>) outs(%y: memref<?xf32>, %sums: memref<2xf32>) {
+  %c0 = arith.constant 0 : index
+  %c8 = arith.constant 8 : index
+  %pad = arith.constant 0.0 : f32
+  %n = memref.dim %x, %c0 : memref<?xf32>
+  scf.for %i = %c0 to %n step %c8 {
+    %v = vector.transfer_read %x[%i], %pad : memref<?xf32>, vector<8xf32>
+    %w = vector.fma %v, %v, %v : vector<8xf32>
+    vector.transfer_write %w, %y[%i] : vector<8xf32>, memref<?xf32>
+  }
+  %all = vector.transfer_read %m[%c0, %c0], %pad : memref<2x4xf32>, vector<2x4xf32>
+  %zeros = arith.constant dense<0.0> : vector<2xf32>
+  %s = vector.multi_reduction <add>, %all, %zeros [1] : vector<2x4xf32> to vector<2xf32>
+  vector.store %s, %sums[%c0] : memref<2xf32>, vector<2xf32>
+  kernel.return
+}
+
+memref.global constant @table : memref<3xi32> = dense<[10, 20, 30]>
+
+func.func private @clamp(%v: i32) -> i32 {
+  %two = arith.constant 2 : i32
+  %over = arith.cmpi sgt, %v, %two : i32
+  cf.cond_br %over, ^high, ^low
+^high:
+  return %two : i32
+^low:
+  return %v : i32
+}
+
+kernel.func @look_up(%x: memref<?xi32>) outs(%y: memref<?xi32>) {
+  %table = memref.get_global @table : memref<3xi32>
+  linalg.generic {indexing_maps = [#each, #each], iterator_types = ["parallel"]}
+      ins(%x : memref<?xi32>) outs(%y : memref<?xi32>) {
+  ^bb0(%v: i32, %old: i32):
+    %c = func.call @clamp(%v) : (i32) -> i32
+    %i = arith.index_cast %c : i32 to index
+    %t = memref.load %table[%i] : memref<3xi32>
+    linalg.yield %t : i32
+  }
+  kernel.return
+}
+
+// Passes a column through a buffer of each kind. The stack would overflow if each trip took more of it.
+kernel.func @scratch(%x: memref<4x3xi32>, %trips: index, %size: index) outs(%y: memref<4xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %column = memref.subview %x[0, 1] [4, 1] [1, 1] : memref<4x3xi32> to memref<4xi32, strided<[3], offset: 1>>
+  scf.for %t = %c0 to %trips step %c1 {
+    %small = memref.alloca() : memref<4xi32>
+    %dynamic = memref.alloca(%size) : memref<?xi32>
+    %heap = memref.alloc(%size) : memref<?xi32>
+    memref.copy %column, %small : memref<4xi32, strided<[3], offset: 1>> to memref<4xi32>
+    scf.for %i = %c0 to %size step %c1 {
+      %v = memref.load %small[%i] : memref<4xi32>
+      memref.store %v, %dynamic[%i] : memref<?xi32>
+    }
+    memref.copy %dynamic, %heap : memref<?xi32> to memref<?xi32>
+    %at = arith.remui %t, %size : index
+    %v = memref.load %heap[%at] : memref<?xi32>
+    memref.atomic_rmw addi %v, %y[%at] : (i32, memref<4xi32>) -> i32
+  }
+  kernel.return
+}
+
+kernel.func @copy(%x: memref<?x?xf32>) outs(%y: memref<?x?xf32>) {
+  memref.copy %x, %y : memref<?x?xf32> to memref<?x?xf32>
+  kernel.return
+}
+
+kernel.func @reverse(%x: memref<?xi32>) outs(%y: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %n = memref.dim %x, %c0 : memref<?xi32>
+  affine.for %i = 0 to %n {
+    %v = affine.load %x[symbol(%n) - 1 - %i] : memref<?xi32>
+    affine.store %v, %y[%i] : memref<?xi32>
+  }
+  kernel.return
+}
+
+kernel.func @reverse_first(%x: memref<?xi32>, %unused: memref<?xi32>) outs(%y: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %n = memref.dim %x, %c0 : memref<?xi32>
+  affine.for %i = 0 to %n {
+    %v = affine.load %x[symbol(%n) - 1 - %i] : memref<?xi32>
+    affine.store %v, %y[%i] : memref<?xi32>
+  }
+  kernel.return
+}
