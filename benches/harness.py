@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT / "tools/src/host"))
 import jaxlib_host  # noqa: E402
 
+compile_module = jaxlib_host.compile_module
 WORLD = MPI.COMM_WORLD
 SAMPLES, SAMPLE_SECONDS, FEWEST_TRIPS = 15, 0.05, 40
 
@@ -55,16 +56,15 @@ def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Floats) -> Loop:
     return lambda trips: run(jax.device_put(np.int32(trips)), placed).block_until_ready()
 
 
-def compile_loop(parameters: str, result: str, first: str, body: str, prelude: str = "") -> Any:
+def lower_loop(parameters: str, result: str, first: str, body: str, prelude: str = "") -> str:
     source = prelude + LOOP.format(parameters=parameters, result=result, first=first, body=body)
-    lowered = subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
-    return jaxlib_host.compile_module(lowered)
+    return subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
 
 
 def hlolink_loop(body: str, data: Floats, result: Floats | None = None) -> Loop:
     """`body` is MLIR that makes %y: like `result` from %data, or else like %data from %last."""
     first, like = ("%data", data) if result is None else ("%blank", result)
-    executable = compile_loop(f"%data: {tensor(data)}", tensor(like), first, body)
+    executable = compile_module(lower_loop(f"%data: {tensor(data)}", tensor(like), first, body))
     return on(lambda *arguments: executable.execute(arguments)[0], data)
 
 

@@ -20,6 +20,7 @@ Array = NDArray[Any]
 HERE = Path(__file__).with_name("kernels")
 BODIES = (ROOT / "examples/spiking/propagate.mlir").read_text() + (HERE / "bodies.mlir").read_text()
 NEURONS, SYNAPSES_EACH, SPIKE_RATE, GRID = 50_000, 200, 0.05, 2048
+OUR_TARGET = "hlolink_cpu_kernel"
 # MLIR's name for each element type, and Taichi's code.
 ELEMENTS = {"bool": ("i1", 7), "int32": ("i32", 5), "float32": ("f32", 1)}
 
@@ -46,30 +47,44 @@ def cases() -> dict[str, tuple[list[Array], Array]]:
     x = random.integers(0, 9, (GRID + 2, GRID + 2)).astype(np.float32)
     around = x[1:-1, 1:-1] + x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]
     few = np.arange(16, dtype=np.float32)
+    synapses_and_spikes = list(map(aligned, [spikes, starts, targets, weights]))
     return {
-        "propagate": ([spikes, starts, targets, weights], currents.astype(np.float32)),
-        "stencil": ([x], around * np.float32(0.2)),
-        "small": ([few], 2 * few),
+        "propagate": (synapses_and_spikes, currents.astype(np.float32)),
+        "stencil": ([aligned(x)], around * np.float32(0.2)),
+        "small": ([aligned(few)], 2 * few),
     }
+
+
+def aligned(array: Array) -> Array:
+    """A copy that XLA can use where it is, so that all contenders read the same memory."""
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def tensor(array: Array) -> str:
     return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}{ELEMENTS[array.dtype.name][0]}>"
 
 
-def in_xla(prelude: str, call: str, inputs: list[Array], result: Array) -> Loop:
-    """`call` is an op up to its type, in which {} stands for the operands."""
+def in_xla(
+    prelude: str, call: str, inputs: list[Array], result: Array, target: str = OUR_TARGET
+) -> Loop:
+    """`call` is an op up to its type, with {} for the operands. `target` is the handler that gets it."""
     names = [f"%x{index}" for index in range(len(inputs))]
     types = list(map(tensor, inputs))
     body = f"%y = {call.replace('{}', ', '.join(names))} : ({', '.join(types)}) -> {tensor(result)}"
     parameters = ", ".join(map(": ".join, zip(names, types, strict=True)))
-    executable = harness.compile_loop(parameters, tensor(result), "%blank", body, prelude)
-    placed = list(map(jax.device_put, inputs))
-    return lambda trips: executable.execute([jax.device_put(np.int32(trips)), *placed])[0].block_until_ready()
+    lowered = harness.lower_loop(parameters, tensor(result), "%blank", body, prelude)
+    executable = harness.compile_module(lowered.replace(OUR_TARGET, target))
+    placed = [jax.device_put(array, may_alias=True) for array in inputs]
+    return lambda trips: executable.execute([jax.device_put(np.int32(trips)), *placed])[
+        0
+    ].block_until_ready()
 
 
 def in_numba_loop(name: str, parallel: bool, inputs: list[Array], result: Array) -> Loop:
-    repeat, output = in_numba.loop(name, parallel), np.empty_like(result)
+    repeat, output = in_numba.loop(name, parallel), aligned(np.zeros_like(result))
 
     def loop(trips: int) -> Array:
         repeat(trips, (*inputs, output))
@@ -88,7 +103,10 @@ class Native:
         self.module, self.path = folder / "aot", folder / "native.so"
         os.environ |= {"TI_SKIP_VERSION_CHECK": "ON", "TI_LIB_DIR": str(api / "runtime")}
         subprocess.check_output([sys.executable, HERE / "in_taichi.py", self.module])
-        headers = [f"-I{path}" for path in [ROOT / "runtime/include", api / "include", jax.ffi.include_dir()]]
+        headers = [
+            f"-I{path}"
+            for path in [ROOT / "runtime/include", api / "include", jax.ffi.include_dir()]
+        ]
         flags = ["-O2", "-w", "-fpermissive", "-shared", "-fPIC", f"-Wl,-rpath,{api}/lib", *headers]
         library = api / "lib/libtaichi_c_api.so"
         subprocess.run(["c++", *flags, HERE / "native.cc", library, "-o", self.path], check=True)
@@ -96,16 +114,20 @@ class Native:
         jax.ffi.register_ffi_target("empty", jax.ffi.pycapsule(self.library.empty_handler))
 
     def in_taichi(self, name: str, inputs: list[Array], result: Array) -> Loop:
-        arrays = [*inputs, np.empty_like(result)]
+        arrays = [*inputs, aligned(np.zeros_like(result))]
 
         def loop(trips: int) -> Array:
             dims = [np.array(array.shape) for array in arrays]
             buffers = [
-                Buffer(array.ctypes.data, sizes.ctypes.data, array.ndim, ELEMENTS[array.dtype.name][1])
+                Buffer(
+                    array.ctypes.data, sizes.ctypes.data, array.ndim, ELEMENTS[array.dtype.name][1]
+                )
                 for array, sizes in zip(arrays, dims, strict=True)
             ]
             listed = (Buffer * len(arrays))(*buffers)
-            error = self.library.taichi_loop(bytes(self.module), name.encode(), listed, len(arrays), trips)
+            error = self.library.taichi_loop(
+                bytes(self.module), name.encode(), listed, len(arrays), trips
+            )
             assert error == 0
             return arrays[-1]
 
@@ -117,7 +139,9 @@ def compare_bodies(native: Native) -> int:
     all_wrong = 0
     for name, case in cases().items():
         # Only `propagate` adds to its result, and its peers zero theirs too.
-        call = f"kernel.call @{name}({{}}) {{side_effect{', uninitialized' * (name != 'propagate')}}}"
+        call = (
+            f"kernel.call @{name}({{}}) {{side_effect{', uninitialized' * (name != 'propagate')}}}"
+        )
         loops = [native.in_taichi(f"{name}_{mode}", *case) for mode in ["serial", "parallel"]]
         loops += [in_numba_loop(name, parallel, *case) for parallel in [False, True]]
         loops.append(in_xla(BODIES, call, *case))
@@ -131,10 +155,12 @@ def compare_bodies(native: Native) -> int:
 def compare_calls(native: Native) -> int:
     show("call", "peer", "peer_ns", "ours_ns", "cost_vs_peer", "n_wrong")
     case, call = cases()["small"], "kernel.call @k({}) {side_effect, uninitialized}"
-    empty = "stablehlo.custom_call @empty({}) {api_version = 4 : i32, has_side_effect = true}"
     extern = f'kernel.extern @k {{library = "{native.path}", symbol = "empty_kernel"}}'
-    peer, ours = harness.microseconds([in_xla("", empty, *case), in_xla(extern, call, *case)])
-    show("kernel.extern", "empty handler", 1000 * peer, 1000 * ours, ours / peer, "-")
+    # A pure call must take the last trip's result, or XLA would make it only once.
+    for name, form in [("pure", "kernel.call @k(%last)"), ("side_effect", call)]:
+        loops = [in_xla(extern, form, *case, target) for target in ["empty", OUR_TARGET]]
+        peer, ours = harness.microseconds(loops)
+        show(f"{name} extern", "empty handler", 1000 * peer, 1000 * ours, ours / peer, "-")
     all_wrong = 0
     for mode in ["serial", "parallel"]:
         taichi = f'kernel.taichi @k {{path = "{native.module}", symbol = "small_{mode}"}}'

@@ -17,6 +17,7 @@ PASSES = {
     "hlolink-lower": "lit/passes/pipeline.mlir",
     "hlolink-upgrade": "lit/passes/upgrade.mlir",
     "mpi-thread-tokens": "lit/passes/mpi/tokens.mlir",
+    "kernel-compile": "lit/passes/kernel/compile.mlir",
     "mpi-to-stablehlo": "lit/passes/mpi/lower.mlir",
     "kernel-to-stablehlo": "lit/passes/kernel/lower.mlir",
 }
@@ -43,7 +44,9 @@ def dialect(name: str) -> list[str]:
     sections = [f"## The `{name}` dialect", *prose(records[f"{name.title()}_Dialect"])]
     for op in sorted(ops, key=lambda op: int(op["!locs"][0].split(":")[1])):
         full = f"{name}.{op['opName']}"
-        examples = re.findall(rf"^ *((?:%.* = )?{re.escape(full)}\b.*)", uses, re.MULTILINE)
+        examples = re.findall(
+            rf"^ *((?:%.* = )?{re.escape(full)}\b(?:.*{{\n(?s:.*?)\n}}|.*))", uses, re.MULTILINE
+        )
         if not examples:
             raise ValueError(f"lit/dialect/{name}.mlir has no use of {full}")
         sections += [f"### `{full}`", *prose(op), code("\n".join(examples))]
@@ -63,6 +66,9 @@ def one_pass(name: str, listing: str) -> list[str]:
     before = re.sub(r"^ *//.*\n", "", test.split("// -----")[0], flags=re.MULTILINE).strip()
     after = subprocess.check_output([OPT, f"--{name}"], input=before, text=True)
     after = textwrap.dedent("\n".join(after.strip().splitlines()[1:-1]))
+    # Machine code differs from one machine to the next.
+    after = re.sub(r'dense<"0x\w+"> : tensor<\d+', "dense<...> : tensor<...", after)
+    after = re.sub(r'features = "[^"]*"', "features = ...", after)
     example = [code(before), "becomes", code(after)]
     return [f"## `--{name}`", description, *options(name, listing), *example]
 

@@ -151,7 +151,10 @@ def test_listing_and_clearing(project):
     assert (project.command("count"), project.command("list")) == ("0\n", "")
     odd = BODY.replace("@g", '@"../../up\\0A"')
     assert project.value(calling('"../../up\\0A"', odd + HELPER)) == project.value() == 2
-    assert [line.split()[0] for line in project.command("list").splitlines()] == ["../../up\\n", "f"]
+    assert [line.split()[0] for line in project.command("list").splitlines()] == [
+        "../../up\\n",
+        "f",
+    ]
     (project.cache / "notes.txt").write_text("mine")
     assert project.command("clear", "f", "notes.txt") == "deleted 1\n"
     assert project.command("count") == "1\n"

@@ -6,7 +6,8 @@ import spiking
 
 
 @pytest.mark.parametrize(
-    ("ranks", "family", "host"), [(None, "", "pjrt"), (2, "openmpi", "jaxlib"), (3, "mpich", "pjrt")]
+    ("ranks", "family", "host"),
+    [(None, "", "pjrt"), (2, "openmpi", "jaxlib"), (3, "mpich", "pjrt")],
 )
 def test_any_rank_count(job, ranks, family, host):
     size = ranks or 1

@@ -1,5 +1,6 @@
 """The kernels in numba, each called from a loop that numba has compiled too."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -56,9 +57,13 @@ def loop(name: str, parallel: bool) -> Callable[[int, tuple[Array, ...]], None]:
     functions: dict[str, Any] = {"propagate": shared, "stencil": stencil, "small": small}
     kernel = numba.njit(functions[name], parallel=parallel)
 
+    # The optimiser cannot see into this, so it cannot drop all trips but one.
+    opaque = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(("abs", ctypes.CDLL(None)))
+
     def repeat(trips: int, arrays: tuple[Array, ...]) -> None:
         for _ in range(trips):
             kernel(*arrays)
+            opaque(0)
 
     compiled: Callable[[int, tuple[Array, ...]], None] = numba.njit(repeat)
     return compiled

@@ -38,7 +38,12 @@ def share(rank: int, ranks: int) -> list[Array]:
     own = NEURONS // ranks
     kept = targets // own == rank
     starts = np.searchsorted(sources[kept], np.arange(NEURONS + 1)).astype(np.int32)
-    return [drive[rank * own :][:own], starts, (targets[kept] % own).astype(np.int32), weights[kept]]
+    return [
+        drive[rank * own :][:own],
+        starts,
+        (targets[kept] % own).astype(np.int32),
+        weights[kept],
+    ]
 
 
 def program(ranks: int) -> str:
@@ -67,7 +72,12 @@ def main(ranks: int = 2) -> None:
         for rank in range(ranks):
             for index, array in enumerate(share(rank, ranks)):
                 np.save(folder / f"x{index}-{rank}.npy", array)
-        run = ["hlolink", "run", "network.mlir", *(f"-ix{index}-{{rank}}.npy" for index in range(4))]
+        run = [
+            "hlolink",
+            "run",
+            "network.mlir",
+            *(f"-ix{index}-{{rank}}.npy" for index in range(4)),
+        ]
         run += ["-o", "counts.npy", "-o", "voltage.npy"]
         subprocess.run(["mpirun", "-n", str(ranks), *run], cwd=folder, check=True)
         counts, voltage = np.load(folder / "counts.npy"), np.load(folder / "voltage.npy")

@@ -138,3 +138,85 @@ func.func @f(%x: tensor<4xf32>) {
   %y = kernel.call @k(%x) {aliases = [[0, 0], [0, 0]]} : (tensor<4xf32>) -> tensor<4xf32>
   return
 }
+
+// -----
+
+// expected-error @below {{needs either 'file' or 'text'}}
+kernel.source @k {file = "a.c", text = "b"}
+
+// -----
+
+// expected-error @below {{has the unknown language 'rust'; expected c or cuda}}
+kernel.source @k {language = "rust", text = "b"}
+
+// -----
+
+// expected-error @below {{has the unknown convention 'taichi'}}
+kernel.extern @k {convention = "taichi"}
+
+// -----
+
+// expected-error @below {{needs a kernel for 'cpu' or for 'cuda'}}
+kernel.variants @k
+
+// -----
+
+// expected-error @below {{names the unknown kernel @absent}}
+kernel.variants @k {cpu = @absent}
+
+// -----
+
+// expected-error @below {{names @k, which has variants itself}}
+kernel.variants @k {cpu = @k}
+
+// -----
+
+// expected-error @below {{expects 'code' to be compiled code}}
+kernel.binary @k {code = "text", platform = "cpu"}
+
+// -----
+
+// expected-error @below {{parameter 0 must be a ranked memref or a number, got 'tensor<4xf32>'}}
+kernel.func @k(%x: tensor<4xf32>) { kernel.return }
+
+// -----
+
+// expected-error @below {{parameter 0 must be a ranked memref, got 'f32'}}
+kernel.func @k() outs(%x: f32) { kernel.return }
+
+// -----
+
+// expected-error @below {{parameter 0 must have an element type that a tensor can have}}
+kernel.func @k(%x: memref<index>) { kernel.return }
+
+// -----
+
+// expected-error @below {{has more 'num_outs' than parameters}}
+"kernel.func"() <{sym_name = "k", num_outs = 1}> ({ kernel.return }) : () -> ()
+
+// -----
+
+kernel.extern @k
+func.func @main() {
+  // expected-error @below {{expects 3 grid sizes, got 2}}
+  kernel.call @k() {grid = [1, 2]} : () -> ()
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @main() {
+  // expected-error @below {{expects 'block' to list sizes}}
+  kernel.call @k() {block = [1, 1, -1]} : () -> ()
+  return
+}
+
+// -----
+
+kernel.extern @k
+func.func @main() {
+  // expected-error @below {{expects 'shared_bytes' to be a size}}
+  kernel.call @k() {shared_bytes = -1} : () -> ()
+  return
+}

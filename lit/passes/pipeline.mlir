@@ -1,5 +1,5 @@
-/// The whole lowering: `--mpi-thread-tokens`, `--mpi-to-stablehlo` and `--kernel-to-stablehlo`. Options
-/// go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`. Lowering a lowered module changes
+/// The whole lowering: `--mpi-thread-tokens`, `--kernel-compile`, `--mpi-to-stablehlo` and
+/// `--kernel-to-stablehlo`. Options go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`. Lowering a lowered module changes
 /// nothing.
 ///
 /// Each call keeps its op's location, and carries the file's name, line and column for run-time messages.

@@ -18,6 +18,11 @@
 // RUN: not hlolink-opt %s --convert-shard-to-mpi 2>&1 | FileCheck %s --check-prefix=BOTH
 // BOTH: --convert-shard-to-mpi needs upstream MLIR's mpi dialect
 
+// The kernel compiler gives the same code in either tool.
+// RUN: env HLOLINK_CACHE_DIR=/dev/null/none mlir-opt %S/../passes/kernel/compile.mlir --split-input-file \
+// RUN:   --load-dialect-plugin=%plugin --load-pass-plugin=%plugin --pass-pipeline='builtin.module(hlolink-lower)' > %t
+// RUN: hlolink-opt %S/../passes/kernel/compile.mlir --split-input-file --hlolink-lower | diff %t -
+
 // The example of the Rust API.
 // RUN: embed-example < %s | FileCheck %s --check-prefix=EMBED
 // EMBED: stablehlo.custom_call @hlolink_cuda_allreduce

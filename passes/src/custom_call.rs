@@ -140,7 +140,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
             Value::Ints(values) => attributes::i64_array(self.context, values),
         };
         let entries: Vec<_> =
-            call.encode().into_iter().map(|(name, value)| (name, attribute(value))).collect();
+            call.encode_typed().into_iter().map(|(name, value)| (name, attribute(value))).collect();
         attributes::dictionary(self.context, &entries)
     }
 

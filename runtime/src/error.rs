@@ -48,6 +48,7 @@ fn kernel_failure(status: i32, message: Option<&str>) -> String {
 }
 
 /// Keeps a panic out of the C caller.
+#[inline(always)]
 pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or(Err(Error::Panic))
 }

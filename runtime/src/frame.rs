@@ -6,7 +6,7 @@ use std::{fmt, slice};
 use hlolink_contract::{DType, TensorType};
 
 use crate::error::{Error, Result};
-use crate::kernel::Pool;
+use crate::kernel::{Found, Pool};
 
 /// One of XLA's buffers. Mirrors `hlolink_buffer`, so that kernels get these as they are.
 #[derive(Clone, Copy)]
@@ -36,6 +36,8 @@ pub struct Frame<'a> {
     pub results: &'a [Buffer<'a>],
     /// Only the typed FFI passes XLA's threads.
     pub pool: Option<&'a dyn Pool>,
+    /// Where a door that knows its calls again keeps this one's kernel.
+    pub found: Option<&'a Found>,
 }
 
 impl<'a> Buffer<'a> {
@@ -92,7 +94,7 @@ impl fmt::Display for Shape<'_> {
 
 impl<'a> Frame<'a> {
     pub fn new(operands: &'a [Buffer<'a>], results: &'a [Buffer<'a>]) -> Self {
-        Self { operands, results, pool: None }
+        Self { operands, results, pool: None, found: None }
     }
 
     /// An operand's type and bytes.

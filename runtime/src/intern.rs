@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-const BUCKETS: usize = 256;
+const BUCKETS: usize = 1024;
 
 pub struct Table<K, V>([Link<K, V>; BUCKETS]);
 
@@ -21,7 +21,7 @@ impl<K, V> Table<K, V> {
     }
 
     /// The value whose key `matches`, made on first use. Equal keys must come with equal `hint`s.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_make<E>(
         &self,
         hint: &[u8],
@@ -30,18 +30,20 @@ impl<K, V> Table<K, V> {
     ) -> Result<&V, E> {
         let mut link = &self.0[bucket(hint)];
         loop {
-            let node = match link.get() {
-                Some(node) => node,
-                // If another thread fills the link first, the search goes on from its node.
-                None => make().map(|(key, value)| {
-                    link.get_or_init(|| Box::new(Node { key, value, next: OnceLock::new() }))
-                })?,
-            };
+            let node = link.get().map_or_else(|| Self::fill(link, &make), |node| Ok(node))?;
             if matches(&node.key) {
                 return Ok(&node.value);
             }
             link = &node.next;
         }
+    }
+
+    /// If another thread fills the link first, the search goes on from its node.
+    #[cold]
+    #[inline(never)]
+    fn fill<E>(link: &Link<K, V>, make: impl Fn() -> Result<(K, V), E>) -> Result<&Node<K, V>, E> {
+        let (key, value) = make()?;
+        Ok(link.get_or_init(|| Box::new(Node { key, value, next: OnceLock::new() })))
     }
 }
 
@@ -71,12 +73,14 @@ pub const fn mix(hash: u64, word: u64) -> u64 {
     (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+#[inline]
 pub fn hash(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks();
     let tail = rest.iter().fold(bytes.len() as u64, |tail, &byte| tail << 8 | u64::from(byte));
     words.iter().fold(mix(0, tail), |hash, &word| mix(hash, u64::from_le_bytes(word)))
 }
 
+#[inline(always)]
 fn bucket(hint: &[u8]) -> usize {
     (hash(hint) >> 32) as usize % BUCKETS
 }

@@ -1,5 +1,7 @@
 /// Replaces each `kernel.call` by a `stablehlo.custom_call` whose last operands are its constants, and
-/// removes the declarations. If a `side_effect` call has no token, it threads tokens first.
+/// removes the declarations. If a `side_effect` call has no token, it threads tokens first, and it
+/// compiles what is not compiled yet. Each `kernel.binary` becomes a private function that returns its bytes,
+/// which its calls take as one more operand.
 
 // RUN: hlolink-opt %s --split-input-file --kernel-to-stablehlo | FileCheck %s
 

@@ -3,6 +3,10 @@
 use crate::params::check_version;
 use crate::{DecodeError, Kernel, Mpi, Op, Params, VERSION, Value};
 
+/// The parameter of a typed kernel call that is a hash of the others. It sorts in front of them, so
+/// a runtime can know a call again without reading those. A call need not have it.
+pub const ID: &str = "_id";
+
 /// Everything that a custom call says, apart from its buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call<'a> {
@@ -35,6 +39,17 @@ impl<'a> Call<'a> {
             Action::Kernel(kernel) => kernel.encode(&mut params),
         }
         params.retain(|(_, value)| *value != Value::Ints(&[]));
+        params
+    }
+
+    /// The entries of a typed call's `backend_config`.
+    pub fn encode_typed(&self) -> Vec<(&'static str, Value<'a>)> {
+        let mut params = self.encode();
+        if self.action.op() == Op::Kernel {
+            let hash = blake3::hash(format!("{params:?}").as_bytes());
+            let id = hash.as_bytes().first_chunk().map_or(0, |&bytes| i64::from_le_bytes(bytes));
+            params.push((ID, Value::Int(id)));
+        }
         params
     }
 

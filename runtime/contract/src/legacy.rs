@@ -71,6 +71,12 @@ pub fn encode(
     format!("{PREFIX}{VERSION}:{json}")
 }
 
+/// A copy of a call that lasts for good.
+pub fn leak(call: &Call<'_>) -> Result<Call<'static>, DecodeError> {
+    let descriptor = Descriptor::decode(encode(call, &[], &[], false).as_bytes())?;
+    Call::decode(call.action.op(), &&*Box::leak(Box::new(descriptor)))
+}
+
 impl Descriptor {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let invalid = |why: &str| DecodeError::Descriptor(why.into());

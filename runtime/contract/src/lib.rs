@@ -16,7 +16,7 @@ mod params;
 mod reduction;
 mod target;
 
-pub use call::{Action, Call};
+pub use call::{Action, Call, ID};
 pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
 pub use kernel::{Code, Convention, Kernel, OBJECT_ENTRY, digest};
 pub use mpi::{Mpi, Scope, as_blocks};

@@ -3,57 +3,89 @@
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 
-use hlolink_contract::{Call, DType, Op, Params, TOKEN_CODE, Value};
+use hlolink_contract::{Call, DType, DecodeError, Op, TOKEN_CODE, legacy};
 
+use super::attributes::Attributes;
 use super::{Buffers, xla};
 use crate::error::{Error, Result};
 use crate::foreign::array;
 use crate::frame::{Buffer, Frame, Shape};
 use crate::handlers;
+use crate::intern::Table;
+use crate::kernel::Found;
 
 /// An `XLA_FFI_Handler` for the op whose code is `OP`.
 pub unsafe extern "C" fn door<const OP: u8>(frame: &xla::CallFrame) -> *mut c_void {
+    let op = const { Op::from_repr(OP).unwrap() };
     // SAFETY: XLA passes a whole call frame, which lives until this returns.
-    unsafe { enter(const { Op::from_repr(OP).unwrap() }, frame) }
-}
-
-/// # Safety
-/// Here and below, everything that the frame points to must be as XLA's header describes it.
-unsafe fn enter(op: Op, frame: &xla::CallFrame) -> *mut c_void {
-    // SAFETY: the caller's promise.
     unsafe {
         if answer_metadata(frame) || frame.stage != xla::STAGE_EXECUTE {
             return null_mut();
         }
-        let mut buffers = Buffers::new();
-        let outcome = match decode(op, frame, &mut buffers) {
-            Ok((call, count)) => {
-                let (operands, results) = buffers.split_at(count);
-                handlers::run(&call, &mut Frame { operands, results, pool: Some(frame) })
-            }
-            Err(error) => Err(handlers::undecodable(op, &error)),
+        let attributes = Attributes::new(&frame.attrs);
+        let outcome = match attributes.identity().filter(|_| op == Op::Kernel) {
+            Some(identity) => match remember(identity, attributes) {
+                Ok((call, found)) => enter(call, Some(found), frame),
+                Err(error) => Err(handlers::undecodable(op, &error.into())),
+            },
+            None => decode_and_enter(op, attributes, frame),
         };
         outcome.map_or_else(|message| create_error(&*frame.api, &message), |()| null_mut())
     }
 }
 
-/// Gives the call and how many of the buffers are operands.
-unsafe fn decode<'a>(
-    op: Op,
-    frame: &'a xla::CallFrame,
-    buffers: &mut Buffers<'a>,
-) -> Result<(Call<'a>, usize)> {
-    let call = Call::decode(op, &Attributes(&frame.attrs))?;
-    // SAFETY: see `enter`.
-    unsafe { collect(&frame.args, buffers) }?;
-    let operands = buffers.len();
-    // SAFETY: see `enter`.
-    unsafe { collect(&frame.rets, buffers) }?;
-    Ok((call, operands))
+/// A kernel call, decoded once. Decoding it each time would cost more than all of XLA's share does.
+#[inline(always)]
+fn remember(
+    identity: (usize, i64),
+    attributes: Attributes<'_>,
+) -> Result<&'static (Call<'static>, Found), DecodeError> {
+    static SEEN: Table<(usize, i64), (Call<'static>, Found)> = Table::new();
+    let decode = || {
+        Ok((identity, (legacy::leak(&Call::decode(Op::Kernel, &attributes)?)?, Found::default())))
+    };
+    SEEN.get_or_make(
+        &(identity.0 as i64 ^ identity.1).to_ne_bytes(),
+        |known| *known == identity,
+        decode,
+    )
 }
 
+/// # Safety
+/// Here and below, everything that the frame points to must be as XLA's header describes it.
+#[inline(never)]
+unsafe fn decode_and_enter(
+    op: Op,
+    attributes: Attributes<'_>,
+    frame: &xla::CallFrame,
+) -> Result<(), String> {
+    match &Call::decode(op, &attributes) {
+        // SAFETY: the caller's promise.
+        Ok(call) => unsafe { enter(call, None, frame) },
+        Err(error) => Err(handlers::undecodable(op, &Error::Malformed(error.to_string()))),
+    }
+}
+
+#[inline(always)]
+unsafe fn enter(
+    call: &Call<'_>,
+    found: Option<&Found>,
+    frame: &xla::CallFrame,
+) -> Result<(), String> {
+    let undecodable = |error| handlers::undecodable(call.action.op(), &error);
+    let mut buffers = Buffers::new();
+    // SAFETY: see `decode_and_enter`.
+    unsafe { collect(&frame.args, &mut buffers) }.map_err(undecodable)?;
+    let count = buffers.len();
+    // SAFETY: see `decode_and_enter`.
+    unsafe { collect(&frame.rets, &mut buffers) }.map_err(undecodable)?;
+    let (operands, results) = buffers.split_at(count);
+    handlers::run(call, &mut Frame { operands, results, pool: Some(frame), found })
+}
+
+#[inline(always)]
 unsafe fn collect<'a>(list: &'a xla::Buffers, buffers: &mut Buffers<'a>) -> Result<()> {
-    // SAFETY: see `enter`. XLA gives a call its results to itself, and lets nobody write its operands.
+    // SAFETY: see `decode_and_enter`. XLA gives a call its results to itself, and lets nobody write its operands.
     unsafe {
         for buffer in array(list.buffers, list.size as usize).iter().map(|&buffer| &*buffer) {
             match DType::from_repr(buffer.dtype) {
@@ -77,8 +109,9 @@ unsafe fn collect<'a>(list: &'a xla::Buffers, buffers: &mut Buffers<'a>) -> Resu
 }
 
 /// XLA asks a handler for its FFI version by calling it with an extension.
+#[inline(always)]
 unsafe fn answer_metadata(frame: &xla::CallFrame) -> bool {
-    // SAFETY: see `enter`. An extension of this type is a `MetadataExtension`.
+    // SAFETY: see `decode_and_enter`. An extension of this type is a `MetadataExtension`.
     unsafe {
         let mut extension = frame.header.extension_start;
         while extension.as_ref().is_some_and(|found| found.r#type != xla::EXTENSION_METADATA) {
@@ -111,37 +144,4 @@ unsafe fn create_error(api: &xla::Api, message: &str) -> *mut c_void {
     };
     // SAFETY: XLA copies the message.
     unsafe { (api.error_create)(&mut args) }
-}
-
-/// The attributes of a frame that [`enter`] was given.
-struct Attributes<'a>(&'a xla::Attrs);
-
-impl<'a> Params<'a> for Attributes<'a> {
-    #[inline(always)]
-    fn get(&self, name: &str) -> Option<Value<'a>> {
-        const I64: i32 = DType::I64 as i32;
-        let Self(attrs) = self;
-        // SAFETY: the three arrays have `size` entries, and each type says what its value points to.
-        unsafe {
-            let bytes = |span: *const xla::ByteSpan| array((*span).ptr, (*span).len);
-            let index = array(attrs.names, attrs.size as usize)
-                .iter()
-                .position(|&known| bytes(known) == name.as_bytes())?;
-            let value = *attrs.attrs.add(index);
-            match *attrs.types.add(index) {
-                xla::ATTR_STRING => str::from_utf8(bytes(value.cast())).ok().map(Value::Text),
-                xla::ATTR_SCALAR => match *value.cast::<xla::Scalar>() {
-                    xla::Scalar { dtype: I64, value } => Some(Value::Int(*value.cast())),
-                    _ => None,
-                },
-                xla::ATTR_ARRAY => match *value.cast::<xla::Array>() {
-                    xla::Array { dtype: I64, size, data } => {
-                        Some(Value::Ints(array(data.cast(), size)))
-                    }
-                    _ => None,
-                },
-                _ => None,
-            }
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! The entry points that XLA calls. Each decodes a call and hands it to [`crate::handlers`].
 
+mod attributes;
 mod brainpy;
 mod ffi;
 mod legacy;

@@ -17,7 +17,7 @@ use crate::{kernel, world};
 struct Located<'a>(&'a Call<'a>);
 
 /// Runs a call. An error comes back as the message for XLA.
-#[inline]
+#[inline(always)]
 pub fn run(call: &Call<'_>, frame: &mut Frame<'_>) -> Result<(), String> {
     let body = || {
         if settings()?.log { handle_and_log(call, frame) } else { handle(call, frame).map(drop) }
@@ -39,7 +39,7 @@ pub fn undecodable(op: Op, error: &Error) -> String {
 }
 
 /// Gives the name of the plan that ran, or `-`.
-#[inline]
+#[inline(always)]
 fn handle(call: &Call<'_>, frame: &mut Frame<'_>) -> Result<&'static str> {
     match &call.action {
         Action::Mpi(parameters) => mpi::run(call, parameters, frame),

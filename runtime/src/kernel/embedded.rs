@@ -12,20 +12,16 @@ use crate::frame::Frame;
 use crate::intern::Loads;
 use crate::memory_file::memory_file;
 
-/// Takes the code, which is the last operand, out of the frame.
-#[inline]
-pub fn take(
+/// The code is the frame's last operand.
+pub fn find(
     kernel: &Kernel<'_>,
     digest: &str,
     features: &str,
-    frame: &mut Frame<'_>,
+    frame: &Frame<'_>,
 ) -> Result<Callable> {
     static LOADED: Loads<Callable> = Loads::new();
-    let last = frame.operands.len().saturating_sub(1);
-    let (_, code) = frame.operand(last)?;
-    let callable = LOADED.get([digest, kernel.symbol], || load(kernel, digest, features, code))?;
-    frame.operands = &frame.operands[..last];
-    Ok(*callable)
+    let (_, code) = frame.operand(frame.operands.len().saturating_sub(1))?;
+    LOADED.get([digest, kernel.symbol], || load(kernel, digest, features, code)).copied()
 }
 
 #[cold]

@@ -9,6 +9,7 @@ mod parallel;
 mod taichi;
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 
 use hlolink_contract::{Code, Convention, Kernel};
 pub use lookup::{add_path, register};
@@ -16,6 +17,10 @@ pub use parallel::Pool;
 
 use crate::error::{Error, Result};
 use crate::frame::Frame;
+
+/// One call's kernel, once it has been found.
+#[derive(Default)]
+pub struct Found(OnceLock<Callable>);
 
 /// A kernel that is ready to be called.
 #[derive(Clone, Copy)]
@@ -33,26 +38,22 @@ unsafe impl Send for Address {}
 // SAFETY: as above.
 unsafe impl Sync for Address {}
 
-#[inline]
+#[inline(always)]
 pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
-    let callable = match (kernel.code, kernel.convention) {
-        (Code::Embedded { digest, features }, _) => {
-            embedded::take(kernel, digest, features, frame)?
-        }
-        (Code::Library(folder), Convention::Taichi) => {
-            Callable::Taichi(taichi::in_folder(folder, kernel.symbol)?)
-        }
-        (Code::Library(library), _) => {
-            Callable::Function(lookup::find(Some(library), kernel.symbol)?)
-        }
-        (Code::Hosted, _) => Callable::Function(lookup::find(None, kernel.symbol)?),
+    let callable = match frame.found.and_then(|found| found.0.get()) {
+        Some(&callable) => callable,
+        None => find(kernel, frame)?,
     };
+    if let (Code::Embedded { .. }, [operands @ .., _code]) = (kernel.code, frame.operands) {
+        frame.operands = operands;
+    }
     if kernel.initial.len() != frame.results.len() {
         return Err(Error::Malformed(
             "the call does not say how each of its results starts".into(),
         ));
     }
     for (result, &initial) in kernel.initial.iter().enumerate() {
+        ask_for_huge_pages(frame.result(result)?.1);
         match initial {
             Kernel::UNINITIALIZED => {}
             Kernel::ZEROED => frame.result(result)?.1.fill(0),
@@ -64,6 +65,38 @@ pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
         // Running a module means trusting the kernels that it names.
         Callable::Function(function) => unsafe { native::call(function, kernel, frame) },
         Callable::Taichi(loaded) => loaded.launch(frame),
+    }
+}
+
+#[inline(never)]
+fn find(kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<Callable> {
+    let callable = match (kernel.code, kernel.convention) {
+        (Code::Embedded { digest, features }, _) => {
+            embedded::find(kernel, digest, features, frame)?
+        }
+        (Code::Library(folder), Convention::Taichi) => {
+            Callable::Taichi(taichi::in_folder(folder, kernel.symbol)?)
+        }
+        (Code::Library(library), _) => {
+            Callable::Function(lookup::find(Some(library), kernel.symbol)?)
+        }
+        // The host may register another function under the name, so this one is not kept.
+        (Code::Hosted, _) => return lookup::find(None, kernel.symbol).map(Callable::Function),
+    };
+    Ok(frame.found.map_or(callable, |found| *found.0.get_or_init(|| callable)))
+}
+
+/// A large result is often new memory, and then small pages take as long to fault in as a simple kernel
+/// takes to run. NumPy gives the same advice from the same size.
+#[inline(always)]
+fn ask_for_huge_pages(result: &mut [u8]) {
+    const HUGE: usize = 2 << 20;
+    if result.len() >= 2 * HUGE {
+        let skipped = result.as_ptr().align_offset(HUGE);
+        let (start, bytes) =
+            (result[skipped..].as_mut_ptr(), (result.len() - skipped) / HUGE * HUGE);
+        // SAFETY: the pages are within the result, and this advice changes none of their bytes.
+        _ = unsafe { rustix::mm::madvise(start.cast(), bytes, rustix::mm::Advice::LinuxHugepage) };
     }
 }
 

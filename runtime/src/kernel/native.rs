@@ -30,9 +30,9 @@ struct RawCall<'a> {
 
 /// # Safety
 /// The function must have the kernel's convention, and fit the frame's buffers.
-#[inline]
+#[inline(always)]
 pub unsafe fn call(function: Address, kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<()> {
-    let Frame { operands, results, pool } = *frame;
+    let Frame { operands, results, pool, .. } = *frame;
     if kernel.convention == Convention::Xla {
         let mut addresses = SmallVec::<[*mut u8; 64]>::new();
         operands.iter().chain(results).for_each(|buffer| addresses.push(buffer.address()));

@@ -5,8 +5,9 @@
 
 use std::convert::Infallible;
 use std::ffi::{c_int, c_void};
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -49,8 +50,9 @@ const WORTH_SHARING: Duration = Duration::from_micros(30);
 const SUM_BYTES_PER_NANOSECOND: u64 = 2;
 /// The memory for all helpers' copies of the sums.
 const MOST_SUM_BYTES: usize = 256 << 20;
-/// More pieces even out the threads' loads, and each costs a contended cache line.
-const PIECES_PER_THREAD: u64 = 8;
+/// Short pieces let the threads finish together, and each costs a contended cache line.
+const PIECE: Duration = Duration::from_micros(40);
+const PIECES_PER_THREAD: RangeInclusive<u64> = 4..=64;
 
 /// # Safety
 /// The loop and the sums must be as `hlolink.h` describes them.
@@ -66,14 +68,14 @@ pub unsafe fn run(work: Loop, sums: &[Sum], pool: Option<&dyn Pool>) -> c_int {
 
     // The data decides how long a loop takes. So it starts alone, in growing pieces, unless it was
     // long the last time.
-    let last_time = last_time(work.task);
-    let (start, mut done, mut left) = (Instant::now(), 0, last_time.load(Relaxed));
+    let history = history(work.task);
+    let (start, mut done, mut left) = (Instant::now(), 0, history.nanoseconds.load(Relaxed));
     while left <= helper_cost {
         let end = count.min(done + (3 * done).max(count.div_ceil(64)));
         let status = alone(done, end);
         done = end;
         if status != 0 || done == count {
-            last_time.store(start.elapsed().as_nanos() as u64, Relaxed);
+            history.nanoseconds.store(start.elapsed().as_nanos() as u64, Relaxed);
             return status;
         }
         left = (start.elapsed().as_nanos() * u128::from(count - done) / u128::from(done)) as u64;
@@ -83,13 +85,13 @@ pub unsafe fn run(work: Loop, sums: &[Sum], pool: Option<&dyn Pool>) -> c_int {
         .min(left / helper_cost)
         .min(count - done - 1)
         .min((MOST_SUM_BYTES / bytes.max(1)) as u64);
+    let pieces_each = (left / (helpers + 1) / PIECE.as_nanos() as u64)
+        .clamp(*PIECES_PER_THREAD.start(), *PIECES_PER_THREAD.end());
     let shared = Arc::new(Shared {
         work,
-        piece: (count - done).div_ceil(if helpers == 0 {
-            1
-        } else {
-            (helpers + 1) * PIECES_PER_THREAD
-        }),
+        piece: (count - done).div_ceil(if helpers == 0 { 1 } else { (helpers + 1) * pieces_each }),
+        // What the last run touched last is still in the cache, so this one starts there.
+        mirror: (!history.ran_backwards.fetch_not(Relaxed)).then_some(done + count),
         next: done.into(),
         finished: done.into(),
         nanoseconds: (start.elapsed().as_nanos() as u64).into(),
@@ -110,7 +112,7 @@ pub unsafe fn run(work: Loop, sums: &[Sum], pool: Option<&dyn Pool>) -> c_int {
         shared.take_pieces(|| Some(own.clone()));
         shared.finish(&own);
     }
-    last_time.store(shared.nanoseconds.load(Relaxed), Relaxed);
+    history.nanoseconds.store(shared.nanoseconds.load(Relaxed), Relaxed);
     shared.status.load(Relaxed)
 }
 
@@ -129,19 +131,28 @@ impl Sum {
     }
 }
 
-/// How many nanoseconds of all threads' time a loop took when it last ran.
-fn last_time(task: Task) -> &'static AtomicU64 {
-    static TIMES: Table<usize, AtomicU64> = Table::new();
+/// A loop's last run.
+#[derive(Default)]
+struct History {
+    /// Of all threads' time.
+    nanoseconds: AtomicU64,
+    ran_backwards: AtomicBool,
+}
+
+fn history(task: Task) -> &'static History {
+    static LOOPS: Table<usize, History> = Table::new();
     let key = task as usize;
-    let make = || Ok::<_, Infallible>((key, AtomicU64::new(0)));
-    let Ok(time) = TIMES.get_or_make(&key.to_ne_bytes(), |&known| known == key, make);
-    time
+    let make = || Ok::<_, Infallible>((key, History::default()));
+    let Ok(history) = LOOPS.get_or_make(&key.to_ne_bytes(), |&known| known == key, make);
+    history
 }
 
 /// What the threads of one loop share. A helper that comes late touches nothing else.
 struct Shared {
     work: Loop,
     piece: u64,
+    /// If the pieces are taken from the end: the first iteration that is shared, plus the count.
+    mirror: Option<u64>,
     /// The first iteration that nobody has taken, and how many are over.
     next: AtomicU64,
     finished: AtomicU64,
@@ -187,6 +198,8 @@ impl Shared {
         {
             let end = count.min(begin + self.piece);
             taken += end - begin;
+            let (begin, end) =
+                self.mirror.map_or((begin, end), |mirror| (mirror - end, mirror - begin));
             if self.status.load(Relaxed) == 0 {
                 // SAFETY: nobody else took this piece, and `run` waits for it.
                 match unsafe { self.work.piece(begin, end, &sums) } {

@@ -32,7 +32,9 @@ pub enum Error {
     Version(String),
     #[error("has no kernel '{0}'; it has {1}")]
     NoKernel(String, String),
-    #[error("has a kernel whose parameter {0} is not an ndarray, an f32, or an integer of up to 32 bits")]
+    #[error(
+        "has a kernel whose parameter {0} is not an ndarray, an f32, or an integer of up to 32 bits"
+    )]
     Unsupported(usize),
 }
 

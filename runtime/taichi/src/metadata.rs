@@ -96,7 +96,9 @@ impl Reader<'_> {
         Some(match (kind, r#type) {
             (SCALAR, Type::Primitive(code)) => {
                 // The C API has no way to pass a wider one, and passes an f16 as zero.
-                dtype_of(code).filter(|dtype| dtype.size() <= 4 && *dtype != DType::F16).map(Parameter::Scalar)
+                dtype_of(code)
+                    .filter(|dtype| dtype.size() <= 4 && *dtype != DType::F16)
+                    .map(Parameter::Scalar)
             }
             (NDARRAY, Type::Struct(members)) => array(&members),
             _ => None,

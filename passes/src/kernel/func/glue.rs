@@ -86,7 +86,7 @@ fn failure(messages: &[u8]) -> String {
 
 /// The function that packs a loop's captures for `parallel_for`, and the `hlolink_task` that unpacks them.
 fn launch(outlined: &Outlined, types: &[String]) -> String {
-    let Outlined { name, fewest_trips, sums } = outlined;
+    let Outlined { name, fewest_trips, sums, .. } = outlined;
     let packed_types = [&types[..1], &types[3..]].concat();
     let packed: Vec<_> = ["%call".to_owned()]
         .into_iter()

@@ -12,7 +12,7 @@ use llvm_sys::prelude::*;
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
-use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity, LLVMLinkage};
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity, LLVMLinkage, LLVMTypeKind};
 
 use super::unit::{Outcome, Unit};
 use crate::Cpu;
@@ -20,6 +20,15 @@ use crate::Cpu;
 pub const DATA_LAYOUT: &str =
     "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128";
 const TRIPLE: &CStr = c"x86_64-unknown-linux-gnu";
+
+/// What is known about a function's memory.
+pub struct Promise<'a> {
+    pub function: &'a str,
+    /// What it writes through one pointer, it reaches through no other.
+    pub are_apart: bool,
+    /// No other thread touches what its atomics do, so they can be plain loads and stores.
+    pub is_unshared: bool,
+}
 
 pub fn version() -> String {
     let [mut major, mut minor, mut patch] = [0; 3];
@@ -33,8 +42,7 @@ pub fn host_cpu() -> String {
     unsafe { take(LLVMGetHostCPUName(), LLVMDisposeMessage) }
 }
 
-/// The atomics of the functions in `unshared` become plain loads and stores.
-pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, unshared: &[&str]) -> Outcome<'c, Vec<u8>> {
+pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome<'c, Vec<u8>> {
     if !cfg!(target_arch = "x86_64") {
         return Err(unit.error("a kernel.func compiles only on and for x86-64"));
     }
@@ -52,7 +60,7 @@ pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, unshared: &[&str]) -> Outcome<'c, Ve
         }
         let module = Owned(module, LLVMDisposeModule);
         let machine = machine(cpu).map_err(|error| unit.error(error))?;
-        optimise(module.0, machine.0, cpu, unshared).and_then(|()| assemble(module.0, machine.0))
+        optimise(module.0, machine.0, cpu, promises).and_then(|()| assemble(module.0, machine.0))
     };
     errors.into_iter().next().map_or(object, Err).map_err(|error| unit.error(error))
 }
@@ -104,7 +112,7 @@ unsafe fn optimise(
     module: LLVMModuleRef,
     machine: LLVMTargetMachineRef,
     cpu: &Cpu,
-    unshared: &[&str],
+    promises: &[Promise<'_>],
 ) -> Result<(), String> {
     let check = |error: LLVMErrorRef| {
         // SAFETY: LLVM hands over an error, and for that its message.
@@ -128,11 +136,13 @@ unsafe fn optimise(
             tuning.as_ptr().cast(),
             tuning.len() as u32,
         );
-        let no_unwinding = LLVMCreateEnumAttribute(
-            context,
-            LLVMGetEnumAttributeKindForName(c"nounwind".as_ptr(), 8),
-            0,
-        );
+        let [no_unwinding, no_alias] = ["nounwind", "noalias"].map(|name| {
+            LLVMCreateEnumAttribute(
+                context,
+                LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()),
+                0,
+            )
+        });
         let present = |function: LLVMValueRef| (!function.is_null()).then_some(function);
         let functions = successors(present(LLVMGetFirstFunction(module)), |&function| {
             present(LLVMGetNextFunction(function))
@@ -145,7 +155,17 @@ unsafe fn optimise(
             if name != OBJECT_ENTRY {
                 LLVMSetLinkage(function, LLVMLinkage::LLVMInternalLinkage);
             }
-            if unshared.contains(&&*name) {
+            let Some(promise) = promises.iter().find(|promise| promise.function == name) else {
+                continue;
+            };
+            for index in (0..LLVMCountParams(function)).filter(|_| promise.are_apart) {
+                if LLVMGetTypeKind(LLVMTypeOf(LLVMGetParam(function, index)))
+                    == LLVMTypeKind::LLVMPointerTypeKind
+                {
+                    LLVMAddAttributeAtIndex(function, index + 1, no_alias);
+                }
+            }
+            if promise.is_unshared {
                 check(LLVMRunPassesOnFunction(
                     function,
                     c"lower-atomic".as_ptr(),

@@ -1,7 +1,7 @@
 //! Which memory an op reaches.
 
 use hlolink_dialect::ir::{Op, Val, structure};
-use melior::ir::{TypeLike, ValueLike};
+use melior::ir::{Type, TypeLike, ValueLike};
 
 /// The ops whose result is another view of their first operand.
 pub const VIEWS: [&str; 9] = [
@@ -30,6 +30,11 @@ pub const WRITERS: [&str; 10] = [
     "vector.store",
     "vector.transfer_write",
 ];
+
+/// Whether a memref type states a layout, or anything else, after its element type.
+pub fn has_layout(memref: Type<'_>) -> bool {
+    memref.to_string().contains(',')
+}
 
 pub fn is_memref(value: Val<'_>) -> bool {
     value.r#type().is_mem_ref() || value.r#type().is_unranked_mem_ref()

@@ -88,10 +88,11 @@ fn build<'c>(
     let messages = checks::lower_assertions(unit, sites)?;
     convert::to_llvm_dialect(unit)?;
     glue::add(unit, specialisation, &loops, &messages)?;
-    // No two threads run these functions on the same memory, so their atomics need not be atomic.
-    let private = loops
-        .iter()
-        .filter(|outlined| outlined.owns_its_sums())
-        .map(|outlined| outlined.name.as_str());
-    llvm::emit(unit, &options.cpu, &private.chain([unit::MAIN]).collect::<Vec<_>>())
+    let promises = loops.iter().map(|outlined| llvm::Promise {
+        function: &outlined.name,
+        are_apart: outlined.are_apart,
+        is_unshared: !outlined.sums.is_empty(),
+    });
+    let main = llvm::Promise { function: unit::MAIN, are_apart: true, is_unshared: true };
+    llvm::emit(unit, &options.cpu, &promises.chain([main]).collect::<Vec<_>>())
 }

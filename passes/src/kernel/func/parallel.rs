@@ -20,6 +20,8 @@ pub struct Outlined {
     pub fewest_trips: u64,
     /// The first captures, which the loop only adds to, with atomics. Each thread can have its own.
     pub sums: Vec<Sum>,
+    /// Whether no two of its memrefs can be the same memory, unless both are only read.
+    pub are_apart: bool,
 }
 
 pub struct Sum {
@@ -42,12 +44,6 @@ pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
         }
     }
     Ok(outlined)
-}
-
-impl Outlined {
-    pub fn owns_its_sums(&self) -> bool {
-        !self.sums.is_empty()
-    }
 }
 
 /// Computes a range's trips in front of `anchor`.
@@ -75,7 +71,7 @@ fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Out
     let (main, place) = (unit.function(MAIN), op.next_in_block().expect("a terminator follows"));
     let trips = trip_count(unit, op, cost::ranges(op)[0]);
     unit.absorb(&unit.sibling(&format!(
-        "func.func @{name}(%call: !llvm.ptr, %begin: index, %end: index) -> i32 attributes {{no_inline}} {{
+        "func.func @{name}(%call: !llvm.ptr, %begin: index, %end: index) -> i32 {{
            %fine = arith.constant 0 : i32
            return %fine : i32
          }}"
@@ -107,25 +103,18 @@ fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Out
         "function_type",
         TypeAttribute::new(signature(&parameters(function))).into(),
     );
-    let marks = |value: Val<'c>| {
-        unit.attribute(if are_apart && value.r#type().is_mem_ref() {
-            "{llvm.noalias}"
-        } else {
-            "{}"
-        })
-    };
-    attributes::set(
-        function,
-        "arg_attrs",
-        attributes::list(context, &parameters(function).into_iter().map(marks).collect::<Vec<_>>()),
-    );
 
     let (launch, arguments) =
         (format!("{name}.launch"), [&[parameters(main)[0], trips], &captures[..]].concat());
     unit.absorb(&unit.sibling(&format!("func.func private @{launch}{}", signature(&arguments)))?);
     // The piece that failed has given the message.
     unit.assert_zero(place, unit.call(place, &launch, &arguments, status), true, "");
-    Ok(Outlined { name, fewest_trips, sums: sums.into_iter().map(|sum| sum.1).collect() })
+    Ok(Outlined {
+        name,
+        fewest_trips,
+        are_apart,
+        sums: sums.into_iter().map(|sum| sum.1).collect(),
+    })
 }
 
 /// The values that a function uses but does not have. It first gets its own copies of constants and

@@ -7,6 +7,7 @@ use hlolink_dialect::ir::{attributes, structure};
 use hlolink_dialect::ops::{KernelCall, KernelFunc, Parameter};
 use melior::ir::ValueLike;
 
+use super::memory;
 use super::unit::{MAIN, Outcome, Unit, parameters};
 use crate::build;
 
@@ -42,12 +43,12 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
     for (index, (buffer, argument)) in buffers.iter().zip(parameters(op)).enumerate() {
         let Parameter { r#type: wanted, dims, dtype } = declared[index];
         let (from, memref) = (buffer.seen_as, &memrefs[buffer.seen_as]);
-        _ = write!(signature, ", %buffer{index}: {} {{llvm.noalias}}", memrefs[index]);
+        _ = write!(signature, ", %buffer{index}: {}", memrefs[index]);
         let load = format!("memref.load %buffer{from}[] : {memref}");
         _ = match (dims, dtype) {
             (Some(_), _) => {
                 // A parameter that states no layout takes the call's, so its indices keep their meaning.
-                if !buffer.is_row_major() && !wanted.to_string().contains(',') {
+                if !buffer.is_row_major() && !memory::has_layout(*wanted) {
                     argument.set_type(unit.r#type(memref));
                 }
                 writeln!(

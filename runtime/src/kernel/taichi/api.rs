@@ -35,7 +35,6 @@ pub struct Api {
     get_aot_module_kernel: unsafe extern "C" fn(Handle, *const c_char) -> Handle,
     import_cpu_memory: unsafe extern "C" fn(Handle, *mut u8, usize) -> Handle,
     launch_kernel: unsafe extern "C" fn(Handle, Handle, u32, *const MaybeUninit<Argument>),
-    wait: unsafe extern "C" fn(Handle),
     get_last_error: unsafe extern "C" fn(*mut u64, *mut u8) -> i32,
     set_last_error: unsafe extern "C" fn(i32, *const c_char),
 }
@@ -65,7 +64,7 @@ impl Api {
             }
             Ok(
                 api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory launch_kernel
-                wait get_last_error set_last_error),
+                get_last_error set_last_error),
             )
         }
     }
@@ -99,6 +98,8 @@ impl Api {
         unsafe { (self.import_cpu_memory)(runtime, memory.cast(), memory.len()) }
     }
 
+    /// On the CPU the kernel is over when this returns, and `ti_wait` would only flush standard output.
+    ///
     /// # Safety
     /// The arguments must all be written, and fit the kernel.
     #[inline]
@@ -110,9 +111,8 @@ impl Api {
     ) -> Result<(), String> {
         // SAFETY: the caller's promise.
         unsafe {
-            (self.launch_kernel)(runtime, kernel, arguments.len() as u32, arguments.as_ptr());
-            (self.wait)(runtime);
-        }
+            (self.launch_kernel)(runtime, kernel, arguments.len() as u32, arguments.as_ptr())
+        };
         self.take_error()
     }
 
