@@ -94,6 +94,15 @@ def test_every_element_type(job, cpu):
     assert [got.tobytes() for got in results] == [wanted.tobytes() for wanted in expected]
 
 
+@pytest.mark.parametrize("host", HOSTS)
+def test_results_that_bypass_the_cache(job, host):
+    x = np.arange(4_200_007, dtype=np.float32)
+    wide, odd = x[: 2048 * 2048].reshape(2048, -1), x[: 2047 * 2051].reshape(2047, -1)
+    calls = [("twice", [x], [2 * x]), ("copy", [wide], [wide]), ("copy", [odd], [odd])]
+    prelude = BODIES + elementwise("twice", "f32", "%r = arith.addf %v, %v : f32")
+    job.check(*kernel_calls(*calls), prelude, host=host)
+
+
 def test_math_is_as_exact_as_the_c_library(job):
     x = np.float64([1e-20, 1e-9, 0.25, 0.9])
     names = "sin cos tan tanh exp exp2 expm1 log log1p log2 sqrt cbrt erf erfc asin atanh floor"

@@ -28,6 +28,8 @@ pub struct Promise<'a> {
     pub are_apart: bool,
     /// No other thread touches what its atomics do, so they can be plain loads and stores.
     pub is_unshared: bool,
+    /// Nothing reads what it stores before the cache would have dropped it.
+    pub streams: bool,
 }
 
 pub fn version() -> String {
@@ -136,14 +138,14 @@ unsafe fn optimise(
             tuning.as_ptr().cast(),
             tuning.len() as u32,
         );
-        let [no_unwinding, no_alias] = ["nounwind", "noalias"].map(|name| {
-            LLVMCreateEnumAttribute(
-                context,
-                LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()),
-                0,
-            )
-        });
-        let present = |function: LLVMValueRef| (!function.is_null()).then_some(function);
+        let [no_unwinding, no_alias, no_inlining] =
+            ["nounwind", "noalias", "noinline"].map(|name| {
+                LLVMCreateEnumAttribute(
+                    context,
+                    LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()),
+                    0,
+                )
+            });
         let functions = successors(present(LLVMGetFirstFunction(module)), |&function| {
             present(LLVMGetNextFunction(function))
         });
@@ -165,6 +167,9 @@ unsafe fn optimise(
                     LLVMAddAttributeAtIndex(function, index + 1, no_alias);
                 }
             }
+            if promise.streams {
+                LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex, no_inlining);
+            }
             if promise.is_unshared {
                 check(LLVMRunPassesOnFunction(
                     function,
@@ -174,8 +179,46 @@ unsafe fn optimise(
                 ))?;
             }
         }
-        check(LLVMRunPasses(module, c"default<O3>".as_ptr(), machine, options.0))
+        check(LLVMRunPasses(module, c"default<O3>".as_ptr(), machine, options.0))?;
+        // Only now, since LLVM vectorises no loop that has such a store.
+        for promise in promises.iter().filter(|promise| promise.streams) {
+            present(LLVMGetNamedFunction(module, c_string(promise.function).as_ptr()))
+                .into_iter()
+                .for_each(|function| bypass_cache(function));
+        }
     }
+    Ok(())
+}
+
+/// Makes a function's aligned vector stores non-temporal. Other threads see those after any locked
+/// instruction, which every hand-over between threads has.
+unsafe fn bypass_cache(function: LLVMValueRef) {
+    // SAFETY: see `optimise`. A function owns its blocks, and those their instructions.
+    unsafe {
+        let context = LLVMGetTypeContext(LLVMTypeOf(function));
+        let kind = LLVMGetMDKindIDInContext(context, c"nontemporal".as_ptr(), 11);
+        let mut one = LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(context), 1, 0));
+        let mark = LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, &mut one, 1));
+        for block in successors(present(LLVMGetFirstBasicBlock(function)), |&block| {
+            present(LLVMGetNextBasicBlock(block))
+        }) {
+            for op in successors(present(LLVMGetFirstInstruction(block)), |&op| {
+                present(LLVMGetNextInstruction(op))
+            }) {
+                if !LLVMIsAStoreInst(op).is_null()
+                    && LLVMGetTypeKind(LLVMTypeOf(LLVMGetOperand(op, 0)))
+                        == LLVMTypeKind::LLVMVectorTypeKind
+                    && LLVMGetAlignment(op) >= super::streaming::ALIGNMENT
+                {
+                    LLVMSetMetadata(op, kind, mark);
+                }
+            }
+        }
+    }
+}
+
+fn present<T>(pointer: *mut T) -> Option<*mut T> {
+    (!pointer.is_null()).then_some(pointer)
 }
 
 unsafe fn assemble(

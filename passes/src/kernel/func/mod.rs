@@ -14,6 +14,7 @@ mod memory;
 mod parallel;
 mod reductions;
 mod specialise;
+mod streaming;
 mod unit;
 
 use std::cell::RefCell;
@@ -91,8 +92,10 @@ fn build<'c>(
     let promises = loops.iter().map(|outlined| llvm::Promise {
         function: &outlined.name,
         are_apart: outlined.are_apart,
+        streams: outlined.streams,
         is_unshared: !outlined.sums.is_empty(),
     });
-    let main = llvm::Promise { function: unit::MAIN, are_apart: true, is_unshared: true };
+    let main =
+        llvm::Promise { function: unit::MAIN, are_apart: true, is_unshared: true, streams: false };
     llvm::emit(unit, &options.cpu, &promises.chain([main]).collect::<Vec<_>>())
 }

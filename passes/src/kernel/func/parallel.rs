@@ -10,7 +10,7 @@ use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
 
 use super::cost::{self, Range};
 use super::unit::{MAIN, Outcome, Unit, ancestors, parameters};
-use super::{memory, reductions};
+use super::{memory, reductions, streaming};
 
 /// A loop that is now the function `name(call, begin, end, captures...)`. Where it was, `MAIN` calls
 /// `name.launch(call, trips, captures...)`, which is yet to be defined.
@@ -22,6 +22,8 @@ pub struct Outlined {
     pub sums: Vec<Sum>,
     /// Whether no two of its memrefs can be the same memory, unless both are only read.
     pub are_apart: bool,
+    /// Whether its stores should bypass the cache.
+    pub streams: bool,
 }
 
 pub struct Sum {
@@ -69,7 +71,12 @@ pub fn narrow<'c>(unit: &Unit<'c>, op: Op<'c>, trips: [Val<'c>; 2]) {
 fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Outlined> {
     let fewest_trips = cost::of_outer_trip(op).map_or(0, |cost| LEAST_COST / cost.max(1)).max(2);
     let (main, place) = (unit.function(MAIN), op.next_in_block().expect("a terminator follows"));
-    let trips = trip_count(unit, op, cost::ranges(op)[0]);
+    let streams = streaming::prepare(op, &parameters(main));
+    // Such a loop along one dimension is shared in whole cache lines, so that each piece is aligned.
+    let width = if streams && parameters(op).len() == 1 { 64 } else { 1 };
+    let [all, width] =
+        [trip_count(unit, op, cost::ranges(op)[0]), unit.constant(op, &format!("{width} : index"))];
+    let trips = unit.apply(op, "arith.ceildivui", &[all, width]);
     unit.absorb(&unit.sibling(&format!(
         "func.func @{name}(%call: !llvm.ptr, %begin: index, %end: index) -> i32 {{
            %fine = arith.constant 0 : i32
@@ -79,7 +86,9 @@ fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Out
     let function = unit.function(&name);
     let entry = structure::blocks(function).next().expect("it was made with a body");
     structure::move_before(op, entry.terminator().expect("it was made with a return"));
-    narrow(unit, op, [1, 2].map(|index| parameters(function)[index]));
+    let [begin, end] =
+        [1, 2].map(|index| unit.apply(op, "arith.muli", &[parameters(function)[index], width]));
+    narrow(unit, op, [begin, unit.apply(op, "arith.minui", &[end, all])]);
 
     let mut captures = captures(function);
     let is_buffer = |&memref: &Val<'c>| match structure::definition(memref) {
@@ -113,6 +122,7 @@ fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Out
         name,
         fewest_trips,
         are_apart,
+        streams,
         sums: sums.into_iter().map(|sum| sum.1).collect(),
     })
 }
@@ -177,8 +187,7 @@ fn sums<'c>(function: Op<'c>, captures: &[Val<'c>]) -> Option<Vec<(Val<'c>, Sum)
         let ((dims, element), (_, added)) =
             (types::memref_shape(root.r#type())?, types::memref_shape(view.r#type())?);
         // A buffer of the call is dense in any layout. One that the kernel allocates need not be.
-        let is_dense =
-            structure::definition(root).is_none() || !root.r#type().to_string().contains(',');
+        let is_dense = structure::definition(root).is_none() || !memory::has_layout(root.r#type());
         let fits = captures.contains(&root)
             && is_dense
             && element == added

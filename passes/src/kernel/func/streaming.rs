@@ -18,7 +18,8 @@ pub const ALIGNMENT: u32 = 16;
 pub fn prepare<'c>(op: Op<'c>, buffers: &[Val<'c>]) -> bool {
     let fills = |&store: &Op<'c>| {
         let Some((memref, indices)) = memory::accessed(store) else { return false };
-        let bytes = types::memref_shape(memref.r#type()).and_then(|(dims, element)| types::dtype(element)?.bytes(&dims));
+        let bytes = types::memref_shape(memref.r#type())
+            .and_then(|(dims, element)| types::dtype(element)?.bytes(&dims));
         structure::name(store) == "memref.store"
             && store.parent_operation().map(structure::id) == Some(structure::id(op))
             && indices == parameters(op)
@@ -32,7 +33,13 @@ pub fn prepare<'c>(op: Op<'c>, buffers: &[Val<'c>]) -> bool {
     for store in stores.into_iter().filter(|_| streams) {
         let mut operands = structure::operands(store);
         let named = [("alignment", attributes::int(op.context(), 32, ALIGNMENT.into()))];
-        let aligned = build::insert(op, "memref.assume_alignment", &operands[1..2], &[operands[1].r#type()], &named);
+        let aligned = build::insert(
+            op,
+            "memref.assume_alignment",
+            &operands[1..2],
+            &[operands[1].r#type()],
+            &named,
+        );
         operands[1] = structure::results(aligned)[0];
         structure::set_operands(store, &operands);
     }
