@@ -58,10 +58,15 @@ def test_loops_of_every_dialect(job, host, abi, size):
 def test_layouts_aliases_and_scratch_memory(job, host):
     m, x = np.arange(6, dtype=np.float32).reshape(2, 3), np.float32([1, 2, 3])
     columns, counts = np.arange(12, dtype=np.int32).reshape(4, 3), np.int32([1, 2, 3])
+    line = np.arange(100_000, dtype=np.int32)
     calls = kernel_calls(
         ("copy", [m], [m], "operand_layouts = [[0, 1]]"),
         ("copy", [m], [m], "result_layouts = [[0, 1]], uninitialized"),
         ("axpy", [x], [3 * x], "constants = [2.0 : f32], aliases = [[0, 0]]"),
+        ("first_column", [m], [m[:, 0]], "operand_layouts = [[0, 1]]"),
+        ("first_row", [m], [np.float32([0, 1, 0])], "operand_layouts = [[0, 1]]"),
+        ("delay", [line], [np.maximum(line - 1, 0)], "aliases = [[0, 0]]"),
+        ("squared_product", [counts, np.int32(5)], [np.int32(180), np.True_]),
         ("reverse", [counts], [np.int32([3, 2, 3])], "aliases = [[0, 0]]"),
         ("scratch", [columns], [columns[:, 1] * 500_000], "constants = [2000000, 4]"),
     )
@@ -132,6 +137,8 @@ def test_a_sum_does_not_depend_on_the_threads(job):
         ("%j = arith.index_cast %v : i32 to index\n%r = memref.load %x[%j] : memref<?xi32>", "out-of-bounds access"),
         ("%j = arith.addi %i, %c0 : index\n%w = vector.load %x[%j] : memref<?xi32>, vector<2xi32>\n%r = vector.reduction <add>, %w : vector<2xi32> into i32", "out-of-bounds access"),
         ("%one = arith.constant 1 : i32\n%r = arith.divsi %one, %v : i32", "division by zero"),
+        ("%w = vector.broadcast %v : i32 to vector<2x2xi32> %c = arith.constant dense<9> : vector<2x2xi32>\n%q = arith.remsi %c, %w : vector<2x2xi32> %r = vector.extract %q[0, 0] : i32 from vector<2x2xi32>", "division by zero"),
+        ("%j = arith.index_cast %v : i32 to index\n%q = index.divs %n, %j %r = arith.index_cast %q : index to i32", "division by zero"),
         ('%r = arith.constant 0 : i32 %fine = arith.cmpi sge, %v, %r : i32\ncf.assert %fine, "a \\"negative\\" count"', 'a "negative" count'),
     ],
 )  # fmt: skip

@@ -127,6 +127,11 @@ def test_nothing_goes_stale(project):
     assert project.value() == 3
     job.write("#define FACTOR 4\n", "src/factor.h")
     assert project.value() == 4
+    (job.folder / "src/factor.h").unlink()
+    job.write(TIMES.replace('#include "factor.h"', '#define NAME "factor.h"\n#include NAME'), "src/f.c")
+    assert project.value() == 3
+    job.write("#define FACTOR 5\n", "src/factor.h")
+    assert project.value() == 5
     assert project.value(calling("g", BODY + HELPER)) == 2
     assert project.value(calling("g", BODY + HELPER.replace("constant 2", "constant 3"))) == 3
 

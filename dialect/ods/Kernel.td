@@ -86,6 +86,7 @@ def Kernel_FuncOp : Kernel_Op<"func", [Symbol, IsolatedFromAbove, AffineScope, A
 
 def Kernel_ReturnOp : Op<Kernel_Dialect, "return", [Pure, Terminator, HasParent<"FuncOp">]> {
   let summary = "Ends a `kernel.func`";
+  let description = "It returns nothing, since a kernel writes its results.";
   let assemblyFormat = "attr-dict";
 }
 

@@ -173,6 +173,47 @@ kernel.func @copy(%x: memref<?x?xf32>) outs(%y: memref<?x?xf32>) {
   kernel.return
 }
 
+kernel.func @first_column(%x: memref<?x?xf32, strided<[1, ?]>>) outs(%y: memref<2xf32>) {
+  %run = memref.reinterpret_cast %x to offset: [0], sizes: [2], strides: [1]
+      : memref<?x?xf32, strided<[1, ?]>> to memref<2xf32>
+  memref.copy %run, %y : memref<2xf32> to memref<2xf32>
+  kernel.return
+}
+
+kernel.func @first_row(%x: memref<?x?xf32>) outs(%y: memref<3xf32>) {
+  %c0 = arith.constant 0 : index
+  %zeros = arith.constant dense<0.0> : vector<3xf32>
+  %mask = vector.constant_mask [2] : vector<3xi1>
+  %row = vector.maskedload %x[%c0, %c0], %mask, %zeros : memref<?x?xf32>, vector<3xi1>, vector<3xf32> into vector<3xf32>
+  vector.store %row, %y[%c0] : memref<3xf32>, vector<3xf32>
+  kernel.return
+}
+
+kernel.func @delay(%x: memref<100000xi32>) outs(%y: memref<100000xi32>) {
+  %old = memref.subview %y[0] [99999] [1] : memref<100000xi32> to memref<99999xi32, strided<[1]>>
+  %new = memref.subview %y[1] [99999] [1] : memref<100000xi32> to memref<99999xi32, strided<[1], offset: 1>>
+  memref.copy %old, %new : memref<99999xi32, strided<[1]>> to memref<99999xi32, strided<[1], offset: 1>>
+  kernel.return
+}
+
+func.func private @multiply(%x: memref<?xi32>, %product: memref<i32>, %flag: memref<i1>) attributes {no_inline} {
+  %true = arith.constant true
+  affine.for %i = 0 to 3 {
+    %v = affine.load %x[%i] : memref<?xi32>
+    memref.atomic_rmw muli %v, %product[] : (i32, memref<i32>) -> i32
+    memref.atomic_rmw ori %true, %flag[] : (i1, memref<i1>) -> i1
+  }
+  return
+}
+
+kernel.func @squared_product(%x: memref<?xi32>, %start: i32) outs(%product: memref<i32>, %flag: memref<i1>) {
+  memref.store %start, %product[] : memref<i32>
+  scf.forall (%twice) in (2) {
+    func.call @multiply(%x, %product, %flag) : (memref<?xi32>, memref<i32>, memref<i1>) -> ()
+  }
+  kernel.return
+}
+
 kernel.func @reverse(%x: memref<?xi32>) outs(%y: memref<?xi32>) {
   %c0 = arith.constant 0 : index
   %n = memref.dim %x, %c0 : memref<?xi32>

@@ -22,6 +22,11 @@ pub fn set<'c>(op: Op<'c>, name: &str, value: Attribute<'c>) {
     unsafe { sys::mlirOperationSetAttributeByName(op.to_raw(), string_ref(name), value.to_raw()) }
 }
 
+pub fn remove(op: Op<'_>, name: &str) {
+    // SAFETY: the op is live.
+    unsafe { sys::mlirOperationRemoveAttributeByName(op.to_raw(), string_ref(name)) };
+}
+
 /// The attributes that the op's definition does not know.
 pub fn discardable<'c>(op: Op<'c>) -> impl Iterator<Item = (Identifier<'c>, Attribute<'c>)> {
     (0..op.discardable_attribute_count()).flat_map(move |index| op.discardable_attribute_at(index))

@@ -52,6 +52,15 @@ impl<'c> KernelFunc<'c> {
         Ok(Self { name, inputs, outputs, checked: flag(op, "checked") })
     }
 
+    /// Whether a parameter fixes a stride other than the last, as `strided<[1, ?]>` does.
+    pub fn states_a_layout(&self) -> bool {
+        self.inputs.iter().chain(&self.outputs).any(|parameter| {
+            let text = parameter.r#type.to_string();
+            let strides = text.split_once("strided<[").and_then(|(_, rest)| rest.split(']').next());
+            strides.is_some_and(|strides| strides.rsplit(", ").skip(1).any(|stride| stride != "?"))
+        })
+    }
+
     /// The error reads well after "'kernel.call' op".
     pub fn check_call(&self, call: &KernelCall<'c>) -> Result<(), String> {
         let sides = [

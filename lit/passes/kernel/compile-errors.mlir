@@ -184,3 +184,18 @@ func.func @main() {
   kernel.call @k() : () -> ()
   return
 }
+
+// -----
+
+kernel.func @k() outs(%y: memref<?xi64>) {
+  %c1 = arith.constant 1 : index
+  // expected-error @below {{asks for dimension 1 of a memref that has 1}}
+  %n = memref.dim %y, %c1 : memref<?xi64>
+  %v = arith.index_cast %n : index to i64
+  memref.store %v, %y[%c1] : memref<?xi64>
+  kernel.return
+}
+func.func @main() {
+  %y = kernel.call @k() : () -> tensor<2xi64>
+  return
+}

@@ -69,7 +69,12 @@ impl<'c> Compiler<'_, 'c> {
         let specialisation = match &declaration {
             Declaration::Func(kernel) => {
                 kernel.check_call(&read).map_err(|fault| Error::new(call, fault))?;
-                Some(Specialisation::of(&read))
+                // A body's indices mean the same in any layout, but upstream's views and vector ops
+                // assume rows. So XLA transposes, unless the body was written for the layout.
+                if !kernel.states_a_layout() {
+                    ["operand_layouts", "result_layouts"].into_iter().for_each(|name| attributes::remove(call, name));
+                }
+                Some(Specialisation::of(&KernelCall::read(call)?))
             }
             Declaration::Taichi { path, symbol } if self.options.abi == Abi::Ffi => {
                 return self.taichi(call, op, path, *symbol);

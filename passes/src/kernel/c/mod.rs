@@ -143,7 +143,7 @@ impl Unit<'_> {
         let library = fs::read(library)
             .map_err(|error| format!("got no library from the C compiler: {error}"))?;
         let mut read = includes::parse_rule(&fs::read(rule).unwrap_or_default());
-        let is_known = !read.is_empty();
+        let is_known = !read.is_empty() && !compiler.has_own_inputs();
         read.retain(|file| !file.starts_with(work.path()));
         let text = self.text.map(|text| (folder, text));
         Ok((

@@ -5,7 +5,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{TypeLike, ValueLike};
 
 use super::unit::{MAIN, Outcome, Unit, ancestors, parameters};
-use super::{extract, memory};
+use super::{cost, extract, memory};
 use crate::build;
 
 /// Takes the `hlolink_call` and a message's offset, and gives the status that its caller must return.
@@ -20,7 +20,13 @@ pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
         if name == "func.call" {
             return Err(Error::new(op, "is recursive, which a kernel cannot be").into());
         }
-        let Some((memref, _)) = memory::accessed(op) else { continue };
+        let Some((memref, after)) = memory::accessed(op) else { continue };
+        if name == "memref.dim"
+            && let (Some(dim), Some((dims, _))) = (cost::constant(after[0]), types::memref_shape(memref.r#type()))
+            && !(0..dims.len() as i64).contains(&dim)
+        {
+            return Err(Error::new(op, format!("asks for dimension {dim} of a memref that has {}", dims.len())).into());
+        }
         let input = inputs.iter().position(|&input| input == memory::root(memref));
         if let Some(input) = input.filter(|_| memory::WRITERS.contains(&name)) {
             let mend = "write to a result, which 'aliases' can start with that input's value";
@@ -42,20 +48,23 @@ pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
 
 /// Adds the assertions of `checked`.
 pub fn at_run_time<'c>(unit: &Unit<'c>) -> Outcome<'c> {
-    const DIVISIONS: [&str; 7] = [
-        "arith.ceildivsi",
-        "arith.ceildivui",
-        "arith.divsi",
-        "arith.divui",
-        "arith.floordivsi",
-        "arith.remsi",
-        "arith.remui",
-    ];
-    for op in structure::find_all(unit.module(), &DIVISIONS) {
-        let divisor = structure::operands(op)[1];
-        if !divisor.r#type().is_vector() {
-            unit.assert_zero(op, divisor, false, "division by zero");
+    let mut divisions = Vec::new();
+    structure::walk(unit.module(), &mut |op| {
+        let name = structure::name(op).split_once('.').filter(|(dialect, _)| ["arith", "index"].contains(dialect));
+        let divides = |(_, name): (_, &str)| (name.contains("div") || name.starts_with("rem")) && !name.ends_with('f');
+        divisions.extend(name.is_some_and(divides).then_some(op));
+    });
+    for op in divisions {
+        let mut divisor = structure::operands(op)[1];
+        if let Some(dims) = types::vector_dims(divisor.r#type()) {
+            let text = divisor.r#type().to_string();
+            let element = if text.ends_with("index>") { "index" } else { text.rsplit(['x', '<']).next().unwrap_or_default().trim_end_matches('>') };
+            let flat = unit.r#type(&format!("vector<{}x{element}>", dims.iter().product::<i64>()));
+            let flat = structure::results(build::insert(op, "vector.shape_cast", &[divisor], &[flat], &[]));
+            let least = [("kind", unit.attribute("#vector.kind<minui>"))];
+            divisor = structure::results(build::insert(op, "vector.reduction", &flat, &[unit.r#type(element)], &least))[0];
         }
+        unit.assert_zero(op, divisor, false, "division by zero");
     }
     let vectors = ["vector.load", "vector.store", "vector.transfer_read", "vector.transfer_write"];
     structure::find_all(unit.module(), &vectors)

@@ -42,14 +42,15 @@ fn of_contents(op: Op<'_>) -> Option<u64> {
         .try_fold(1u64, |sum, nested| Some(sum.saturating_add(of(nested)?)))
 }
 
+/// The integer that a value is known to be.
+pub fn constant(value: Val<'_>) -> Option<i64> {
+    let op = structure::definition(value).filter(|&op| structure::name(op) == "arith.constant")?;
+    let value = attributes::get(op, "value").filter(AttributeLike::is_integer)?;
+    // SAFETY: it is an integer attribute.
+    Some(unsafe { mlir_sys::mlirIntegerAttrGetValueInt(value.to_raw()) })
+}
+
 fn trips(range: Range<'_>) -> Option<u64> {
-    let constant = |value| {
-        let op =
-            structure::definition(value).filter(|&op| structure::name(op) == "arith.constant")?;
-        let value = attributes::get(op, "value").filter(AttributeLike::is_integer)?;
-        // SAFETY: it is an integer attribute.
-        Some(unsafe { mlir_sys::mlirIntegerAttrGetValueInt(value.to_raw()) })
-    };
     let [Some(lower), Some(upper), Some(step @ 1..)] = range.map(constant) else { return None };
     Some((upper.saturating_sub(lower).max(0) as u64).div_ceil(step as u64))
 }

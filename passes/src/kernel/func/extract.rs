@@ -1,6 +1,6 @@
 //! Copies a `kernel.func`, with all that it uses, out of its module.
 
-use hlolink_dialect::ir::{Error, Op, structure};
+use hlolink_dialect::ir::{Error, Op, attributes, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module, Operation, Type, TypeLike, ValueLike};
 
@@ -95,6 +95,9 @@ fn check(op: Op<'_>) -> Result<(), Error<'_>> {
             format!("; its dialects are {}", DIALECTS.join(", "))
         };
         return Err(Error::new(op, format!("cannot be in a kernel.func{hint}")));
+    }
+    if name == "memref.global" && attributes::get(op, "initial_value").is_none() {
+        return Err(Error::new(op, "has no value, and a kernel is not linked with anything that could give it one"));
     }
     // SAFETY: the read follows the check that it is a vector.
     let is_scalable = |r#type: Type<'_>| {

@@ -5,10 +5,8 @@ use std::fmt::{self, Write};
 use hlolink_contract::{Kind, TensorType};
 use hlolink_dialect::ir::{attributes, structure};
 use hlolink_dialect::ops::{KernelCall, KernelFunc, Parameter};
-use melior::ir::ValueLike;
 
-use super::memory;
-use super::unit::{MAIN, Outcome, Unit, parameters};
+use super::unit::{MAIN, Outcome, Unit};
 use crate::build;
 
 /// All about a call that its code depends on.
@@ -40,23 +38,13 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
 
     let (mut signature, mut steps, mut arguments) =
         ("%call: !llvm.ptr".to_owned(), String::new(), vec![]);
-    for (index, (buffer, argument)) in buffers.iter().zip(parameters(op)).enumerate() {
+    for (index, buffer) in buffers.iter().enumerate() {
         let Parameter { r#type: wanted, dims, dtype } = declared[index];
         let (from, memref) = (buffer.seen_as, &memrefs[buffer.seen_as]);
         _ = write!(signature, ", %buffer{index}: {}", memrefs[index]);
         let load = format!("memref.load %buffer{from}[] : {memref}");
         _ = match (dims, dtype) {
-            (Some(_), _) => {
-                // A parameter that states no layout takes the call's, so its indices keep their meaning.
-                if !buffer.is_row_major() && !memory::has_layout(*wanted) {
-                    argument.set_type(unit.r#type(memref));
-                }
-                writeln!(
-                    steps,
-                    "%{index} = memref.cast %buffer{from} : {memref} to {}",
-                    argument.r#type()
-                )
-            }
+            (Some(_), _) => writeln!(steps, "%{index} = memref.cast %buffer{from} : {memref} to {wanted}"),
             (None, Some(_)) => writeln!(steps, "%{index} = {load}"),
             (None, None) => {
                 let (dtype, sign) = (
@@ -70,13 +58,14 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
                 )
             }
         };
-        arguments.push((format!("%{index}"), argument.r#type().to_string()));
+        arguments.push((format!("%{index}"), wanted.to_string()));
     }
     let (values, types): (Vec<_>, Vec<_>) = arguments.into_iter().unzip();
     let (values, types) = (values.join(", "), types.join(", "));
 
     for function in structure::find_all(unit.module(), &["func.func", "memref.global"]) {
         attributes::set(function, "sym_visibility", unit.attribute("\"private\""));
+        attributes::remove(function, "no_inline");
     }
     unit.absorb(&unit.sibling(&format!(
         "func.func private @{BODY}({types})
@@ -97,16 +86,14 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
             structure::replace(end, &[]);
         }
     }
-    // The passes take their input to be valid, which a new layout may have changed.
-    unit.verify()?;
-    // Only a function of one block can be inlined into a loop.
+    // Only a function of one block, and with no `affine` in it, can be inlined into any loop.
     if structure::find_all(unit.module(), &["func.func"])
         .into_iter()
         .any(|function| structure::blocks(function).count() > 1)
     {
         unit.run("lift-cf-to-scf")?;
     }
-    unit.run("inline,symbol-dce,canonicalize")
+    unit.run("affine-expand-index-ops,lower-affine,inline,symbol-dce,canonicalize")
 }
 
 impl Specialisation {

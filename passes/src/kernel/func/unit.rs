@@ -31,7 +31,7 @@ impl<'c> Unit<'c> {
     pub fn parse(context: &'c Context, source: &[u8]) -> Outcome<'c, Self> {
         let module = context::parse(context, source, "").ok_or(Failure(None))?;
         // Steps make ops of these by name, which does not load them.
-        for dialect in ["arith", "cf", "func", "linalg", "llvm", "memref", "scf"] {
+        for dialect in ["arith", "cf", "func", "linalg", "llvm", "memref", "scf", "vector"] {
             context.get_or_load_dialect(dialect);
         }
         Ok(Self { context, module })
