@@ -21,6 +21,8 @@ import jaxlib_host  # noqa: E402
 compile_module = jaxlib_host.compile_module
 WORLD = MPI.COMM_WORLD
 SAMPLES, SAMPLE_SECONDS, FEWEST_TRIPS = 15, 0.05, 40
+# Slow contenders take fewer turns.
+PATIENCE_SECONDS, FEWEST_SAMPLES = 6, 3
 
 Floats = NDArray[np.float32]
 # Makes so many trips on the data that it was built with, and returns the last trip's result.
@@ -57,7 +59,10 @@ def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Floats) -> Loop:
 
 
 def lower_loop(parameters: str, result: str, first: str, body: str, prelude: str = "") -> str:
-    source = prelude + LOOP.format(parameters=parameters, result=result, first=first, body=body)
+    return lower(prelude + LOOP.format(parameters=parameters, result=result, first=first, body=body))
+
+
+def lower(source: str) -> str:
     return subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
 
 
@@ -97,7 +102,11 @@ def microseconds(loops: list[Loop]) -> list[float]:
         return trips
 
     trips = [calibrate(loop) for loop in loops]
-    samples = [list(map(seconds, loops, trips)) for _ in range(SAMPLES)]
+    samples: list[list[float]] = []
+    spent = 0.0
+    while len(samples) < (SAMPLES if spent < PATIENCE_SECONDS else FEWEST_SAMPLES):
+        samples.append(list(map(seconds, loops, trips)))
+        spent += sum(time * count for time, count in zip(samples[-1], trips, strict=True))
     return [1e6 * statistics.median(column) for column in zip(*samples, strict=True)]
 
 

@@ -1,28 +1,87 @@
 """Runs each benchmark in turn. usage: run.py [NAME...]"""
 
+import json
+import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+import plot
+import two_hosts
+from sizes import HEADLINE
+
 HERE = Path(__file__).parent
+RESULTS = HERE.parent / "target/bench"
+OPS = ["allreduce", "allgather", "bcast", "alltoall"]
 
 
-def on_ranks(ranks: int, script: str, *arguments: str) -> list[str]:
-    return ["mpirun", "-n", str(ranks), sys.executable, str(HERE / script), *arguments]
+def script(launcher: list[str], name: str, *arguments: str | Path) -> None:
+    subprocess.run([*launcher, sys.executable, HERE / name, *arguments], check=True, timeout=1800)
 
 
-BENCHMARKS = {
-    "allreduce": on_ranks(2, "allreduce.py"),
-    "crowded": on_ranks(4, "allreduce.py"),
-    "ops": on_ranks(2, "ops.py"),
-    "kernels": [sys.executable, str(HERE / "kernel_calls.py")],
-    "lowering": [sys.executable, str(HERE / "lowering.py")],
+def on_ranks(ranks: int) -> list[str]:
+    return ["mpirun", "-n", str(ranks)]
+
+
+def built(compiler: str, source: str) -> Path:
+    program = RESULTS / f"{source}.{compiler}"
+    subprocess.run([compiler, "-O2", "-pthread", HERE / source, "-o", program], check=True)
+    return program
+
+
+def collectives() -> None:
+    saved = RESULTS / "sweep.json"
+    script(on_ranks(2), "collectives.py", "--sweep", "--json", saved, *OPS, "many")
+    (RESULTS / "sweep.svg").write_text(plot.svg(json.loads(saved.read_text())))
+
+
+def others() -> None:
+    """The allreduces that cannot share a process with hlolink's, and the machine's limits."""
+    sizes = list(map(str, HEADLINE))
+    commands: dict[str, list[str | Path]] = {
+        f"plain {family}": [f"mpirun.{family}", "-n", "2", built(mpicc, "plain_mpi.c"), *sizes]
+        for family in ["openmpi", "mpich"]
+        if shutil.which(mpicc := f"mpicc.{family}")
+    }
+    commands["psum over gloo"] = [*on_ranks(2), sys.executable, HERE / "gloo.py"]
+    print(f"{'us at bytes':16}", *(f"{size:>10}" for size in sizes))
+    for name, command in commands.items():
+        output = subprocess.check_output(command, text=True, timeout=600)
+        times = output.split("microseconds")[-1].split()[: len(sizes)]
+        print(f"{name:16}", *(f"{float(time):10.2f}" for time in times), flush=True)
+    subprocess.run([built("cc", "floor.c")], check=True, timeout=600)
+
+
+def crowded() -> None:
+    for ranks in [4, 8]:
+        script(on_ranks(ranks), "collectives.py", "allreduce")
+
+
+def hosts() -> None:
+    for ranks_each in [1, 2]:
+        with tempfile.TemporaryDirectory() as folder, two_hosts.launcher(Path(folder), ranks_each) as launcher:
+            if launcher is None:
+                return print(f"skipped: {two_hosts.NEEDS}")
+            script(launcher, "collectives.py", "allreduce")
+
+
+BENCHMARKS: dict[str, Callable[[], None]] = {
+    "collectives": collectives,
+    "others": others,
+    "crowded": crowded,
+    "hosts": hosts,
+    "ops": lambda: script(on_ranks(2), "ops.py"),
+    "kernels": lambda: script([], "kernel_calls.py"),
+    "lowering": lambda: script([], "lowering.py"),
 }
 
 if __name__ == "__main__":
     names = sys.argv[1:] or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"unknown benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
+    RESULTS.mkdir(parents=True, exist_ok=True)
     for name in names:
         print(f"\n== {name}", flush=True)
-        subprocess.run(BENCHMARKS[name], check=True, timeout=1800)
+        BENCHMARKS[name]()

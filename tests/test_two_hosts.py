@@ -1,70 +1,22 @@
-"""Two hosts of two ranks each: network namespaces that this test makes, joined by a cable.
-
-It uses Open MPI, since Debian's MPICH does not start over TCP there. test_property.py has MPICH treat
-one machine as two nodes.
-"""
-
-import os
-import shutil
-import subprocess
+"""Two hosts of two ranks each. test_property.py also has MPICH treat one machine as two nodes."""
 
 import numpy as np
 import pytest
-from jobs import execute, failed, function, mpirun, succeeded
+import two_hosts
+from jobs import failed, function, succeeded
 from programs import Generator
-
-ADDRESSES = ["192.0.2.1", "192.0.2.2"]
-# Stands in for ssh. A host name of its own makes MPI take a namespace for another node.
-ENTER = """#!/bin/sh
-address=$1
-shift
-exec ip netns exec {prefix}-$address unshare --uts sh -c "hostname node${{address##*.}}; $*"
-"""
 
 
 @pytest.fixture
 def launcher(job):
-    prefix = f"hlolink-{os.getpid()}"
-    first, second = (f"{prefix}-{address}" for address in ADDRESSES)
-    if (
-        not shutil.which("ip")
-        or subprocess.run(["ip", "netns", "add", first], capture_output=True).returncode != 0
-    ):
-        pytest.skip("making network namespaces needs iproute2, and privileges that this user lacks")
-    try:
-        commands = [
-            f"netns add {second}",
-            f"link add cable netns {first} type veth peer cable netns {second}",
-        ]
-        for name, address in zip([first, second], ADDRESSES, strict=True):
-            settings = [
-                f"address add {address}/24 dev cable",
-                "link set cable up",
-                "link set lo up",
-            ]
-            commands += [f"-n {name} {setting}" for setting in settings]
-        for command in commands:
-            succeeded(execute(["ip", *command.split()]))
-        enter = job.write(ENTER.format(prefix=prefix), "enter")
-        enter.chmod(0o755)
-        hosts = ",".join(f"{address}:2" for address in ADDRESSES)
-        settings = {
-            "plm_rsh_agent": enter,
-            "btl": "self,vader,tcp",
-            "oob_tcp_if_include": "cable",
-            "btl_tcp_if_include": "cable",
-            "mpi_yield_when_idle": 1,
-        }
-        flags = [flag for setting in settings.items() for flag in ("-mca", *setting)]
-        yield ["ip", "netns", "exec", first, *mpirun("openmpi", 4), "-host", hosts, *flags]
-    finally:
-        for name in (first, second):
-            subprocess.run(["ip", "netns", "delete", name], capture_output=True)
+    with two_hosts.launcher(job.folder, 2) as command:
+        yield command or pytest.skip(two_hosts.NEEDS)
 
 
-def test_random_programs(job, launcher):
+@pytest.mark.parametrize("plan", ["", "two-level"])
+def test_random_programs(job, launcher, plan):
     body, functions, inputs, expected = Generator(7, 4).program(24)
-    job.check(body, inputs, expected, functions, launcher=launcher)
+    job.check(body, inputs, expected, functions, launcher=[*launcher, "-x", f"HLOLINK_PLAN={plan}"])
 
 
 def test_the_world_uses_mpi_and_a_group_on_one_node_uses_shared_memory(job, launcher):

@@ -8,7 +8,7 @@ def Mpi_Dialect : Dialect {
   let summary = "MPI communication on tensor values";
   let description = [{
     Ops work on static-shape tensors, unlike upstream MLIR's `mpi`, which works on memrefs.
-    Communication happens in source order on every rank, and is never dropped or merged.
+    Communication happens in source order on every rank, and is never dropped.
 
     Element types are `i1`, signless and unsigned integers of 8 to 64 bits, `f16`, `bf16`, `f32`,
     `f64`, `complex<f32>`, `complex<f64>` and the 8-bit floats.
@@ -26,6 +26,9 @@ def Mpi_Dialect : Dialect {
     | --- | --- |
     | `groups = [[0, 2], [3, 1]]` | Each rank talks within its group, ranked as listed. The groups must hold each rank of the world once. |
     | `comm = "rows"` | A communicator that the host has passed to `hlolink_register_comm`. |
+
+    A collective may also have `plan = "ring"` and `hints = {phase = "warm-up"}`, which steer
+    [the choice of its algorithm](plans.md#choosing).
 
     Roots, axes and tags are 0 unless given. Where an op splits or joins along an axis, a scalar
     counts as a list of one. Each example below shows two ranks, with a slash between them.
@@ -61,9 +64,12 @@ class Mpi_Op<string mnemonic, dag attributes, list<Trait> traits>
 class Mpi_Communication<string mnemonic, dag attributes>
     : Mpi_Op<mnemonic, attributes, [MemoryEffects<[MemRead, MemWrite]>]>;
 
+class Mpi_Collective<string mnemonic, dag attributes>
+    : Mpi_Communication<mnemonic, !con(attributes, (ins Setting:$plan, Setting:$hints))>;
+
 class Mpi_Query<string mnemonic, dag attributes> : Mpi_Op<mnemonic, attributes, [NoMemoryEffect]>;
 
-def Mpi_AllreduceOp : Mpi_Communication<"allreduce", (ins StrAttr:$reduction)> {
+def Mpi_AllreduceOp : Mpi_Collective<"allreduce", (ins StrAttr:$reduction)> {
   let summary = "Reduces tensors over all ranks";
   let description = [{
     Each result is its operand, reduced element by element. Every rank gets the same bits.
@@ -71,56 +77,56 @@ def Mpi_AllreduceOp : Mpi_Communication<"allreduce", (ins StrAttr:$reduction)> {
   }];
 }
 
-def Mpi_ReduceOp : Mpi_Communication<"reduce", (ins StrAttr:$reduction, Setting:$root)> {
+def Mpi_ReduceOp : Mpi_Collective<"reduce", (ins StrAttr:$reduction, Setting:$root)> {
   let summary = "Reduces a tensor onto the root";
   let description = [{
     The other ranks get zeros. A `sum` takes `[1, 2]` / `[10, 20]` to `[11, 22]` / `[0, 0]`.
   }];
 }
 
-def Mpi_ScanOp : Mpi_Communication<"scan", (ins StrAttr:$reduction)> {
+def Mpi_ScanOp : Mpi_Collective<"scan", (ins StrAttr:$reduction)> {
   let summary = "Reduces a tensor over the ranks up to and including the caller";
   let description = [{
     A `sum` takes `[1, 2]` / `[10, 20]` to `[1, 2]` / `[11, 22]`.
   }];
 }
 
-def Mpi_BcastOp : Mpi_Communication<"bcast", (ins Setting:$root)> {
+def Mpi_BcastOp : Mpi_Collective<"bcast", (ins Setting:$root)> {
   let summary = "Gives every rank the root's tensor";
   let description = [{
     It takes `[1, 2]` / `[3, 4]` to `[1, 2]` / `[1, 2]`.
   }];
 }
 
-def Mpi_AllgatherOp : Mpi_Communication<"allgather", (ins Setting:$axis)> {
+def Mpi_AllgatherOp : Mpi_Collective<"allgather", (ins Setting:$axis)> {
   let summary = "Joins all ranks' tensors along `axis`, in rank order";
   let description = [{
     It takes `[1, 2]` / `[3, 4]` to `[1, 2, 3, 4]` / `[1, 2, 3, 4]`.
   }];
 }
 
-def Mpi_GatherOp : Mpi_Communication<"gather", (ins Setting:$root, Setting:$axis)> {
+def Mpi_GatherOp : Mpi_Collective<"gather", (ins Setting:$root, Setting:$axis)> {
   let summary = "Joins all ranks' tensors along `axis`, on the root";
   let description = [{
     The other ranks get zeros. It takes `[1, 2]` / `[3, 4]` to `[1, 2, 3, 4]` / `[0, 0, 0, 0]`.
   }];
 }
 
-def Mpi_ScatterOp : Mpi_Communication<"scatter", (ins Setting:$root, Setting:$axis)> {
+def Mpi_ScatterOp : Mpi_Collective<"scatter", (ins Setting:$root, Setting:$axis)> {
   let summary = "Cuts the root's tensor along `axis`, and gives each rank its block";
   let description = [{
     Only the root's operand is read. It takes `[1, 2, 3, 4]` / anything to `[1, 2]` / `[3, 4]`.
   }];
 }
 
-def Mpi_ReduceScatterOp : Mpi_Communication<"reduce_scatter", (ins StrAttr:$reduction, Setting:$axis)> {
+def Mpi_ReduceScatterOp : Mpi_Collective<"reduce_scatter", (ins StrAttr:$reduction, Setting:$axis)> {
   let summary = "Reduces a tensor, and gives each rank its block along `axis`";
   let description = [{
     A `sum` takes `[1, 2]` / `[10, 20]` to `[11]` / `[22]`.
   }];
 }
 
-def Mpi_AlltoallOp : Mpi_Communication<"alltoall", (ins Setting:$split_axis, Setting:$concat_axis)> {
+def Mpi_AlltoallOp : Mpi_Collective<"alltoall", (ins Setting:$split_axis, Setting:$concat_axis)> {
   let summary = "Sends each rank its block of a tensor";
   let description = [{
     The operand is cut along `split_axis`, and the blocks that arrive are joined along `concat_axis`.
@@ -155,7 +161,7 @@ def Mpi_SendrecvOp : Mpi_Communication<"sendrecv", (ins Setting:$send_tag, Setti
   }];
 }
 
-def Mpi_BarrierOp : Mpi_Communication<"barrier", (ins)> {
+def Mpi_BarrierOp : Mpi_Collective<"barrier", (ins)> {
   let summary = "Waits until every rank has reached it";
   let description = [{
     It orders communication and `side_effect` kernels. Pure computation may still move across it.

@@ -78,7 +78,7 @@ pub unsafe fn with_result<'c>(op: Op<'c>, operands: &[Val<'c>], extra: Type<'c>)
 }
 
 /// A detached op with empty regions, at the source position of `like`.
-fn make<'c>(
+pub fn make<'c>(
     like: Op<'c>,
     name: &str,
     operands: &[Val<'c>],

@@ -8,7 +8,7 @@ use hlolink_contract::{Abi, Platform};
 use crate::Cpu;
 
 /// What to lower for. Start from [`Options::default`], which is the CPU and the typed FFI.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
     pub platform: Platform,
@@ -17,6 +17,16 @@ pub struct Options {
     pub cpu: Cpu,
     /// Whether every `kernel.func` is compiled as if it were `checked`.
     pub checked: bool,
+    /// Whether the whole lowering fuses allreduces, and the most bytes that it puts in one.
+    pub fuse: bool,
+    pub fuse_bytes: u32,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (platform, abi, cpu) = Default::default();
+        Self { platform, abi, cpu, checked: false, fuse: true, fuse_bytes: 1 << 20 }
+    }
 }
 
 impl Options {
@@ -34,6 +44,14 @@ impl Options {
 
     pub fn checked(self, checked: bool) -> Self {
         Self { checked, ..self }
+    }
+
+    pub fn fuse(self, fuse: bool) -> Self {
+        Self { fuse, ..self }
+    }
+
+    pub fn fuse_bytes(self, fuse_bytes: u32) -> Self {
+        Self { fuse_bytes, ..self }
     }
 }
 
@@ -76,6 +94,27 @@ pub const CHECKED: Spelling = Spelling {
     initial: "false",
     get: |options| options.checked.to_string(),
     set: |options, text| switch(text).map(|checked| options.checked = checked),
+};
+
+pub const FUSE: Spelling = Spelling {
+    name: "fuse",
+    description: "Run --mpi-fuse-allreduce: true (the default) or false",
+    initial: "true",
+    get: |options| options.fuse.to_string(),
+    set: |options, text| switch(text).map(|fuse| options.fuse = fuse),
+};
+
+pub const FUSE_BYTES: Spelling = Spelling {
+    name: "fuse-bytes",
+    description: "The most bytes in a fused allreduce; the default is 1048576",
+    initial: "1048576",
+    get: |options| options.fuse_bytes.to_string(),
+    set: |options, text| {
+        text.parse()
+            .ok()
+            .map(|bytes| options.fuse_bytes = bytes)
+            .ok_or(format!("must be a number below 2^32, got '{text}'"))
+    },
 };
 
 /// A bare name is on, as for upstream's passes.

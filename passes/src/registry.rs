@@ -8,13 +8,15 @@ use melior::ir::operation::OperationLike;
 use melior::pass::{OperationPassManager, PassManager};
 use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
 
-use crate::options::{ABI, CHECKED, CPU, Options, PLATFORM, Spelling};
+use crate::options::{ABI, CHECKED, CPU, FUSE, FUSE_BYTES, Options, PLATFORM, Spelling};
 use crate::{kernel, mpi};
 
 /// A pass on a `builtin.module`, whose context has been through [`crate::register`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pass {
+    /// `--mpi-fuse-allreduce`
+    FuseAllreduce,
     /// `--mpi-thread-tokens`
     ThreadTokens,
     /// `--kernel-compile`
@@ -45,7 +47,8 @@ pub fn register_passes() {
 }
 
 impl Pass {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
+        Self::FuseAllreduce,
         Self::ThreadTokens,
         Self::KernelCompile,
         Self::MpiToStablehlo,
@@ -77,6 +80,12 @@ impl Pass {
 
     fn row(self) -> &'static Row {
         match self {
+            Self::FuseAllreduce => &Row {
+                argument: "mpi-fuse-allreduce",
+                description: "Merge independent allreduces into one call",
+                options: &[FUSE_BYTES],
+                run: mpi::fuse,
+            },
             Self::ThreadTokens => &Row {
                 argument: "mpi-thread-tokens",
                 description: "Order all communication and side-effecting kernels with one chain of tokens",
@@ -114,7 +123,7 @@ impl Pass {
 static LOWER: Row = Row {
     argument: "hlolink-lower",
     description: "Lower mpi and kernel ops to ordered stablehlo.custom_call ops",
-    options: &[PLATFORM, ABI, CPU, CHECKED],
+    options: &[PLATFORM, ABI, CPU, CHECKED, FUSE, FUSE_BYTES],
     // A pipeline never runs: `hlolink_pipeline_build` puts its passes in its place.
     run: |_, _| Ok(()),
 };
@@ -122,7 +131,8 @@ static LOWER: Row = Row {
 fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
     let interim = [Pass::ThreadTokens, Pass::KernelCompile, Pass::MpiToStablehlo]
         .map(|pass| pass.instance(options, true));
-    interim.into_iter().chain([Pass::KernelToStablehlo.create(options)])
+    let fusion = options.fuse.then(|| Pass::FuseAllreduce.instance(options, true));
+    fusion.into_iter().chain(interim).chain([Pass::KernelToStablehlo.create(options)])
 }
 
 struct Row {

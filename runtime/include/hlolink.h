@@ -134,6 +134,29 @@ int hlolink_add_kernel_path(const char *folder);
 /* Provides the function for a kernel.extern that has no library. */
 int hlolink_register_kernel(const char *symbol, void *function);
 
+/* Checks a plan in MSCCL++'s JSON, and offers it to the calls that it fits. All ranks must register the
+   same plans between the same calls, and one that HLOLINK_PLAN names before hlolink_init. */
+int hlolink_register_plan(const char *json);
+
+/* A collective, by what is the same on every rank. Later versions add fields only at the end. */
+typedef struct hlolink_request {
+  size_t struct_size;
+  const char *collective; /* allreduce (also for a barrier), allgather, reducescatter, alltoall or broadcast */
+  const char *hints;      /* The op's, as a JSON object of strings. */
+  uint64_t bytes;         /* Of an allgather's output, or else of the input. */
+  int32_t ranks;
+  int32_t ranks_per_node; /* The most on any node. */
+  int32_t dtype;
+  int32_t in_place;
+} hlolink_request;
+
+/* Returns the index of one of the plans that fit, or -1 for the default. It is asked once for each kind of
+   call, on any thread, and must not call the runtime. All ranks must answer alike. */
+typedef int hlolink_selector(const hlolink_request *request, const char *const *names, size_t count, void *data);
+
+/* Replaces the selector, or with NULL removes it. */
+int hlolink_set_selector(hlolink_selector *selector, void *data);
+
 #ifdef __cplusplus
 }
 #endif

@@ -131,7 +131,7 @@ unsafe extern "C" fn hlolink_register_kernel(
     })
 }
 
-fn status(body: impl FnOnce() -> Result<()>) -> c_int {
+pub fn status(body: impl FnOnce() -> Result<()>) -> c_int {
     let Err(error) = guard(body) else { return 0 };
     let message = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
     // This fails only while the thread is being torn down, when nobody can ask any more.
@@ -145,7 +145,7 @@ fn required<T>(pointer: Option<T>) -> Result<T> {
 
 /// # Safety
 /// `text` must be null, or a C string that lives for `'a`.
-unsafe fn string<'a>(text: *const c_char) -> Result<&'a [u8]> {
+pub unsafe fn string<'a>(text: *const c_char) -> Result<&'a [u8]> {
     // SAFETY: the caller's promise.
     unsafe { required(text.as_ref()).map(|text| CStr::from_ptr(text).to_bytes()) }
 }

@@ -14,6 +14,7 @@ mod kernel;
 mod mailbox;
 mod memory_file;
 mod mpi;
+mod plans_api;
 mod reduce;
 mod scopes;
 mod settings;

@@ -3,11 +3,10 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::collectives::Plan;
 use crate::error::{Error, Result};
 
 pub struct Settings {
-    pub plan: Option<Plan>,
+    pub plan: Option<String>,
     pub timeout: Option<Duration>,
     pub check: bool,
     pub log: bool,
@@ -26,7 +25,7 @@ pub fn settings() -> Result<&'static Settings> {
         };
         let is_on = |name| variable(name, "1 or 0", switch).map(Option::unwrap_or_default);
         Ok(Settings {
-            plan: variable("HLOLINK_PLAN", "mpi, one-shot or two-shot", |text| text.parse().ok())?,
+            plan: variable("HLOLINK_PLAN", "a plan", |text| Some(text.into()))?,
             timeout: variable("HLOLINK_TIMEOUT", "a positive number of seconds", seconds)?,
             check: is_on("HLOLINK_CHECK")?,
             log: is_on("HLOLINK_LOG")?,

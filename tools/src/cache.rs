@@ -1,8 +1,5 @@
 //! `hlolink cache`.
 
-use std::io::Write;
-use std::process::ExitCode;
-
 use anyhow::{Context, Result};
 use hlolink_cache::{Cache, Listed};
 
@@ -16,20 +13,13 @@ pub enum Action {
     Count,
     /// Delete the entries with these names, or all of them
     Clear {
-        /// A kernel's name, without the @
+        /// A plan's name, or a kernel's without the @
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
 }
 
-pub fn main(action: &Action) -> ExitCode {
-    run(action).map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
-        report(&format!("hlolink: error: {error:#}"));
-        ExitCode::FAILURE
-    })
-}
-
-fn run(action: &Action) -> Result<()> {
+pub fn run(action: &Action) -> Result<()> {
     let cache = Cache::from_environment();
     let folder =
         cache.folder().context("there is no cache folder; set HLOLINK_CACHE_DIR")?.display();
@@ -48,12 +38,7 @@ fn run(action: &Action) -> Result<()> {
             format!("deleted {}\n", deleted.len())
         }
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot print")
-        }
-        _ => Ok(()),
-    }
+    crate::print(&text)
 }
 
 fn line(Listed { kind, name, hash, bytes }: &Listed) -> String {

@@ -7,18 +7,38 @@ mod host;
 mod npy;
 pub mod opt;
 mod output;
+pub mod plan;
 mod python;
 pub mod run;
 mod runtime;
 
 use std::io::{Read, Write};
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
 /// Prints an error in one write, so that the ranks of a job do not cut into each other's lines.
 fn report(line: &str) {
     _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Ends a command that is not part of a job.
+pub fn exit_with(outcome: Result<()>) -> ExitCode {
+    outcome.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        report(&format!("hlolink: error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// A reader that has seen enough, as `head` has, is no error.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot print")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A module's bytes, and the name that messages give it. `-` is standard input.

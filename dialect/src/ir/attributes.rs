@@ -76,6 +76,22 @@ pub fn as_list<'c>(attribute: Attribute<'c>) -> Option<Vec<Attribute<'c>>> {
     })
 }
 
+/// A dictionary whose names are UTF-8.
+pub fn as_dictionary<'c>(attribute: Attribute<'c>) -> Option<Vec<(&'c str, Attribute<'c>)>> {
+    let raw = attribute.is_dictionary().then(|| attribute.to_raw())?;
+    // SAFETY: it is a dictionary, the indices are within it, and the context owns the names.
+    unsafe {
+        let entry = |index| {
+            let entry = sys::mlirDictionaryAttrGetElement(raw, index);
+            Some((
+                str::from_utf8(bytes(sys::mlirIdentifierStr(entry.name))).ok()?,
+                Attribute::from_raw(entry.attribute),
+            ))
+        };
+        (0..sys::mlirDictionaryAttrGetNumElements(raw)).map(entry).collect()
+    }
+}
+
 /// One entry of a dictionary.
 pub fn entry<'c>(dictionary: Attribute<'c>, name: &str) -> Option<Attribute<'c>> {
     dictionary.is_dictionary().then_some(())?;

@@ -1,6 +1,7 @@
 //! Checks the ops of the `mpi` dialect.
 
 use hlolink_contract::{self as contract, DType, Mpi, Reduction, Scope, TensorType, as_blocks};
+use melior::ir::AttributeLike;
 
 use super::{Buffers, Tensor, flag, text};
 use crate::ir::{Error, Op, attributes, structure};
@@ -12,6 +13,7 @@ pub struct MpiCall<'c> {
     call: Mpi<'c>,
     /// Each group's ranks in turn, and each group's size.
     groups: Option<[Vec<i64>; 2]>,
+    hints: Option<String>,
 }
 
 /// What the MLIR op of this name does, if it is in our `mpi` dialect.
@@ -22,8 +24,12 @@ pub fn mpi_op(name: &str) -> Option<contract::Op> {
 impl<'c> MpiCall<'c> {
     pub fn read(op: Op<'c>) -> Result<Self, Error<'c>> {
         let kind = mpi_op(structure::name(op)).ok_or_else(|| Error::new(op, "has no lowering"))?;
-        let mut read =
-            Self { buffers: Buffers::read(op)?, call: parameters(op, kind)?, groups: groups(op)? };
+        let mut read = Self {
+            buffers: Buffers::read(op)?,
+            call: parameters(op, kind)?,
+            groups: groups(op)?,
+            hints: hints(op)?,
+        };
         if let Some(name) = text(op, "comm")? {
             if read.groups.is_some() {
                 return Err(Error::new(op, "can have 'groups' or 'comm', but not both"));
@@ -37,10 +43,8 @@ impl<'c> MpiCall<'c> {
     }
 
     pub fn parameters(&self) -> Mpi<'_> {
-        match &self.groups {
-            Some([ranks, sizes]) => Mpi { scope: Scope::Groups { ranks, sizes }, ..self.call },
-            None => self.call,
-        }
+        let groups = self.groups.as_ref().map(|[ranks, sizes]| Scope::Groups { ranks, sizes });
+        Mpi { scope: groups.unwrap_or(self.call.scope), hints: self.hints.as_deref(), ..self.call }
     }
 
     fn check_buffers(&mut self) -> Result<(), String> {
@@ -164,7 +168,32 @@ fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> {
         (tag, false) => tag.unwrap_or(0),
     };
     call.any_source = kind.receives() && flag(op, "any_source");
+    call.plan = text(op, "plan")?;
     Ok(call)
+}
+
+fn hints(op: Op<'_>) -> Result<Option<String>, Error<'_>> {
+    let Some(value) = attributes::get(op, "hints") else { return Ok(None) };
+    let hint = |(name, value): (&str, _)| {
+        let flag = || {
+            attributes::as_bool(value)
+                .or(value.is_unit().then_some(true))
+                .map(|flag| flag.to_string())
+        };
+        let text = attributes::as_str(value).map(Into::into).or_else(flag);
+        Some((name.into(), text.or_else(|| Some(attributes::as_number(value)?.to_string()))?))
+    };
+    let hints = attributes::as_dictionary(value)
+        .and_then(|entries| entries.into_iter().map(hint).collect());
+    let hints = hints.ok_or_else(|| {
+        Error::new(
+            op,
+            format!(
+                "expects 'hints' to be a dictionary of strings, integers and flags, got {value}"
+            ),
+        )
+    })?;
+    Ok(Some(Mpi::encode_hints(&hints)))
 }
 
 fn groups(op: Op<'_>) -> Result<Option<[Vec<i64>; 2]>, Error<'_>> {

@@ -72,7 +72,9 @@ impl<'c> Compiler<'_, 'c> {
                 // A body's indices mean the same in any layout, but upstream's views and vector ops
                 // assume rows. So XLA transposes, unless the body was written for the layout.
                 if !kernel.states_a_layout() {
-                    ["operand_layouts", "result_layouts"].into_iter().for_each(|name| attributes::remove(call, name));
+                    ["operand_layouts", "result_layouts"]
+                        .into_iter()
+                        .for_each(|name| attributes::remove(call, name));
                 }
                 Some(Specialisation::of(&KernelCall::read(call)?))
             }

@@ -85,6 +85,22 @@ impl Cache {
         self.get(key).map_or_else(|| make().inspect(|value| self.put(key, value)), Ok)
     }
 
+    /// The whole values of one kind that have this name, or any name, in the order of their keys.
+    pub fn values(&self, kind: Kind, name: Option<&str>) -> Vec<Vec<u8>> {
+        let mut files = self.files().unwrap_or_default();
+        files.retain(|path| {
+            key::parse_file_name(file_name(path)).is_some_and(|found| found.1 == kind)
+        });
+        files.sort();
+        let value = |path: &PathBuf| {
+            let stored = read(path)?;
+            entry::decode(file_name(path), &stored)
+                .filter(|found| name.is_none_or(|name| name == found.0))
+                .map(|found| found.1.into())
+        };
+        files.iter().filter_map(value).collect()
+    }
+
     /// The kernels and plans, by name.
     pub fn list(&self) -> io::Result<Vec<Listed>> {
         let files = self.files()?;

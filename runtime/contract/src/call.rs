@@ -3,7 +3,7 @@
 use crate::params::check_version;
 use crate::{DecodeError, Kernel, Mpi, Op, Params, VERSION, Value};
 
-/// The parameter of a typed kernel call that is a hash of the others. It sorts in front of them, so
+/// The parameter of a typed call that is a hash of the others. It sorts in front of them, so
 /// a runtime can know a call again without reading those. A call need not have it.
 pub const ID: &str = "_id";
 
@@ -45,11 +45,9 @@ impl<'a> Call<'a> {
     /// The entries of a typed call's `backend_config`.
     pub fn encode_typed(&self) -> Vec<(&'static str, Value<'a>)> {
         let mut params = self.encode();
-        if self.action.op() == Op::Kernel {
-            let hash = blake3::hash(format!("{params:?}").as_bytes());
-            let id = hash.as_bytes().first_chunk().map_or(0, |&bytes| i64::from_le_bytes(bytes));
-            params.push((ID, Value::Int(id)));
-        }
+        let hash = blake3::hash(format!("{} {params:?}", self.action.op()).as_bytes());
+        let id = hash.as_bytes().first_chunk().map_or(0, |&bytes| i64::from_le_bytes(bytes));
+        params.push((ID, Value::Int(id)));
         params
     }
 

@@ -1,5 +1,7 @@
 //! The parameters of the `mpi` ops.
 
+use std::collections::BTreeMap;
+
 use crate::{DecodeError, Op, Params, Reduction, Value};
 
 /// An `mpi` op with its parameters. Those that the op lacks keep the values of [`Mpi::new`].
@@ -19,6 +21,10 @@ pub struct Mpi<'a> {
     /// A tag, or [`Mpi::ANY_TAG`].
     pub recv_tag: i64,
     pub any_source: bool,
+    /// The name of the plan that a collective asks for.
+    pub plan: Option<&'a str>,
+    /// For selectors, as [`Mpi::encode_hints`] writes them.
+    pub hints: Option<&'a str>,
 }
 
 /// The ranks that an op talks to.
@@ -48,7 +54,14 @@ impl<'a> Mpi<'a> {
             send_tag: 0,
             recv_tag: 0,
             any_source: false,
+            plan: None,
+            hints: None,
         }
+    }
+
+    /// A JSON object of strings.
+    pub fn encode_hints(hints: &BTreeMap<String, String>) -> String {
+        serde_json::to_string(hints).expect("every key is a string")
     }
 
     pub(crate) fn encode(mut self, params: &mut Vec<(&'static str, Value<'a>)>) {
@@ -58,6 +71,8 @@ impl<'a> Mpi<'a> {
         for (name, _, value) in self.numbers().into_iter().filter(|&(_, has, _)| has) {
             params.push((name, Value::Int(*value)));
         }
+        params.extend(self.plan.map(|plan| ("plan", Value::Text(plan))));
+        params.extend(self.hints.map(|hints| ("hints", Value::Text(hints))));
         match self.scope {
             Scope::World => {}
             Scope::Groups { ranks, sizes } => {
@@ -89,6 +104,7 @@ impl<'a> Mpi<'a> {
             (None, []) => Scope::World,
             (None, ranks) => Scope::Groups { ranks, sizes: params.ints("group_sizes")? },
         };
+        (call.plan, call.hints) = (params.optional_text("plan")?, params.optional_text("hints")?);
         Ok(call)
     }
 

@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_int};
 pub const SYMBOL: &CStr = c"HLOLINK_MPI_ADAPTER";
 
 /// Changes whenever [`Adapter`] does.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// MPI's return code. Zero is success.
 pub type Code = c_int;
@@ -75,8 +75,8 @@ pub struct Adapter {
         unsafe extern "C" fn(Comm, ranks: *const c_int, count: c_int, &mut Comm) -> Code,
     /// Gives false for a null communicator or an intercommunicator.
     pub comm_f2c: unsafe extern "C" fn(handle: c_int, &mut Comm) -> bool,
-    /// How many of the communicator's ranks are on the caller's node. Collective.
-    pub node_size: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
+    /// The first of the communicator's ranks that is on the caller's node. Collective.
+    pub node_leader: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
     /// Gives each rank `bytes` of a window that lives until MPI ends, and writes every rank's address.
     pub win_allocate_shared:
         unsafe extern "C" fn(Comm, bytes: usize, addresses: *mut *mut u8) -> Code,

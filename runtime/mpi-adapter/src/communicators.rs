@@ -62,7 +62,7 @@ pub unsafe extern "C" fn from_fortran(handle: c_int, comm: &mut Comm) -> bool {
         && is_inter == 0
 }
 
-pub unsafe extern "C" fn node_size(comm: Comm, size: &mut c_int) -> Code {
+pub unsafe extern "C" fn node_leader(comm: Comm, leader: &mut c_int) -> Code {
     let mut node = zeroed();
     check!(ffi::MPI_Comm_split_type(
         raw(comm),
@@ -71,7 +71,8 @@ pub unsafe extern "C" fn node_size(comm: Comm, size: &mut c_int) -> Code {
         ffi::RSMPI_INFO_NULL,
         &mut node
     ));
-    check!(ffi::MPI_Comm_size(node, size));
+    check!(rank(comm, leader));
+    check!(ffi::MPI_Bcast(std::ptr::from_mut(leader).cast(), 1, ffi::RSMPI_INT32_T, 0, node));
     ffi::MPI_Comm_free(&mut node)
 }
 

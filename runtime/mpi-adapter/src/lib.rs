@@ -41,7 +41,7 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     comm_dup: communicators::dup,
     comm_create_group: communicators::create_group,
     comm_f2c: communicators::from_fortran,
-    node_size: communicators::node_size,
+    node_leader: communicators::node_leader,
     win_allocate_shared: communicators::allocate_shared,
     progress: communicators::progress,
     barrier: collectives::barrier,

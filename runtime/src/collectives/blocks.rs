@@ -32,9 +32,15 @@ impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
     /// Copies a block's bytes from `start` on, as many as `to` holds.
     #[inline]
     pub fn read(&self, block: usize, start: usize, to: &mut [u8]) {
-        for (offset, run) in self.runs(block, start..start + to.len()) {
-            to[offset..][..run.len()].copy_from_slice(&self.data.as_ref()[run]);
-        }
+        self.visit(block, start..start + to.len(), |offset, bytes| {
+            to[offset..][..bytes.len()].copy_from_slice(bytes)
+        });
+    }
+
+    /// Shows each piece of part of a block, with its offset in that part.
+    #[inline]
+    pub fn visit(&self, block: usize, part: Range<usize>, mut show: impl FnMut(usize, &[u8])) {
+        self.runs(block, part).for_each(|(offset, run)| show(offset, &self.data.as_ref()[run]));
     }
 
     /// Where part of a block lies: each piece's offset in that part, and its place in the data.
@@ -61,8 +67,20 @@ impl Blocks<&mut [u8]> {
     /// Copies bytes into a block, from `start` on.
     #[inline]
     pub fn write(&mut self, block: usize, start: usize, from: &[u8]) {
+        self.fold(block, start, from, <[u8]>::copy_from_slice);
+    }
+
+    /// The same, with another way to put bytes over others.
+    #[inline]
+    pub fn fold(
+        &mut self,
+        block: usize,
+        start: usize,
+        from: &[u8],
+        fold: impl Fn(&mut [u8], &[u8]),
+    ) {
         for (offset, run) in self.runs(block, start..start + from.len()) {
-            self.data[run.clone()].copy_from_slice(&from[offset..][..run.len()]);
+            fold(&mut self.data[run.clone()], &from[offset..][..run.len()]);
         }
     }
 

@@ -1,7 +1,10 @@
 //! Collectives over a set of ranks, each by the algorithm that suits it.
 
 mod blocks;
+mod execute;
+mod fused;
 mod network;
+pub mod planner;
 mod request;
 mod select;
 mod shared;
@@ -10,8 +13,9 @@ pub mod text;
 pub use blocks::Blocks;
 use hlolink_contract::{DType, Reduction};
 pub use request::Request;
-pub use select::Plan;
 
+use self::planner::Planner;
+use self::select::Route;
 use self::shared::Segment;
 use crate::error::{Error, Result};
 use crate::mpi::Comm;
@@ -23,9 +27,12 @@ pub struct Communicator {
     size: usize,
     /// `None` for a rank that is alone.
     comm: Option<Comm>,
-    /// Where all the ranks share a node.
+    /// The memory that it shares with the other ranks of its node.
     segment: Option<Segment>,
+    planner: Planner,
     scratch: network::Scratch,
+    workspace: execute::Workspace,
+    packed: Vec<u8>,
 }
 
 /// The buffers of a collective.
@@ -41,9 +48,12 @@ impl Communicator {
         let (rank, size) = comm.map_or(Ok((0, 1)), Comm::place)?;
         let comm = comm.filter(|_| size > 1);
         let settings = settings()?;
+        planner::check_variable(settings)?;
         comm.map_or(Ok(()), |comm| agree_on(settings, comm))?;
-        let segment = comm.map(Segment::open).transpose()?.flatten();
-        Ok(Self { rank, size, comm, segment, scratch: network::Scratch::default() })
+        let (nodes, segment) = comm.map_or(Ok((vec![0], None)), Segment::open)?;
+        let planner = Planner::new(rank, nodes, segment.as_ref());
+        let (scratch, workspace, packed) = Default::default();
+        Ok(Self { rank, size, comm, segment, planner, scratch, workspace, packed })
     }
 
     /// The communicator of some of the ranks, in this order. They alone must call this.
@@ -56,41 +66,53 @@ impl Communicator {
         (self.rank, self.size)
     }
 
+    /// Whether all of its ranks share memory.
     pub fn is_shared(&self) -> bool {
-        self.segment.is_some()
+        self.segment.as_ref().is_some_and(|segment| segment.size() == self.size)
     }
 
     pub fn is_crowded(&self) -> bool {
         self.segment.as_ref().is_some_and(Segment::is_crowded)
     }
 
-    /// Gives the plan that ran, unless the rank is alone.
+    /// Gives the name of the plan that ran, unless the rank is alone.
     #[inline]
-    pub fn run(&mut self, request: &Request<'_>, mut work: Work<'_>) -> Result<Option<Plan>> {
+    pub fn run(
+        &mut self,
+        request: &mut Request<'_>,
+        mut work: Work<'_>,
+    ) -> Result<Option<&'static str>> {
         let Some(comm) = self.comm else {
             if let Work::Blocks(from, into) = &mut work {
                 into.keep(from, 0, 0..from.length);
             }
-            return Ok(None);
+            return planner::check_name(request.call.plan).map(|()| None);
         };
         let settings = settings()?;
-        let segment = self.segment.as_mut().filter(|_| settings.plan != Some(Plan::Mpi));
-        let plan = match segment {
-            None => Plan::Mpi,
-            Some(_) => settings.plan.unwrap_or_else(|| {
-                select::on_one_node(request.call.op, self.size, work.block_bytes())
-            }),
-        };
-        match (segment, plan) {
-            (Some(segment), Plan::OneShot | Plan::TwoShot) => {
-                shared::run(segment.begin(request), plan, &mut work)?
+        let route = self.planner.route(request, &work, settings)?;
+        // Shared memory compares the ranks' requests in every round, and is not used if all have MPI forced.
+        let is_compared = self.is_shared() && settings.plan.as_deref() != Some("mpi");
+        if !is_compared && (self.planner.is_new(request) || settings.check) {
+            network::compare(comm, request)?;
+        }
+        match (route, self.segment.as_mut()) {
+            (Route::Scheduled(prepared), segment) => {
+                let exchange = segment.map(|segment| segment.begin(request));
+                execute::run(
+                    &prepared.schedule,
+                    request,
+                    work,
+                    exchange,
+                    comm,
+                    &mut self.workspace,
+                )?;
             }
-            (segment, _) => {
-                match segment {
-                    // An empty round compares the ranks' requests.
-                    Some(segment) => segment.begin(request).round(0, |_| {}).map(drop)?,
-                    None if settings.check => network::compare(comm, request)?,
-                    None => {}
+            (Route::Shared(algorithm), Some(segment)) => {
+                shared::run(segment.begin(request), algorithm, &mut work)?
+            }
+            (_, segment) => {
+                if let Some(segment) = segment.filter(|_| is_compared) {
+                    segment.begin(request).round(0, |_| {})?;
                 }
                 network::run(comm, self.rank, &mut self.scratch, request, &mut work)?;
                 if !request.has_result(self.rank) {
@@ -98,7 +120,7 @@ impl Communicator {
                 }
             }
         }
-        Ok(Some(plan))
+        Ok(Some(route.name()))
     }
 
     /// Tells peers on this node that this rank will make no further call.
@@ -126,9 +148,10 @@ impl Work<'_> {
 
 /// Ranks that chose differently would wait for one another in different places.
 fn agree_on(settings: &Settings, comm: Comm) -> Result<()> {
-    let own = settings.plan.map_or(0, |plan| plan as u8 + 1) << 1 | u8::from(settings.check);
+    let plan = crate::intern::hash(settings.plan.as_deref().unwrap_or_default().as_bytes());
+    let own = plan ^ u64::from(settings.check);
     let mut all = [own, !own];
-    comm.allreduce(&mut all, DType::UI8, Reduction::And)?;
+    comm.allreduce(bytemuck::cast_slice_mut(&mut all), DType::UI64, Reduction::And)?;
     if all[0] != !all[1] {
         return Err(Error::Mismatch(
             "HLOLINK_PLAN or HLOLINK_CHECK differs between the ranks".into(),

@@ -4,8 +4,9 @@ use std::fmt;
 
 use hlolink_contract::{DType, Mpi, Op, Scope};
 
+use super::select::Route;
 use crate::error::Error;
-use crate::frame::Shape;
+use crate::frame::{Buffer, Shape};
 use crate::intern::mix;
 
 pub struct Request<'a> {
@@ -13,9 +14,18 @@ pub struct Request<'a> {
     pub site: &'a str,
     /// The operand's type. A barrier has none.
     pub shape: Option<Shape<'a>>,
+    /// All the tensors of an allreduce that has several, with a hash of their types.
+    pub fused: Option<(&'a [Buffer<'a>], u64)>,
+    /// Once it is chosen.
+    pub route: Option<Route>,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    #[inline]
+    pub fn new(call: &'a Mpi<'a>, site: &'a str, shape: Option<Shape<'a>>) -> Self {
+        Self { call, site, shape, fused: None, route: None }
+    }
+
     pub fn root(&self) -> usize {
         self.call.root as usize
     }
@@ -34,7 +44,7 @@ impl Request<'_> {
     pub fn signature(&self) -> u64 {
         let Mpi { op, reduction, root, split_axis, concat_axis, .. } = *self.call;
         let kind = mix(
-            0,
+            self.fused.map_or(0, |fused| fused.1) ^ self.route.map_or(0, Route::id).rotate_left(8),
             (root as u64) << 24 | (op as u64) << 16 | (reduction as u64) << 8 | self.dtype() as u64,
         );
         // The whole shape, since equal counts can hide a transposed field.
@@ -66,17 +76,31 @@ impl fmt::Display for Request<'_> {
         let Mpi { op, reduction, root, split_axis, concat_axis, .. } = *self.call;
         let details = [
             op.reduces().then(|| format!(" {reduction}")),
-            self.shape.map(|shape| format!(" on {shape}")),
+            match self.fused {
+                Some((all, _)) => {
+                    let first: Vec<_> =
+                        all.iter().take(6).map(|buffer| buffer.shape().to_string()).collect();
+                    Some(format!(
+                        " on {} tensors ({}{})",
+                        all.len(),
+                        first.join(", "),
+                        if all.len() > 6 { ", ..." } else { "" }
+                    ))
+                }
+                None => self.shape.map(|shape| format!(" on {shape}")),
+            },
             op.has_root().then(|| format!(" with root {root}")),
             op.splits().then(|| format!(" split on axis {split_axis}")),
             op.joins().then(|| format!(" joined on axis {concat_axis}")),
         ];
-        write!(
-            f,
-            "{}{} at {}",
-            op.source_name(),
-            details.into_iter().flatten().collect::<String>(),
-            self.site
-        )
+        let details: String = details.into_iter().flatten().collect();
+        write!(f, "{}{details} at {}", op.source_name(), self.site)?;
+        match self.route {
+            Some(Route::Scheduled(prepared)) => {
+                write!(f, " (plan {}, {:08x})", prepared.name, prepared.id as u32)
+            }
+            Some(route) => write!(f, " (plan {})", route.name()),
+            None => Ok(()),
+        }
     }
 }

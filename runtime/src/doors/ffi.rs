@@ -23,8 +23,8 @@ pub unsafe extern "C" fn door<const OP: u8>(frame: &xla::CallFrame) -> *mut c_vo
             return null_mut();
         }
         let attributes = Attributes::new(&frame.attrs);
-        let outcome = match attributes.identity().filter(|_| op == Op::Kernel) {
-            Some(identity) => match remember(identity, attributes) {
+        let outcome = match attributes.identity() {
+            Some(identity) => match remember(op, identity, attributes) {
                 Ok((call, found)) => enter(call, Some(found), frame),
                 Err(error) => Err(handlers::undecodable(op, &error.into())),
             },
@@ -34,16 +34,16 @@ pub unsafe extern "C" fn door<const OP: u8>(frame: &xla::CallFrame) -> *mut c_vo
     }
 }
 
-/// A kernel call, decoded once. Decoding it each time would cost more than all of XLA's share does.
+/// A call, decoded once. Decoding it each time would cost more than all of XLA's share does.
 #[inline(always)]
 fn remember(
+    op: Op,
     identity: (usize, i64),
     attributes: Attributes<'_>,
 ) -> Result<&'static (Call<'static>, Found), DecodeError> {
     static SEEN: Table<(usize, i64), (Call<'static>, Found)> = Table::new();
-    let decode = || {
-        Ok((identity, (legacy::leak(&Call::decode(Op::Kernel, &attributes)?)?, Found::default())))
-    };
+    let decode =
+        || Ok((identity, (legacy::leak(&Call::decode(op, &attributes)?)?, Found::default())));
     SEEN.get_or_make(
         &(identity.0 as i64 ^ identity.1).to_ne_bytes(),
         |known| *known == identity,

@@ -5,7 +5,7 @@ use std::fmt;
 use hlolink_contract::{Call, DType, Mpi, Op, Scope};
 
 use super::Located;
-use crate::collectives::{Blocks, Communicator, Plan, Request, Work};
+use crate::collectives::{Blocks, Communicator, Request, Work};
 use crate::error::{Error, Result};
 use crate::frame::{Frame, Shape};
 use crate::mailbox::{Channel, Incoming, Outgoing};
@@ -33,10 +33,10 @@ pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &mut Frame<'_>) -> Resu
     world::with(&Waiting(call, parameters), |job, scopes| {
         if op.sends() || op.receives() {
             return transfer(scopes.channel(job, scope)?, parameters, call.site, frame)
-                .map(|()| Plan::Mpi.into());
+                .map(|()| "mpi");
         }
         let plan = collective(scopes.communicator(job, scope)?, parameters, call.site, frame)?;
-        Ok(plan.map_or("-", Into::into))
+        Ok(plan.unwrap_or("-"))
     })
 }
 
@@ -46,7 +46,7 @@ fn collective(
     call: &Mpi<'_>,
     site: &str,
     frame: &mut Frame<'_>,
-) -> Result<Option<Plan>> {
+) -> Result<Option<&'static str>> {
     let (_, size) = communicator.place();
     if !(0..size as i64).contains(&call.root) {
         return Err(Error::Mismatch(format!(
@@ -55,13 +55,15 @@ fn collective(
         )));
     }
     if call.op == Op::Barrier {
-        return communicator.run(&Request { call, site, shape: None }, Work::InPlace(&mut []));
+        return communicator.run(&mut Request::new(call, site, None), Work::InPlace(&mut []));
+    }
+    if call.op == Op::Allreduce && frame.results.len() > 1 {
+        (0..frame.results.len()).try_for_each(|index| frame.in_place(index, index).map(drop))?;
+        return communicator.allreduce_all(call, site, frame);
     }
     if call.op.works_in_place() {
-        return (0..frame.results.len()).try_fold(None, |_, index| {
-            let (shape, data) = frame.in_place(index, index)?;
-            communicator.run(&Request { call, site, shape: Some(shape) }, Work::InPlace(data))
-        });
+        let (shape, data) = frame.in_place(0, 0)?;
+        return communicator.run(&mut Request::new(call, site, Some(shape)), Work::InPlace(data));
     }
 
     let ((operand, from), (result, into)) = frame.apart(0, 0)?;
@@ -77,7 +79,7 @@ fn collective(
     let cut = |is_cut: bool, axis: i64| is_cut.then_some((axis as usize, size));
     let from = Blocks::new(from, operand.dims, cut(call.op.splits(), call.split_axis));
     let into = Blocks::new(into, result.dims, cut(call.op.joins(), call.concat_axis));
-    communicator.run(&Request { call, site, shape: Some(operand) }, Work::Blocks(from, into))
+    communicator.run(&mut Request::new(call, site, Some(operand)), Work::Blocks(from, into))
 }
 
 fn transfer(channel: Channel<'_>, call: &Mpi<'_>, site: &str, frame: &mut Frame<'_>) -> Result<()> {

@@ -6,6 +6,7 @@
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
+use hlolink_contract::Op;
 use hlolink_mpi_abi::{self as abi, Adapter, Code};
 use smallvec::SmallVec;
 
@@ -74,9 +75,17 @@ impl Comm {
         Err(Error::Unavailable(format!("{handle} is not the handle of an intracommunicator")))
     }
 
+    /// For each rank, the first rank of its node. Every rank must call this.
+    pub fn nodes(self) -> Result<Vec<usize>> {
+        let (mut own, mut all): (c_int, Vec<c_int>) = (0, vec![0; self.place()?.1]);
+        call!(self, "MPI_Comm_split_type", node_leader, &mut own)?;
+        self.move_blocks(Op::Allgather, &own.to_ne_bytes(), bytemuck::cast_slice_mut(&mut all), 0)?;
+        Ok(all.into_iter().map(|leader| leader as usize).collect())
+    }
+
     pub fn ranks_on_node(self) -> Result<usize> {
-        let mut size = 0;
-        call!(self, "MPI_Comm_split_type", node_size, &mut size).map(|()| size as usize)
+        let (nodes, (rank, _)) = (self.nodes()?, self.place()?);
+        Ok(nodes.iter().filter(|&&node| node == nodes[rank]).count())
     }
 
     /// Gives each rank `bytes` of shared memory, and returns every rank's address.
@@ -143,6 +152,52 @@ impl Comm {
             from = self.wait(&mut request)?;
         }
         Ok(from as usize)
+    }
+
+    /// Sends and receives messages, each a peer and a length, while `meanwhile` runs. They lie one after
+    /// another in their box. After an error MPI may still use the boxes, so they must never be freed.
+    #[inline]
+    pub fn exchange<T>(
+        self,
+        (sends, mut outbox): (impl Iterator<Item = (usize, usize)>, &[u8]),
+        (receives, mut inbox): (impl Iterator<Item = (usize, usize)>, &mut [u8]),
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut requests = SmallVec::<[abi::Request; 512]>::new();
+        for (peer, length) in receives {
+            let (into, mut request) =
+                (inbox.split_off_mut(..length).unwrap_or_default(), abi::Request::default());
+            call!(
+                self,
+                "MPI_Irecv",
+                irecv,
+                into.as_mut_ptr(),
+                into.len() as c_int,
+                peer as c_int,
+                0,
+                &mut request
+            )?;
+            requests.push(request);
+        }
+        for (peer, length) in sends {
+            let (from, mut request) =
+                (outbox.split_off(..length).unwrap_or_default(), abi::Request::default());
+            call!(
+                self,
+                "MPI_Isend",
+                isend,
+                from.as_ptr(),
+                from.len() as c_int,
+                peer as c_int,
+                0,
+                &mut request
+            )?;
+            requests.push(request);
+        }
+        let result = meanwhile()?;
+        // A node cannot tell whether another shares its cores, so this always yields.
+        requests.iter_mut().try_for_each(|request| self.poll(request, || true).map(drop))?;
+        Ok(result)
     }
 
     /// Gives the source of a receive.

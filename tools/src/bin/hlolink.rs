@@ -11,15 +11,19 @@ enum Command {
     Run(hlolink::run::Arguments),
     /// Show what is installed, and try an allreduce; run it under mpirun to check a job
     Doctor,
-    /// Look at or empty the cache of compiled kernels, which HLOLINK_CACHE_DIR moves
+    /// Look at or empty the cache of compiled kernels and plans, which HLOLINK_CACHE_DIR moves
     #[command(subcommand)]
     Cache(hlolink::cache::Action),
+    /// Build, check and read the plans that collectives run by
+    #[command(subcommand)]
+    Plan(hlolink::plan::Action),
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(arguments) => hlolink::run::main(&arguments),
         Command::Doctor => hlolink::doctor::main(),
-        Command::Cache(action) => hlolink::cache::main(&action),
+        Command::Cache(action) => hlolink::exit_with(hlolink::cache::run(&action)),
+        Command::Plan(action) => hlolink::exit_with(hlolink::plan::run(&action)),
     }
 }

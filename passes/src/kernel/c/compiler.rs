@@ -45,8 +45,18 @@ impl Compiler {
 
     /// Whether `CC` brings in libraries or other files, whose changes nothing here would see.
     pub fn has_own_inputs(&self) -> bool {
-        let is_data = |word| locate(word).or(Some(word.into())).and_then(|path: PathBuf| path.metadata().ok()).is_some_and(|found| found.is_file() && found.mode() & 0o111 == 0);
-        self.0[1..].iter().any(|word| is_library(word) || word.as_bytes().starts_with(b"@") || word.as_bytes().starts_with(b"-Wl,") || is_data(word))
+        let is_data = |word| {
+            locate(word)
+                .or(Some(word.into()))
+                .and_then(|path: PathBuf| path.metadata().ok())
+                .is_some_and(|found| found.is_file() && found.mode() & 0o111 == 0)
+        };
+        self.0[1..].iter().any(|word| {
+            is_library(word)
+                || word.as_bytes().starts_with(b"@")
+                || word.as_bytes().starts_with(b"-Wl,")
+                || is_data(word)
+        })
     }
 
     /// The folders in which a new header could change what a source includes.
@@ -72,9 +82,11 @@ impl Compiler {
         // That fixes `__DATE__` and `__TIME__`, so that lowering twice gives the same bytes.
         command.env("SOURCE_DATE_EPOCH", env::var_os("SOURCE_DATE_EPOCH").unwrap_or("0".into()));
         // The linker takes from a library only what the files before it need.
-        let (libraries, flags): (Vec<_>, Vec<_>) = self.0[1..].iter().partition(|word| is_library(word));
+        let (libraries, flags): (Vec<_>, Vec<_>) =
+            self.0[1..].iter().partition(|word| is_library(word));
         let program = self.0[0].display();
-        let output = command.args(flags).args(arguments).args(libraries).stdin(Stdio::null()).output();
+        let output =
+            command.args(flags).args(arguments).args(libraries).stdin(Stdio::null()).output();
         let output = output.map_err(|error| {
             format!("cannot start the C compiler '{program}': {error}; install one, or set CC")
         })?;

@@ -34,10 +34,16 @@ impl Includes {
         }
         // A macro can spell a name too. So each header of the user's is also looked for beside the others.
         let own: Vec<_> = read.iter().filter(|file| !file.starts_with("/usr")).collect();
-        let folders: BTreeSet<_> = own.iter().filter_map(|file| file.parent()).chain(text.map(|text| text.0)).chain(search_path.iter().map(PathBuf::as_path)).collect();
+        let folders: BTreeSet<_> = own
+            .iter()
+            .filter_map(|file| file.parent())
+            .chain(text.map(|text| text.0))
+            .chain(search_path.iter().map(PathBuf::as_path))
+            .collect();
         for file in own {
             let names = search_path.iter().filter_map(|folder| file.strip_prefix(folder).ok());
-            probed.extend(names.flat_map(|name| folders.iter().map(move |folder| folder.join(name))));
+            probed
+                .extend(names.flat_map(|name| folders.iter().map(move |folder| folder.join(name))));
         }
         Self { read: Some(read), probed }
     }

@@ -67,8 +67,15 @@ pub fn place<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     }
     // The C library gives an address even for no bytes, so none means no memory.
     for op in structure::find_all(unit.module(), &["memref.alloc"]) {
-        let (memref, next) = (structure::results(op), op.next_in_block().expect("a terminator follows"));
-        let address = build::insert(next, "memref.extract_aligned_pointer_as_index", &memref, &[unit.r#type("index")], &[]);
+        let (memref, next) =
+            (structure::results(op), op.next_in_block().expect("a terminator follows"));
+        let address = build::insert(
+            next,
+            "memref.extract_aligned_pointer_as_index",
+            &memref,
+            &[unit.r#type("index")],
+            &[],
+        );
         unit.assert_zero(next, structure::results(address)[0], false, "out of memory");
     }
     Ok(())

@@ -22,10 +22,15 @@ pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
         }
         let Some((memref, after)) = memory::accessed(op) else { continue };
         if name == "memref.dim"
-            && let (Some(dim), Some((dims, _))) = (cost::constant(after[0]), types::memref_shape(memref.r#type()))
+            && let (Some(dim), Some((dims, _))) =
+                (cost::constant(after[0]), types::memref_shape(memref.r#type()))
             && !(0..dims.len() as i64).contains(&dim)
         {
-            return Err(Error::new(op, format!("asks for dimension {dim} of a memref that has {}", dims.len())).into());
+            return Err(Error::new(
+                op,
+                format!("asks for dimension {dim} of a memref that has {}", dims.len()),
+            )
+            .into());
         }
         let input = inputs.iter().position(|&input| input == memory::root(memref));
         if let Some(input) = input.filter(|_| memory::WRITERS.contains(&name)) {
@@ -50,19 +55,39 @@ pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
 pub fn at_run_time<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     let mut divisions = Vec::new();
     structure::walk(unit.module(), &mut |op| {
-        let name = structure::name(op).split_once('.').filter(|(dialect, _)| ["arith", "index"].contains(dialect));
-        let divides = |(_, name): (_, &str)| (name.contains("div") || name.starts_with("rem")) && !name.ends_with('f');
+        let name = structure::name(op)
+            .split_once('.')
+            .filter(|(dialect, _)| ["arith", "index"].contains(dialect));
+        let divides = |(_, name): (_, &str)| {
+            (name.contains("div") || name.starts_with("rem")) && !name.ends_with('f')
+        };
         divisions.extend(name.is_some_and(divides).then_some(op));
     });
     for op in divisions {
         let mut divisor = structure::operands(op)[1];
         if let Some(dims) = types::vector_dims(divisor.r#type()) {
             let text = divisor.r#type().to_string();
-            let element = if text.ends_with("index>") { "index" } else { text.rsplit(['x', '<']).next().unwrap_or_default().trim_end_matches('>') };
+            let element = if text.ends_with("index>") {
+                "index"
+            } else {
+                text.rsplit(['x', '<']).next().unwrap_or_default().trim_end_matches('>')
+            };
             let flat = unit.r#type(&format!("vector<{}x{element}>", dims.iter().product::<i64>()));
-            let flat = structure::results(build::insert(op, "vector.shape_cast", &[divisor], &[flat], &[]));
+            let flat = structure::results(build::insert(
+                op,
+                "vector.shape_cast",
+                &[divisor],
+                &[flat],
+                &[],
+            ));
             let least = [("kind", unit.attribute("#vector.kind<minui>"))];
-            divisor = structure::results(build::insert(op, "vector.reduction", &flat, &[unit.r#type(element)], &least))[0];
+            divisor = structure::results(build::insert(
+                op,
+                "vector.reduction",
+                &flat,
+                &[unit.r#type(element)],
+                &least,
+            ))[0];
         }
         unit.assert_zero(op, divisor, false, "division by zero");
     }

@@ -4,8 +4,8 @@ use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, TypeLike, ValueLike};
 
-use super::{llvm, memory};
 use super::unit::{Outcome, Unit};
+use super::{llvm, memory};
 use crate::build;
 
 /// Leaves every loop as `scf`, and every access as `memref` or `vector`.
@@ -24,23 +24,39 @@ pub fn to_loops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
 /// Upstream copies views that have gaps by calling a library of its own.
 fn copy_in_loops<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c> {
     let (mut stops, context) = (structure::operands(op), op.context());
-    let shapes: Option<Vec<_>> = stops.iter().map(|memref| types::memref_shape(memref.r#type())).collect();
+    let shapes: Option<Vec<_>> =
+        stops.iter().map(|memref| types::memref_shape(memref.r#type())).collect();
     let (dims, element) = shapes.ok_or_else(|| Error::new(op, "needs ranked memrefs"))?.remove(0);
-    let segments = |sizes: [i32; 2]| [("operandSegmentSizes", attributes::i32_array(context, &sizes))];
+    let segments =
+        |sizes: [i32; 2]| [("operandSegmentSizes", attributes::i32_array(context, &sizes))];
     // Two views of one buffer may overlap, so the data goes by way of a third.
     if memory::root(stops[0]) == memory::root(stops[1]) {
         let size = |dim| {
             let dim = unit.constant(op, &format!("{dim} : index"));
-            structure::results(build::insert(op, "memref.dim", &[stops[0], dim], &[dim.r#type()], &[]))[0]
+            structure::results(build::insert(
+                op,
+                "memref.dim",
+                &[stops[0], dim],
+                &[dim.r#type()],
+                &[],
+            ))[0]
         };
         let sizes: Vec<_> = (0..dims.len()).map(size).collect();
         let r#type = unit.r#type(&format!("memref<{}{element}>", "?x".repeat(dims.len())));
-        let between = build::insert(op, "memref.alloca", &sizes, &[r#type], &segments([sizes.len() as i32, 0]));
+        let between = build::insert(
+            op,
+            "memref.alloca",
+            &sizes,
+            &[r#type],
+            &segments([sizes.len() as i32, 0]),
+        );
         stops.insert(1, structure::results(between)[0]);
     }
     for pair in stops.windows(2) {
-        let (_, end) = build::with_body(op, "linalg.copy", pair, &[], &segments([1, 1]), "linalg.yield");
-        let [from, _] = [(); 2].map(|()| end.block().map(|body| body.add_argument(element, op.location())));
+        let (_, end) =
+            build::with_body(op, "linalg.copy", pair, &[], &segments([1, 1]), "linalg.yield");
+        let [from, _] =
+            [(); 2].map(|()| end.block().map(|body| body.add_argument(element, op.location())));
         structure::set_operands(end, from.as_slice());
     }
     Ok(())
@@ -55,7 +71,14 @@ fn multiply_generically<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<Vec<Val<'c>>>
     };
     let operands = structure::operands(op);
     let r#type = operands[0].r#type();
-    let (generic, end) = build::with_body(op, "memref.generic_atomic_rmw", &operands[1..], &[r#type], &[], "memref.atomic_yield");
+    let (generic, end) = build::with_body(
+        op,
+        "memref.generic_atomic_rmw",
+        &operands[1..],
+        &[r#type],
+        &[],
+        "memref.atomic_yield",
+    );
     let old = end.block()?.add_argument(r#type, op.location());
     structure::set_operands(end, &[unit.apply(end, name, &[old, operands[0]])]);
     Some(structure::results(generic))
@@ -99,14 +122,19 @@ pub fn to_llvm_dialect<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     structure::find_all(module, &["llvm.cmpxchg"])
         .into_iter()
         .for_each(|op| exchange_as_bits(unit, op));
-    structure::find_all(module, &["llvm.atomicrmw"]).into_iter().for_each(|op| update_as_byte(unit, op));
+    structure::find_all(module, &["llvm.atomicrmw"])
+        .into_iter()
+        .for_each(|op| update_as_byte(unit, op));
     let mut left = Vec::new();
     structure::walk(module, &mut |op| {
         left.extend((!structure::name(op).starts_with("llvm.")).then_some(op))
     });
     // A cast is left only next to the op that is to blame.
     match left.iter().min_by_key(|&&op| structure::name(op).starts_with("builtin.")) {
-        Some(&op) => Err(Error::new(op, "has no lowering to LLVM in upstream MLIR, at least in this form").into()),
+        Some(&op) => {
+            Err(Error::new(op, "has no lowering to LLVM in upstream MLIR, at least in this form")
+                .into())
+        }
         None => Ok(()),
     }
 }
@@ -140,7 +168,11 @@ fn exchange_as_bits<'c>(unit: &Unit<'c>, op: Op<'c>) {
 
 /// An `i1` has a byte to itself, and LLVM's atomics need a whole one.
 fn update_as_byte<'c>(unit: &Unit<'c>, op: Op<'c>) {
-    let (operands, old, [bit, byte]) = (structure::operands(op), structure::results(op)[0], ["i1", "i8"].map(|name| unit.r#type(name)));
+    let (operands, old, [bit, byte]) = (
+        structure::operands(op),
+        structure::results(op)[0],
+        ["i1", "i8"].map(|name| unit.r#type(name)),
+    );
     let Some(next) = op.next_in_block().filter(|_| old.r#type() == bit) else { return };
     let wide = build::insert(op, "llvm.zext", &operands[1..], &[byte], &[]);
     structure::set_operands(op, &[operands[0], structure::results(wide)[0]]);

@@ -97,7 +97,10 @@ fn check(op: Op<'_>) -> Result<(), Error<'_>> {
         return Err(Error::new(op, format!("cannot be in a kernel.func{hint}")));
     }
     if name == "memref.global" && attributes::get(op, "initial_value").is_none() {
-        return Err(Error::new(op, "has no value, and a kernel is not linked with anything that could give it one"));
+        return Err(Error::new(
+            op,
+            "has no value, and a kernel is not linked with anything that could give it one",
+        ));
     }
     // SAFETY: the read follows the check that it is a vector.
     let is_scalable = |r#type: Type<'_>| {

@@ -44,7 +44,9 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
         _ = write!(signature, ", %buffer{index}: {}", memrefs[index]);
         let load = format!("memref.load %buffer{from}[] : {memref}");
         _ = match (dims, dtype) {
-            (Some(_), _) => writeln!(steps, "%{index} = memref.cast %buffer{from} : {memref} to {wanted}"),
+            (Some(_), _) => {
+                writeln!(steps, "%{index} = memref.cast %buffer{from} : {memref} to {wanted}")
+            }
             (None, Some(_)) => writeln!(steps, "%{index} = {load}"),
             (None, None) => {
                 let (dtype, sign) = (

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::segment::{Exchange, LINE};
+use super::segment::{Exchange, LINE, Round};
 use crate::collectives::blocks::parts;
 use crate::error::Result;
-use crate::reduce::Combine;
+use crate::frame::Frame;
+use crate::reduce::{self, Combine};
 
 /// Every rank reduces all ranks' data, in rank order, so that all get the same bits.
 #[inline]
@@ -24,14 +25,75 @@ pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -
             chunk.fill(0);
             continue;
         }
-        // The first two operands commute exactly, so those two ranks start from their own.
-        if rank > 1 {
-            chunk.copy_from_slice(round.of(0));
-        }
-        combine(chunk, round.of(usize::from(rank != 1)));
-        (2..size).for_each(|peer| combine(chunk, round.of(peer)));
+        reduce_in_order(&round, (rank, size), 0, chunk, combine);
     }
     Ok(())
+}
+
+/// The same for all of a frame's results, which follow one another through the slots.
+pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Result<()> {
+    const GRAIN: usize = 16;
+    let (place, reduction, results) =
+        (exchange.place(), exchange.request.call.reduction, frame.results);
+    let room = |index: usize| results[index].shape().bytes().next_multiple_of(GRAIN);
+    // The first tensor that is not finished, and where it begins among all their bytes.
+    let mut next = (0, 0);
+    for part in parts((0..results.len()).map(room).sum(), exchange.step()) {
+        // Each tensor's index, its bytes in this part, and where those are in the slot.
+        let pieces = || {
+            let starts = (next.0..results.len())
+                .scan(next.1, |at, index| Some((index, std::mem::replace(at, *at + room(index)))));
+            starts.take_while(|&(_, start)| start < part.end).map(|(index, start)| {
+                let (first, bytes) =
+                    (part.start.saturating_sub(start), results[index].shape().bytes());
+                (
+                    index,
+                    start,
+                    first.min(bytes)..bytes.min(part.end - start),
+                    start + first - part.start,
+                )
+            })
+        };
+        let round = exchange.round(part.len(), |slot| {
+            for (index, _, range, at) in pieces() {
+                let data = frame.result(index).map_or(&[][..], |result| &result.1[range]);
+                slot[at..][..data.len()].copy_from_slice(data);
+            }
+        })?;
+        let mut last = next;
+        for (index, start, range, at) in pieces() {
+            let (shape, data) = frame.result(index)?;
+            reduce_in_order(
+                &round,
+                place,
+                at,
+                &mut data[range],
+                reduce::select(shape.dtype, reduction)?,
+            );
+            last = (index, start);
+        }
+        next = last;
+    }
+    Ok(())
+}
+
+/// Reduces what all ranks published at an offset into this rank's own bytes.
+#[inline(always)]
+fn reduce_in_order(
+    round: &Round<'_>,
+    (rank, size): (usize, usize),
+    at: usize,
+    own: &mut [u8],
+    combine: Combine,
+) {
+    let length = own.len();
+    let of = |peer| &round.of(peer)[at..][..length];
+    // The first two operands commute exactly, so those two ranks start from their own.
+    if rank > 1 {
+        own.copy_from_slice(of(0));
+    }
+    combine(own, of(usize::from(rank != 1)));
+    (2..size).for_each(|peer| combine(own, of(peer)));
 }
 
 /// A reduce-scatter and an allgather, overlapped: a slot has a place for each rank, and a rank's own

@@ -1,16 +1,10 @@
-//! The protocol on the shared memory: rounds in which every rank publishes a slot and reads the others'.
-//!
-//! Each rank has two slots, and uses them in turn. A round ends only when all ranks have published
-//! it. So once a rank has finished round `n + 1`, all the others have stopped reading round `n`, and
-//! it may write that slot again.
-//!
-//! Two ranks also trade payloads: each writes into the one that it has just read, which nobody else
-//! reads. Those cache lines are already on its core, so they cross between the cores once and not twice.
+//! The shared memory, and rounds on it by the rules in [`super::protocol`].
 
 use std::cell::UnsafeCell;
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::protocol::{self, Flags};
 use super::wait::Waiter;
 use crate::collectives::select::UNCACHED;
 use crate::collectives::{Request, text};
@@ -46,19 +40,20 @@ struct Line<T>(T);
 
 #[repr(C)]
 struct Slot {
-    /// The last round published here. Its store releases the rest of the slot.
-    round: AtomicU64,
-    signature: AtomicU64,
+    flags: Flags,
     inline: UnsafeCell<[u8; INLINE]>,
     payload: Line<UnsafeCell<[u8; CAPACITY]>>,
 }
 
-// SAFETY: the protocol above keeps a write to a cell apart from every read of it.
+// SAFETY: the protocol keeps a write to a cell apart from every read of it.
 unsafe impl Sync for Area {}
 
 pub struct Segment {
     areas: Vec<&'static Area>,
+    /// This rank's place among those of the node, and the communicator's rank for each of them.
     rank: usize,
+    members: Vec<usize>,
+    pub(super) can_copy_once: bool,
     round: u64,
     waiter: Waiter,
 }
@@ -79,12 +74,22 @@ pub struct Round<'a> {
 impl Segment {
     /// # Safety
     /// Every rank must pass the same zeroed areas, in rank order, and use them through this type alone.
-    pub unsafe fn new(areas: Vec<&'static Area>, rank: usize, waiter: Waiter) -> Self {
-        Self { areas, rank, round: 0, waiter }
+    pub unsafe fn new(
+        areas: Vec<&'static Area>,
+        rank: usize,
+        members: Vec<usize>,
+        waiter: Waiter,
+    ) -> Self {
+        Self { areas, rank, members, can_copy_once: false, round: 0, waiter }
     }
 
     pub fn size(&self) -> usize {
         self.areas.len()
+    }
+
+    /// Whether every rank may read and write the others' own memory.
+    pub fn can_copy_once(&self) -> bool {
+        self.can_copy_once
     }
 
     /// Whether the ranks outnumber the cores that they may run on.
@@ -109,17 +114,16 @@ impl Segment {
 
     #[inline]
     fn slot(&self, rank: usize) -> &Slot {
-        &self.areas[rank].slots[self.round as usize % 2]
+        &self.areas[rank].slots[protocol::slot(self.round)]
     }
 
     /// Where a rank puts `length` bytes in this round.
     #[inline]
     fn bytes(&self, rank: usize, length: usize) -> *mut [u8] {
         assert!(length <= CAPACITY);
-        let start = match (length, self.size()) {
+        let start = match (length, protocol::payload(rank, self.size(), self.round)) {
             (..=INLINE, _) => self.slot(rank).inline.get().cast(),
-            (_, 2) => self.areas[(rank + self.round as usize) % 2].slots[0].payload.0.get().cast(),
-            _ => self.slot(rank).payload.0.get().cast(),
+            (_, (area, slot)) => self.areas[area].slots[slot].payload.0.get().cast(),
         };
         std::ptr::slice_from_raw_parts_mut(start, length)
     }
@@ -137,24 +141,22 @@ impl Segment {
         let own = self.slot(self.rank);
         // SAFETY: every rank has published the round before, so no other still reads these bytes.
         fill(unsafe { &mut *self.bytes(self.rank, length) });
-        own.signature.store(signature, Ordering::Relaxed);
-        own.round.store(self.round, Ordering::Release);
+        own.flags.publish(self.round, signature);
 
         let mut dissenter = None;
         for peer in (0..self.size()).filter(|&peer| peer != self.rank) {
             let slot = self.slot(peer);
-            let has_published = || slot.round.load(Ordering::Acquire) == self.round;
+            let has_published = || slot.flags.has_published(self.round);
             let farewell = &self.areas[peer].farewell.0;
             if !self.waiter.until(has_published, || farewell.has_left.load(Ordering::Acquire))? {
                 // SAFETY: the peer has left, so it has written its reason for good.
                 let reason = text::read(unsafe { &*farewell.reason.get() });
                 return Err(Error::Mismatch(format!(
                     "{} will never make this call: {reason}",
-                    request.name(peer)
+                    request.name(self.members[peer])
                 )));
             }
-            dissenter =
-                dissenter.or((slot.signature.load(Ordering::Relaxed) != signature).then_some(peer));
+            dissenter = dissenter.or((slot.flags.signature() != signature).then_some(peer));
         }
         Ok(dissenter)
     }
@@ -206,7 +208,8 @@ impl Exchange<'_> {
             return error;
         }
         let round = Round { segment: self.segment, length: text::LENGTH };
-        self.request.disagreement(self.segment.rank, peer, &text::read(round.of(peer)))
+        let [own, theirs] = [round.segment.rank, peer].map(|rank| round.segment.members[rank]);
+        self.request.disagreement(own, theirs, &text::read(round.of(peer)))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Sets up the shared memory, or has all ranks agree to do without.
 
-use hlolink_contract::{DType, Reduction};
+use hlolink_contract::{DType, Op, Reduction};
 use rustix::fs::{Access, access, statvfs};
 
+use super::direct::Remote;
 use super::segment::{Area, CAPACITY, LINE, Segment};
 use super::wait::Waiter;
 use crate::error::Result;
@@ -13,13 +14,32 @@ const PAGE: usize = 4096;
 const SHARE: usize = size_of::<Area>().next_multiple_of(PAGE) + PAGE;
 
 impl Segment {
-    /// `None` if the ranks span nodes, or any of them cannot have the memory. Every rank must call this.
-    pub fn open(comm: Comm) -> Result<Option<Self>> {
+    /// Gives each rank's node, and the memory of this rank's unless it is alone there. If any node
+    /// cannot have its memory, every rank counts as a node of its own. Every rank must call this.
+    pub fn open(comm: Comm) -> Result<(Vec<usize>, Option<Self>)> {
         let (rank, size) = comm.place()?;
-        // Some algorithms give each rank a cache line of every slot.
-        let fits = comm.ranks_on_node()? == size && size <= CAPACITY / LINE;
-        // Where a window fails on one rank alone, the others can hang inside MPI. So ask first.
-        if !comm.all(fits && has_room(size * SHARE))? {
+        let nodes = comm.nodes()?;
+        let members: Vec<_> = (0..size).filter(|&peer| nodes[peer] == nodes[rank]).collect();
+        let segment = match members.len() {
+            1 => None,
+            all if all == size => Self::on_node(comm, members.clone())?,
+            _ => Self::on_node(
+                comm.subset(&Vec::from_iter(members.iter().map(|&peer| peer as i64)))?,
+                members.clone(),
+            )?,
+        };
+        Ok(if comm.all(segment.is_some() || members.len() == 1)? {
+            (nodes, segment)
+        } else {
+            ((0..size).collect(), None)
+        })
+    }
+
+    fn on_node(comm: Comm, members: Vec<usize>) -> Result<Option<Self>> {
+        let (rank, size) = comm.place()?;
+        // Some algorithms give each rank a cache line of every slot. Where a window fails on one rank
+        // alone, the others can hang inside MPI, so ask first.
+        if !comm.all(size <= CAPACITY / LINE && has_room(size * SHARE))? {
             return Ok(None);
         }
         let areas = comm.allocate_shared(SHARE).ok().map(|shares| {
@@ -34,8 +54,30 @@ impl Segment {
         let waiter = Waiter { comm, is_crowded: size > cores(comm)? };
         // SAFETY: every rank has zeroed its area, and the window lasts until MPI ends, after which
         // `world` makes no call.
-        Ok(Some(unsafe { Self::new(areas.into_iter().map(|area| &*area).collect(), rank, waiter) }))
+        let mut segment = unsafe {
+            Self::new(areas.into_iter().map(|area| &*area).collect(), rank, members, waiter)
+        };
+        segment.can_copy_once = can_copy_once(comm, size)?;
+        Ok(Some(segment))
     }
+}
+
+/// Tries it. Containers and security modules forbid it, or give a process id another meaning.
+fn can_copy_once(comm: Comm, size: usize) -> Result<bool> {
+    // Each rank offers the very bytes of its offer.
+    let mut own = [0; size_of::<Remote>()];
+    let offer = Remote::of(&own);
+    own.copy_from_slice(bytemuck::bytes_of(&offer));
+    let mut all = vec![0; size * own.len()];
+    comm.move_blocks(Op::Allgather, &own, &mut all, 0)?;
+    let reaches = |offer: &[u8]| {
+        let (remote, mut found) =
+            (bytemuck::pod_read_unaligned::<Remote>(offer), [0; 2 * size_of::<u64>()]);
+        remote.read(0, &mut found).is_ok() && found == offer && remote.write(0, &found).is_ok()
+    };
+    let works = comm.all(all.chunks(own.len()).all(reaches));
+    std::hint::black_box(&mut own);
+    works
 }
 
 /// Whether the folder in which MPI keeps its windows can take one more.

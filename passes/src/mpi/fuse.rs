@@ -1,0 +1,218 @@
+//! `--mpi-fuse-allreduce`: merges independent allreduces of one block into one call.
+
+use std::collections::{HashMap, HashSet};
+use std::iter::successors;
+
+use hlolink_contract::SUM_IN_PLACE;
+use hlolink_dialect::ir::{Error, Id, Op, Val, attributes, structure, types};
+use hlolink_dialect::ops;
+use melior::ir::operation::OperationLike;
+use melior::ir::{Attribute, BlockLike, Identifier, ValueLike};
+
+use crate::kernel::Symbols;
+use crate::{Options, build, calls, custom_call};
+
+const ALLREDUCE: &str = "mpi.allreduce";
+
+/// StableHLO's ops that communicate or have a state, and those whose work is in another function.
+const NOT_PURE: [&str; 12] = [
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "async_start",
+    "async_done",
+    "collective_broadcast",
+    "collective_permute",
+    "collective_reduce",
+    "composite",
+    "reduce_scatter",
+    "rng",
+    "create_token",
+];
+
+/// Past this many calls and regions, an op counts as not pure.
+const DEEPEST: usize = 64;
+
+pub fn fuse<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
+    let (all, calls): (Vec<_>, Vec<_>) = structure::find_all(module, &[ALLREDUCE, "func.call"])
+        .into_iter()
+        .partition(|&op| structure::name(op) == ALLREDUCE);
+    let (mut firsts, mut seen) = (Vec::new(), HashMap::new());
+    for op in all {
+        let (first, count) =
+            seen.entry(op.block().map(|block| block.to_raw().ptr)).or_insert((op, 0));
+        *count += 1;
+        firsts.extend((*count == 2).then_some(*first));
+    }
+    if firsts.is_empty() {
+        return Ok(());
+    }
+    let mut fuser = Fuser {
+        symbols: Symbols::of(module),
+        pure: HashMap::new(),
+        limit: options.fuse_bytes.into(),
+    };
+    let conditional = fuser.conditional_functions(&calls);
+    firsts.retain(|&op| {
+        !ancestors(op).any(|outer| is_branch(outer) || conditional.contains(&structure::id(outer)))
+    });
+    firsts.into_iter().for_each(|first| fuser.block_from(first));
+    Ok(())
+}
+
+fn ancestors(op: Op<'_>) -> impl Iterator<Item = Op<'_>> {
+    successors(op.parent_operation(), |outer| outer.parent_operation())
+}
+
+/// Ranks may take different branches, whose calls must still pair up one by one.
+fn is_branch(op: Op<'_>) -> bool {
+    matches!(structure::name(op), "stablehlo.if" | "stablehlo.case")
+}
+
+struct Fuser<'c> {
+    symbols: Symbols<'c>,
+    /// By function.
+    pure: HashMap<Id, bool>,
+    limit: u64,
+}
+
+/// Allreduces that can all be made where the last of them is.
+#[derive(Default)]
+struct Group<'c> {
+    members: Vec<Op<'c>>,
+    attributes: Vec<(Identifier<'c>, Attribute<'c>)>,
+    bytes: u64,
+    /// The members' results, and all that is computed from them.
+    results: HashSet<Id>,
+    /// The ops that compute those, and how many of them come before the last member.
+    dependents: Vec<Op<'c>>,
+    to_delay: usize,
+}
+
+impl<'c> Fuser<'c> {
+    fn callee(&self, call: Op<'c>) -> Option<Op<'c>> {
+        self.symbols.find(call, calls::callee(call)?)
+    }
+
+    fn conditional_functions(&self, calls: &[Op<'c>]) -> HashSet<Id> {
+        let mut pending: Vec<_> =
+            calls.iter().copied().filter(|&call| ancestors(call).any(is_branch)).collect();
+        let mut found = HashSet::new();
+        while let Some(call) = pending.pop() {
+            if let Some(function) =
+                self.callee(call).filter(|&function| found.insert(structure::id(function)))
+            {
+                pending.extend(structure::find_all(function, &["func.call"]));
+            }
+        }
+        found
+    }
+
+    fn block_from(&mut self, first: Op<'c>) {
+        let mut group = Group::default();
+        for op in successors(Some(first), |op| op.next_in_block()) {
+            if let Some(bytes) = self.bytes_if_fusable(op) {
+                let attributes: Vec<_> = op.attributes().collect();
+                if group.attributes != attributes
+                    || group.bytes + bytes > self.limit
+                    || group.is_needed_by(op)
+                {
+                    std::mem::replace(&mut group, Group { attributes, ..Group::default() }).merge();
+                }
+                (group.bytes, group.to_delay) = (group.bytes + bytes, group.dependents.len());
+                group.members.push(op);
+                group.results.extend(structure::results(op).into_iter().map(structure::value_id));
+            } else if group.members.is_empty() {
+                continue;
+            } else if !self.is_pure(op, 0) {
+                std::mem::take(&mut group).merge();
+            } else if group.is_needed_by(op) {
+                group.dependents.push(op);
+                group.results.extend(structure::results(op).into_iter().map(structure::value_id));
+            }
+        }
+        group.merge();
+    }
+
+    /// An op that has a token is left alone, since its type is no tensor's.
+    fn bytes_if_fusable(&self, op: Op<'c>) -> Option<u64> {
+        (structure::name(op) == ALLREDUCE).then_some(())?;
+        let add = |sum: u64, operand: Val<'c>| {
+            sum.checked_add(types::static_tensor(operand.r#type()).ok()?.bytes() as u64)
+        };
+        op.operands().try_fold(0, add).filter(|&bytes| bytes <= self.limit)
+    }
+
+    /// Whether an allreduce may be moved past it. What is not known to be pure is not.
+    fn is_pure(&mut self, op: Op<'c>, depth: usize) -> bool {
+        let has_token = || op.operands().any(|operand| types::is_token(operand.r#type()));
+        let is_pure_itself = match structure::name(op).split_once('.').unwrap_or_default() {
+            ("stablehlo", "custom_call") => {
+                let target = custom_call::target_name(op).unwrap_or_default();
+                attributes::get(op, "has_side_effect").and_then(attributes::as_bool) != Some(true)
+                    && SUM_IN_PLACE.iter().all(|sum| sum.0 != target)
+                    && custom_call::target(op).is_none_or(|target| !target.op.communicates())
+            }
+            ("stablehlo" | "chlo", name) => !NOT_PURE.contains(&name),
+            ("func", "call") => {
+                self.callee(op).is_some_and(|function| self.has_pure_body(function, depth))
+            }
+            ("kernel" | "mpi", _) => !ops::is_ordered(op),
+            ("func", "return") | ("arith", "constant") | ("sdy", "sharding_constraint") => true,
+            _ => false,
+        };
+        is_pure_itself
+            && depth < DEEPEST
+            && !has_token()
+            && structure::blocks(op)
+                .flat_map(structure::ops)
+                .all(|nested| self.is_pure(nested, depth + 1))
+    }
+
+    fn has_pure_body(&mut self, function: Op<'c>, depth: usize) -> bool {
+        let id = structure::id(function);
+        if let Some(&known) = self.pure.get(&id) {
+            return known;
+        }
+        // This also ends a recursion.
+        self.pure.insert(id, false);
+        let mut body = structure::blocks(function).flat_map(structure::ops).peekable();
+        let is_pure =
+            depth < DEEPEST && body.peek().is_some() && body.all(|op| self.is_pure(op, depth + 1));
+        self.pure.insert(id, is_pure);
+        is_pure
+    }
+}
+
+impl<'c> Group<'c> {
+    fn is_needed_by(&self, op: Op<'c>) -> bool {
+        op.operands().any(|operand| self.results.contains(&structure::value_id(operand)))
+            || structure::blocks(op)
+                .flat_map(structure::ops)
+                .any(|nested| self.is_needed_by(nested))
+    }
+
+    fn merge(self) {
+        let [first, .., last] = self.members[..] else { return };
+        let operands: Vec<_> =
+            self.members.iter().flat_map(|&member| structure::operands(member)).collect();
+        let new = structure::insert_before(
+            last,
+            build::make(
+                first,
+                ALLREDUCE,
+                &operands,
+                &structure::types(&operands),
+                &self.attributes,
+                0,
+            ),
+        );
+        self.dependents[..self.to_delay].iter().for_each(|&op| structure::move_before(op, last));
+        let mut results = &structure::results(new)[..];
+        for member in self.members {
+            let own = results.split_off(..member.result_count()).unwrap_or_default();
+            // SAFETY: the new op has every member's results, and the walk is past all of them.
+            unsafe { structure::replace(member, own) }
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Asks the registry how each kind of call runs, once, and prepares the plans that it chooses.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hlolink_contract::{Kind, Op, Reduction};
+use hlolink_plans::{self as plans, Algorithm, Checked, Choice, Collective, Registry, Spec};
+
+use super::select::{self, Layout, OnNode, Prepared, Route};
+use super::shared::Segment;
+use super::{Request, Work, execute};
+use crate::error::{Error, Result};
+use crate::intern::{hash, mix};
+use crate::settings::Settings;
+
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry::new());
+/// How often the host has changed the registry.
+static CHANGES: AtomicU64 = AtomicU64::new(0);
+
+/// Changes the registry. Calls that were already seen are chosen for again.
+pub fn change(edit: impl FnOnce(&mut Registry)) {
+    edit(&mut registry());
+    CHANGES.fetch_add(1, Ordering::Relaxed);
+}
+
+/// A mistake in `HLOLINK_PLAN` is reported at once, and not at the first call that it might fit.
+pub fn check_variable(settings: &Settings) -> Result<()> {
+    let Some(name) = &settings.plan else { return Ok(()) };
+    registry()
+        .named(name)
+        .map(drop)
+        .map_err(|fault| Error::Unavailable(format!("HLOLINK_PLAN is '{name}', but {fault}")))
+}
+
+pub fn check_name(name: Option<&str>) -> Result<()> {
+    let Some(name) = name else { return Ok(()) };
+    registry()
+        .named(name)
+        .map(drop)
+        .map_err(|fault| Error::Unavailable(format!("its plan is '{name}', but {fault}")))
+}
+
+fn registry() -> MutexGuard<'static, Registry> {
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One communicator's choices.
+pub struct Planner {
+    rank: usize,
+    /// Each rank's node.
+    nodes: Vec<usize>,
+    layout: Layout,
+    /// By a hash of all that a choice depends on.
+    chosen: HashMap<u64, Route>,
+    /// By the plan's id, or for a built-in one by a hash of what it was built for.
+    prepared: HashMap<u64, &'static Prepared>,
+    /// The signatures that all ranks are known to have agreed on.
+    agreed: HashSet<u64>,
+}
+
+impl Planner {
+    pub fn new(rank: usize, nodes: Vec<usize>, segment: Option<&Segment>) -> Self {
+        let mut counts = vec![0; nodes.len()];
+        nodes.iter().for_each(|&node| counts[node] += 1);
+        let ranks_per_node = counts.into_iter().max().unwrap_or(1);
+        let layout = Layout {
+            ranks: nodes.len(),
+            ranks_per_node,
+            can_copy_once: segment.is_some_and(Segment::can_copy_once),
+        };
+        let (chosen, prepared, agreed) = Default::default();
+        Self { rank, nodes, layout, chosen, prepared, agreed }
+    }
+
+    /// The default route on one node, if nothing could overrule it. That needs no look-up.
+    #[inline]
+    pub fn unsteered(
+        &self,
+        request: &Request<'_>,
+        bytes: usize,
+        is_whole: bool,
+        settings: &Settings,
+    ) -> Option<Route> {
+        let is_steered = settings.plan.is_some()
+            || request.call.plan.is_some()
+            || CHANGES.load(Ordering::Relaxed) > 0;
+        (self.is_one_node() && !is_steered)
+            .then(|| select::on_one_node(request.call.op, self.layout, bytes, is_whole))
+    }
+
+    /// Chooses, and makes the choice part of what the ranks compare.
+    #[inline]
+    pub fn route(
+        &mut self,
+        request: &mut Request<'_>,
+        work: &Work<'_>,
+        settings: &Settings,
+    ) -> Result<Route> {
+        let is_whole = !matches!(work, Work::Blocks(from, into) if !from.is_contiguous() || !into.is_contiguous());
+        let route = match self.unsteered(request, work.block_bytes(), is_whole, settings) {
+            Some(route) => route,
+            None => self.remembered(request, work.block_bytes(), is_whole, settings)?,
+        };
+        request.route = Some(route);
+        Ok(route)
+    }
+
+    /// Whether the ranks have yet to compare a request like this. In a right program, all ranks say the same.
+    pub fn is_new(&mut self, request: &Request<'_>) -> bool {
+        self.agreed.insert(request.signature())
+    }
+
+    fn is_one_node(&self) -> bool {
+        self.layout.ranks_per_node == self.layout.ranks
+    }
+
+    #[inline(never)]
+    fn remembered(
+        &mut self,
+        request: &Request<'_>,
+        bytes: usize,
+        is_whole: bool,
+        settings: &Settings,
+    ) -> Result<Route> {
+        let steering = [request.call.plan, request.call.hints]
+            .map(|text| hash(text.unwrap_or_default().as_bytes()));
+        let key = steering
+            .into_iter()
+            .fold(mix(request.signature(), CHANGES.load(Ordering::Relaxed)), mix);
+        if let Some(&route) = self.chosen.get(&key) {
+            return Ok(route);
+        }
+        check_name(request.call.plan)?;
+        let (op, forced) = (request.call.op, settings.plan.as_deref().or(request.call.plan));
+        let asked = self.as_selectors_see_it(request, bytes);
+        let choice = match &asked {
+            Some(asked) => registry().choose(asked, forced),
+            // The other ops have no plans, but can be given an algorithm by name.
+            None => forced
+                .map_or(Ok(vec![]), |name| registry().named(name))
+                .map(|mut named| named.pop()),
+        };
+        let choice = choice.map_err(unusable)?.or_else(|| {
+            select::across_nodes(op, self.layout, bytes)
+                .filter(|_| !self.is_one_node())
+                .map(Choice::BuiltIn)
+        });
+        let route = match (choice, asked) {
+            (Some(Choice::Mpi), _) => Route::Mpi,
+            (Some(Choice::BuiltIn(Algorithm::OneShot)), _) if self.is_one_node() => {
+                Route::Shared(OnNode::OneShot)
+            }
+            (Some(Choice::BuiltIn(Algorithm::TwoShot)), _) if self.is_one_node() => {
+                Route::Shared(OnNode::TwoShot)
+            }
+            (Some(Choice::BuiltIn(algorithm)), Some(asked))
+                if asked.ranks <= Algorithm::MOST_RANKS =>
+            {
+                self.build(algorithm, &asked)?
+            }
+            (Some(Choice::Plan(checked)), Some(_)) => Route::Scheduled(self.prepare(&checked)?),
+            _ if self.is_one_node() => select::on_one_node(op, self.layout, bytes, is_whole),
+            _ => Route::Mpi,
+        };
+        self.chosen.insert(key, route);
+        Ok(route)
+    }
+
+    fn as_selectors_see_it<'a>(
+        &self,
+        request: &Request<'a>,
+        bytes: usize,
+    ) -> Option<plans::Request<'a>> {
+        let (call, Layout { ranks, ranks_per_node, .. }, dtype) =
+            (request.call, self.layout, request.dtype());
+        let collective = if call.op == Op::Barrier {
+            Collective::Allreduce
+        } else {
+            <&str>::from(call.op).parse().ok()?
+        };
+        let is_rounded = matches!(dtype.kind(), Kind::Float | Kind::Complex);
+        Some(plans::Request {
+            collective,
+            ranks,
+            ranks_per_node,
+            dtype,
+            bytes: (bytes * collective.blocks(ranks).into_iter().max().unwrap_or(1)) as u64,
+            in_place: call.op.works_in_place(),
+            root: request.root(),
+            is_inexact: is_rounded && matches!(call.reduction, Reduction::Sum | Reduction::Prod),
+            hints: call.hints.unwrap_or("{}"),
+        })
+    }
+
+    fn build(&mut self, algorithm: Algorithm, asked: &plans::Request<'_>) -> Result<Route> {
+        let key =
+            [algorithm as u64, asked.collective as u64, asked.root as u64].into_iter().fold(1, mix);
+        if !self.prepared.contains_key(&key) {
+            let mut spec = Spec::new(algorithm.into(), asked.collective, asked.ranks);
+            (spec.nodes, spec.root) = (self.nodes.clone(), asked.root);
+            let prepared = self.prepare(
+                &algorithm.compile(&spec).and_then(plans::Plan::check).map_err(unusable)?,
+            )?;
+            self.prepared.insert(key, prepared);
+        }
+        Ok(Route::Scheduled(self.prepared[&key]))
+    }
+
+    /// A communicator lasts as long as the process, and so do its schedules.
+    fn prepare(&mut self, checked: &Checked) -> Result<&'static Prepared> {
+        let (id, name) = (hash(checked.id.as_bytes()), &checked.plan.name);
+        let make = || Prepared {
+            name: name.clone(),
+            id,
+            schedule: checked.schedule(self.rank, &self.nodes),
+        };
+        let prepared = *self.prepared.entry(id).or_insert_with(|| Box::leak(make().into()));
+        match execute::can_run(&prepared.schedule) {
+            true => Ok(prepared),
+            false => {
+                Err(Error::Unavailable(format!("the plan '{name}' moves too many chunks at once")))
+            }
+        }
+    }
+}
+
+fn unusable(fault: plans::Error) -> Error {
+    Error::Unavailable(format!("its plan cannot be used: {fault}"))
+}
