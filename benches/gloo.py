@@ -17,7 +17,9 @@ def join() -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = WORLD.bcast(f"127.0.0.1:{probe.getsockname()[1]}")
     # JAX has no setting for the interface, and the traffic must stay on this machine.
-    _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, interface="lo")
+    _jax.make_gloo_tcp_collectives = functools.partial(
+        _jax.make_gloo_tcp_collectives, interface="lo"
+    )
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.distributed.initialize(address, WORLD.size, WORLD.rank, coordinator_bind_address=address)
 

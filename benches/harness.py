@@ -59,7 +59,9 @@ def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Floats) -> Loop:
 
 
 def lower_loop(parameters: str, result: str, first: str, body: str, prelude: str = "") -> str:
-    return lower(prelude + LOOP.format(parameters=parameters, result=result, first=first, body=body))
+    return lower(
+        prelude + LOOP.format(parameters=parameters, result=result, first=first, body=body)
+    )
 
 
 def lower(source: str) -> str:

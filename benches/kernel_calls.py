@@ -37,7 +37,7 @@ class Buffer(ctypes.Structure):
 
 
 def cases() -> dict[str, tuple[list[Array], Array]]:
-    """Each kernel's inputs and result. The values are small integers, so any order of sums is exact."""
+    """Each kernel's inputs and result. Small integers make any order of sums exact."""
     random, synapses = np.random.default_rng(0), NEURONS * SYNAPSES_EACH
     spikes = random.random(NEURONS) < SPIKE_RATE
     starts = np.arange(0, synapses + 1, SYNAPSES_EACH, dtype=np.int32)
@@ -70,7 +70,7 @@ def tensor(array: Array) -> str:
 def in_xla(
     prelude: str, call: str, inputs: list[Array], result: Array, target: str = OUR_TARGET
 ) -> Loop:
-    """`call` is an op up to its type, with {} for the operands. `target` is the handler that gets it."""
+    """`call` is an op up to its type, with {} for the operands. `target` handles it."""
     names = [f"%x{index}" for index in range(len(inputs))]
     types = list(map(tensor, inputs))
     body = f"%y = {call.replace('{}', ', '.join(names))} : ({', '.join(types)}) -> {tensor(result)}"
@@ -135,7 +135,17 @@ class Native:
 
 
 def compare_bodies(native: Native) -> int:
-    show("kernel", "taichi_serial", "taichi_parallel", "numba_serial", "numba_parallel", "ours_us", "vs_fastest", "vs_taichi_par", "n_wrong")  # fmt: skip
+    show(
+        "kernel",
+        "taichi_serial",
+        "taichi_parallel",
+        "numba_serial",
+        "numba_parallel",
+        "ours_us",
+        "vs_fastest",
+        "vs_taichi_par",
+        "n_wrong",
+    )
     all_wrong = 0
     for name, case in cases().items():
         # Only `propagate` adds to its result, and its peers zero theirs too.
@@ -153,6 +163,8 @@ def compare_bodies(native: Native) -> int:
 
 
 def compare_calls(native: Native) -> int:
+    # These differ by less than the machine drifts, so they take many short turns.
+    harness.SAMPLES, harness.SAMPLE_SECONDS = 101, 0.01
     show("call", "peer", "peer_ns", "ours_ns", "cost_vs_peer", "n_wrong")
     case, call = cases()["small"], "kernel.call @k({}) {side_effect, uninitialized}"
     extern = f'kernel.extern @k {{library = "{native.path}", symbol = "empty_kernel"}}'
@@ -176,7 +188,7 @@ def main() -> int:
     harness.load_runtime()
     with tempfile.TemporaryDirectory() as folder:
         native = Native(Path(folder))
-        return int(compare_calls(native) + compare_bodies(native) > 0)
+        return int(compare_bodies(native) + compare_calls(native) > 0)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,12 @@ import math
 
 from sizes import HEADLINE
 
-COLOURS = {"allreduce": "#1f6feb", "allgather": "#d1242f", "bcast": "#1a7f37", "alltoall": "#9a6700"}
+COLOURS = {
+    "allreduce": "#1f6feb",
+    "allgather": "#d1242f",
+    "bcast": "#1a7f37",
+    "alltoall": "#9a6700",
+}
 
 
 def x(size: int) -> float:

@@ -61,7 +61,10 @@ def crowded() -> None:
 
 def hosts() -> None:
     for ranks_each in [1, 2]:
-        with tempfile.TemporaryDirectory() as folder, two_hosts.launcher(Path(folder), ranks_each) as launcher:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            two_hosts.launcher(Path(folder), ranks_each) as launcher,
+        ):
             if launcher is None:
                 return print(f"skipped: {two_hosts.NEEDS}")
             script(launcher, "collectives.py", "allreduce")

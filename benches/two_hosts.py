@@ -1,4 +1,4 @@
-"""Two hosts on one machine: network namespaces that are joined by a cable and reach nothing else."""
+"""Two hosts on one machine: network namespaces, joined by a cable and to nothing else."""
 
 import os
 import shutil

@@ -210,6 +210,37 @@ def threads(path):
     print(count(np.int32(500_000)))
 
 
+class Request(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_size_t),
+        *((name, ctypes.c_char_p) for name in ["collective", "hints"]),
+        ("bytes", ctypes.c_uint64),
+        *((name, ctypes.c_int32) for name in ["ranks", "ranks_per_node", "dtype", "in_place"]),
+    )
+
+
+def selecting(path):
+    asked, plain, late = [], total(), total('{hints = {phase = "late", step = 3}}')
+    names = ctypes.POINTER(ctypes.c_char_p)
+
+    @ctypes.CFUNCTYPE(
+        ctypes.c_int, ctypes.POINTER(Request), names, ctypes.c_size_t, ctypes.c_void_p
+    )
+    def selector(request, names, count, _):
+        asked.append([getattr(request[0], field[0]) for field in Request._fields_])
+        return names[:count].index(b"two-level") if request[0].hints == b"{}" else -1
+
+    assert "is refused" in failure(lambda: call("hlolink_register_plan", b"{}"))
+    call("hlolink_register_plan", Path(path).read_bytes())
+    assert int(plain(1)) == int(late(1)) == 2
+    call("hlolink_set_selector", selector, None)
+    assert int(plain(1)) == int(plain(1)) == int(late(1)) == 2
+    hints = [b"{}", b'{"phase":"late","step":"3"}']
+    assert asked == [[ctypes.sizeof(Request), b"allreduce", one, 4, 2, 2, 4, 1] for one in hints]
+    call("hlolink_set_selector", None, None)
+    assert int(plain(1)) == 2
+
+
 def say(word):
     sys.stderr.write(f"{word}\n")
     sys.stderr.flush()

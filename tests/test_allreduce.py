@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jobs import ELEMENTS, FAMILIES, HOSTS, REDUCTIONS, function, tensor
 
-PLANS = ["", "one-shot", "two-shot", "mpi"]
+PLANS = ["", "one-shot", "two-shot", "ring", "mpi"]
 
 
 def check(job, cases, **options):
@@ -29,7 +29,7 @@ def test_awkward_sizes(job, ranks, plan):
     check(job, [("sum", arrays) for arrays in shares], env={"HLOLINK_PLAN": plan})
 
 
-@pytest.mark.parametrize("plan", ["", "mpi"])
+@pytest.mark.parametrize("plan", ["", "ring", "mpi"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_type_and_reduction(job, family, plan):
     random, cases = np.random.default_rng(0), []

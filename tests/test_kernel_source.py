@@ -128,7 +128,9 @@ def test_nothing_goes_stale(project):
     job.write("#define FACTOR 4\n", "src/factor.h")
     assert project.value() == 4
     (job.folder / "src/factor.h").unlink()
-    job.write(TIMES.replace('#include "factor.h"', '#define NAME "factor.h"\n#include NAME'), "src/f.c")
+    job.write(
+        TIMES.replace('#include "factor.h"', '#define NAME "factor.h"\n#include NAME'), "src/f.c"
+    )
     assert project.value() == 3
     job.write("#define FACTOR 5\n", "src/factor.h")
     assert project.value() == 5

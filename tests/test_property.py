@@ -8,6 +8,7 @@ from programs import Generator
 ROUTES = {
     "selected": {"family": "openmpi"},
     "shared memory": {"family": "mpich", "env": {"HLOLINK_PLAN": "one-shot"}},
+    "a plan": {"family": "openmpi", "env": {"HLOLINK_PLAN": "ring"}},
     "Open MPI": {"family": "openmpi", "env": {"HLOLINK_PLAN": "mpi", "HLOLINK_CHECK": "1"}},
     "MPICH on two nodes": {"family": "mpich", "env": {"MPIR_CVAR_NUM_CLIQUES": "2"}},
 }

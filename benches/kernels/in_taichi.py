@@ -1,4 +1,4 @@
-"""The kernels in Taichi. It saves a serial and a parallel build of each. usage: in_taichi.py FOLDER"""
+"""Saves a serial and a parallel Taichi build of each kernel. usage: in_taichi.py FOLDER"""
 
 # Taichi refuses a kernel that is annotated as returning None.
 # mypy: disable-error-code="no-untyped-def"

@@ -1,7 +1,7 @@
 """Simulates a spiking network whose neurons are split over ranks, and checks it against NumPy.
 
-In each step the ranks exchange their spikes, and the kernel in propagate.mlir delivers them. Voltages
-are whole microvolts, so sums are exact in any order: a chaotic network would amplify any rounding.
+In each step the ranks exchange their spikes, and propagate.mlir delivers them. Voltages are whole
+microvolts, so sums are exact in any order: a chaotic network would amplify any rounding.
 
 usage: spiking.py [RANKS]     (with hlolink and mpirun on PATH)
 """

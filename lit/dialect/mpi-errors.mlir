@@ -229,3 +229,11 @@ func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
   mpi.barrier {groups = [[0]], comm = "rows"}
   return
 }
+
+// -----
+
+func.func @hints() {
+  // expected-error @below {{expects 'hints' to be a dictionary of strings, integers and flags}}
+  mpi.barrier {hints = {nested = [1]}}
+  return
+}

@@ -1,4 +1,4 @@
-/// The whole lowering: `--mpi-thread-tokens`, `--kernel-compile`, `--mpi-to-stablehlo` and
+/// The whole lowering: `--mpi-fuse-allreduce`, `--mpi-thread-tokens`, `--kernel-compile`, `--mpi-to-stablehlo` and
 /// `--kernel-to-stablehlo`. Options go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`. Lowering a lowered module changes
 /// nothing.
 ///

@@ -12,6 +12,7 @@ mod handlers;
 mod intern;
 mod kernel;
 mod mailbox;
+mod memory;
 mod memory_file;
 mod mpi;
 mod plans_api;

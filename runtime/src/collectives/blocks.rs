@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use hlolink_contract::as_blocks;
 
+/// A result this long would only push all else out of the cache.
+const LEAST_STREAMED: usize = 16 << 20;
+
 /// A block's bytes are its elements in row-major order. They lie in runs, between other blocks' runs.
 pub struct Blocks<Bytes> {
     pub data: Bytes,
@@ -67,7 +70,10 @@ impl Blocks<&mut [u8]> {
     /// Copies bytes into a block, from `start` on.
     #[inline]
     pub fn write(&mut self, block: usize, start: usize, from: &[u8]) {
-        self.fold(block, start, from, <[u8]>::copy_from_slice);
+        match self.data.len() {
+            ..LEAST_STREAMED => self.fold(block, start, from, <[u8]>::copy_from_slice),
+            _ => self.fold(block, start, from, crate::memory::stream),
+        }
     }
 
     /// The same, with another way to put bytes over others.

@@ -50,22 +50,22 @@ const MOST_ONE_WAY: usize = 4 << 10;
 /// Data this long has left its core's cache before it is sent.
 pub const UNCACHED: usize = 4 << 20;
 
-/// From here on, sparing a copy is worth a system call and a second wait.
+/// From here on, sparing a copy is worth a system call and a second wait, where data flows one way. Where
+/// every rank both sends and receives, two copies through the cache are faster than the kernel's one.
 const LEAST_SINGLE_COPY: usize = 32 << 10;
 
 /// `bytes` is what goes from one rank to another, and `is_whole` tells whether those lie in one piece.
 #[inline]
 pub fn on_one_node(op: Op, layout: Layout, bytes: usize, is_whole: bool) -> Route {
-    static LEAST: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-        std::env::var("LEAST").map_or(LEAST_SINGLE_COPY, |x| x.parse().unwrap())
-    });
     let ranks = layout.ranks;
     Route::Shared(match op {
         Op::Allreduce | Op::Reduce if ranks > 2 && bytes * (ranks - 1) > MOST_ONE_SHOT_READ => {
             OnNode::TwoShot
         }
         Op::Scan if ranks > 2 && bytes * (ranks - 1) > MOST_ONE_SHOT_READ => return Route::Mpi,
-        _ if !op.reduces() && bytes >= *LEAST && is_whole && layout.can_copy_once => {
+        Op::Bcast | Op::Gather | Op::Scatter
+            if bytes >= LEAST_SINGLE_COPY && is_whole && layout.can_copy_once =>
+        {
             OnNode::SingleCopy
         }
         Op::Bcast | Op::Gather | Op::Scatter if ranks > 2 && bytes > MOST_ONE_WAY => {

@@ -76,6 +76,7 @@ fn collective(
             "it takes {operand} to {result}{meant}, but the communicator has {size}"
         )));
     }
+    crate::memory::ask_for_huge_pages(into);
     let cut = |is_cut: bool, axis: i64| is_cut.then_some((axis as usize, size));
     let from = Blocks::new(from, operand.dims, cut(call.op.splits(), call.split_axis));
     let into = Blocks::new(into, result.dims, cut(call.op.joins(), call.concat_axis));

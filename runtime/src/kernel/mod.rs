@@ -17,6 +17,7 @@ pub use parallel::Pool;
 
 use crate::error::{Error, Result};
 use crate::frame::Frame;
+use crate::memory::ask_for_huge_pages;
 
 /// One call's kernel, once it has been found.
 #[derive(Default)]
@@ -84,20 +85,6 @@ fn find(kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<Callable> {
         (Code::Hosted, _) => return lookup::find(None, kernel.symbol).map(Callable::Function),
     };
     Ok(frame.found.map_or(callable, |found| *found.0.get_or_init(|| callable)))
-}
-
-/// A large result is often new memory, and then small pages take as long to fault in as a simple kernel
-/// takes to run. NumPy gives the same advice from the same size.
-#[inline(always)]
-fn ask_for_huge_pages(result: &mut [u8]) {
-    const HUGE: usize = 2 << 20;
-    if result.len() >= 2 * HUGE {
-        let skipped = result.as_ptr().align_offset(HUGE);
-        let (start, bytes) =
-            (result[skipped..].as_mut_ptr(), (result.len() - skipped) / HUGE * HUGE);
-        // SAFETY: the pages are within the result, and this advice changes none of their bytes.
-        _ = unsafe { rustix::mm::madvise(start.cast(), bytes, rustix::mm::Advice::LinuxHugepage) };
-    }
 }
 
 fn unavailable(symbol: &str, why: impl std::fmt::Display) -> Error {

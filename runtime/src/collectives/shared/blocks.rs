@@ -2,9 +2,10 @@
 
 use hlolink_contract::Op;
 
-use super::segment::{Exchange, LINE};
+use super::segment::Exchange;
 use crate::collectives::blocks::{Blocks, parts};
 use crate::error::Result;
+use crate::memory::LINE;
 use crate::reduce::Combine;
 
 /// A slot holds part of each block that goes to a peer, or of the one block that goes to all.

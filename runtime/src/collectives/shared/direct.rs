@@ -66,7 +66,7 @@ type Transfer = unsafe extern "C" fn(
     libc::c_ulong,
 ) -> isize;
 
-/// Any op that only moves blocks, each of which lies in one piece. One round offers the buffers, and
+/// A broadcast, gather or scatter of blocks that each lie in one piece. One round offers the buffers, and
 /// a second says that they are free again.
 pub fn run(mut exchange: Exchange<'_>, work: &mut Work<'_>) -> Result<()> {
     let ((rank, size), request) = (exchange.place(), exchange.request);
@@ -89,25 +89,15 @@ pub fn run(mut exchange: Exchange<'_>, work: &mut Work<'_>) -> Result<()> {
                 false => offer(root).read(0, &mut data[..split]),
             }
         }
+        Work::Blocks(from, into) if rank == root => {
+            into.keep(from, rank, 0..from.length);
+            Ok(())
+        }
+        Work::Blocks(from, into) if op == Op::Scatter => {
+            offer(root).read(rank * from.length, into.data)
+        }
         Work::Blocks(from, into) => {
-            let (length, has_own) = (from.length, !op.has_root() || rank == root);
-            if has_own {
-                into.keep(from, rank, 0..length);
-            }
-            match op {
-                Op::Gather | Op::Scatter if has_own => Ok(()),
-                Op::Scatter => offer(root).read(rank * length, into.data),
-                Op::Gather => {
-                    into.data.fill(0);
-                    offer(root).write(rank * length, from.data)
-                }
-                _ => peers.try_for_each(|peer| {
-                    offer(peer).read(
-                        if op.splits() { rank * length } else { 0 },
-                        &mut into.data[peer * length..][..length],
-                    )
-                }),
-            }
+            offer(root).write(rank * from.length, from.data).map(|()| into.data.fill(0))
         }
     };
     // Even after a failure, since peers may still be using this rank's buffer. They learn of it here.

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::segment::{Exchange, LINE, Round};
+use super::segment::{Exchange, Round};
 use crate::collectives::blocks::parts;
 use crate::error::Result;
 use crate::frame::Frame;
+use crate::memory::LINE;
 use crate::reduce::{self, Combine};
 
 /// Every rank reduces all ranks' data, in rank order, so that all get the same bits.

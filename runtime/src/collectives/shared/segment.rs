@@ -9,12 +9,10 @@ use super::wait::Waiter;
 use crate::collectives::select::UNCACHED;
 use crate::collectives::{Request, text};
 use crate::error::{Error, Result};
+use crate::memory::{LINE, prefetch_to_write};
 
 /// The most bytes that one round carries for a rank.
 pub const CAPACITY: usize = 256 << 10;
-
-/// A cache line, which is also a whole number of elements of any type.
-pub const LINE: usize = 64;
 
 /// What fits in the flag's own cache line, and so arrives with it.
 const INLINE: usize = 48;
@@ -158,6 +156,16 @@ impl Segment {
             }
             dissenter = dissenter.or((slot.flags.signature() != signature).then_some(peer));
         }
+        // What this rank writes next is its own again. Taking those lines now hides half of a hand-over.
+        if self.size() == 2 && length > INLINE {
+            let theirs = self.bytes(1 - self.rank, length).cast::<u8>();
+            (0..length.min(32 * LINE))
+                .step_by(LINE)
+                .for_each(|at| prefetch_to_write(theirs.wrapping_add(at)));
+        }
+        prefetch_to_write(
+            std::ptr::from_ref(&self.areas[self.rank].slots[protocol::slot(self.round + 1)]).cast(),
+        );
         Ok(dissenter)
     }
 }

@@ -4,9 +4,10 @@ use hlolink_contract::{DType, Op, Reduction};
 use rustix::fs::{Access, access, statvfs};
 
 use super::direct::Remote;
-use super::segment::{Area, CAPACITY, LINE, Segment};
+use super::segment::{Area, CAPACITY, Segment};
 use super::wait::Waiter;
 use crate::error::Result;
+use crate::memory::LINE;
 use crate::mpi::Comm;
 
 const PAGE: usize = 4096;

@@ -1,0 +1,1 @@
+"""The kernels that kernel_calls.py times, in each language."""

@@ -1,0 +1,81 @@
+//! Hints and copies that suit how processors move memory. None of them changes a result.
+
+/// A cache line, which is also a whole number of elements of any type.
+pub const LINE: usize = 64;
+
+/// Starts to fetch a line, from any address.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    _ = address;
+}
+
+/// Starts to take a line from other cores, so that a later store need not wait for that.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and a processor that lacks this one skips it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    _ = address;
+}
+
+/// A copy that bypasses the cache, and so does not first read the lines that it overwrites.
+pub fn stream(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if to.len() >= 16 * LINE {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let head = to.as_ptr().align_offset(LINE);
+        to[..head].copy_from_slice(&from[..head]);
+        let ((lines, tail), (sources, rest)) =
+            (to[head..].as_chunks_mut::<LINE>(), from[head..].as_chunks::<LINE>());
+        // SAFETY: each access is within a line of one of the slices, those of `to` are aligned, and the
+        // fence comes before any other access to them.
+        unsafe {
+            for (line, source) in lines.iter_mut().zip(sources) {
+                prefetch(source.as_ptr().wrapping_add(32 * LINE));
+                for at in (0..LINE).step_by(16) {
+                    _mm_stream_si128(
+                        line.as_mut_ptr().add(at).cast(),
+                        _mm_loadu_si128(source.as_ptr().add(at).cast()),
+                    );
+                }
+            }
+            _mm_sfence();
+        }
+        return tail.copy_from_slice(rest);
+    }
+    to.copy_from_slice(from);
+}
+
+/// A large result is often new memory, and then small pages take as long to fault in as to fill.
+/// NumPy gives the same advice from the same size.
+#[inline(always)]
+pub fn ask_for_huge_pages(result: &mut [u8]) {
+    const HUGE: usize = 2 << 20;
+    if result.len() >= 2 * HUGE {
+        let skipped = result.as_ptr().align_offset(HUGE);
+        let (start, bytes) =
+            (result[skipped..].as_mut_ptr(), (result.len() - skipped) / HUGE * HUGE);
+        // SAFETY: the pages are within the result, and this advice changes none of their bytes.
+        _ = unsafe { rustix::mm::madvise(start.cast(), bytes, rustix::mm::Advice::LinuxHugepage) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_streamed_copy_is_whole_at_any_alignment() {
+        let from: Vec<u8> = (0..1200).map(|index| (index % 251) as u8 + 1).collect();
+        for start in 0..70 {
+            let mut to = vec![0; 1300];
+            super::stream(&mut to[start..][..1200 - start], &from[start..]);
+            assert_eq!(to, [&vec![0; start][..], &from[start..], &[0; 100]].concat());
+        }
+    }
+}
