@@ -103,9 +103,10 @@ def test_each_algorithm_and_collective(job, nodes):
 
 def test_one_compiled_plan_serves_every_size(job):
     flags = ["ring", "-n3", "--instances=2", "--protocol=LL", "--name=mine", "--max-bytes=516"]
+    succeeded(plan(job, "compile", "one-shot", "-n3", "--name=mine", "--max-bytes=516"))
     assert succeeded(plan(job, "compile", *flags, "-o", "ring.json")) == ""
-    assert "mine: allreduce on 3 ranks, LL, up to 516 bytes, id " in succeeded(plan(job, "list"))
-    assert succeeded(plan(job, "check", "ring.json")).endswith("ok, in 4 rounds\n")
+    assert "own\nmine: allreduce on 3 ranks, LL, up to 516 bytes" in succeeded(plan(job, "list"))
+    assert succeeded(plan(job, "check", "ring.json")).endswith("rounds: 4\n")
     assert "-> rank 1's scratch[" in succeeded(plan(job, "show", "mine"))
     program = repeated([case("allreduce", 3, n) for n in [1, 2, 7, 129, 7, 130]], [1] * 6)
     for name in ["mine", "ring.json"]:

@@ -1,9 +1,9 @@
 // Upstream's passes, before or after ours, never drop, merge or reorder communication.
 
 // DEFINE: %{upstream} = --cse --canonicalize --inline --sccp --symbol-dce --cse --canonicalize
-// RUN: hlolink-opt %s %{upstream} --hlolink-lower | FileCheck %s
-// RUN: hlolink-opt %s --mpi-thread-tokens %{upstream} --hlolink-lower | FileCheck %s
-// RUN: hlolink-opt %s --hlolink-lower %{upstream} | FileCheck %s
+// RUN: hlolink-opt %s %{upstream} --hlolink-lower=fuse=false | FileCheck %s
+// RUN: hlolink-opt %s --mpi-thread-tokens %{upstream} --hlolink-lower=fuse=false | FileCheck %s
+// RUN: hlolink-opt %s --hlolink-lower=fuse=false %{upstream} | FileCheck %s
 
 // A pure kernel call is theirs to drop.
 // RUN: hlolink-opt %s --canonicalize | FileCheck %s --check-prefix=PURE

@@ -11,7 +11,7 @@ use crate::output::Staged;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Print the built-in algorithms, and the plans in the cache
+    /// Print the built-in algorithms, and the plans in the cache from the newest on
     List,
     /// Build a plan from a built-in algorithm, check it, put it in the cache and print its JSON
     Compile(Compile),
@@ -32,11 +32,12 @@ pub enum Action {
 #[derive(clap::Args)]
 pub struct Compile {
     /// one-shot, two-shot, ring or two-level
+    #[arg(value_parser = |text: &str| text.parse::<Algorithm>().or(Err("it must be one-shot, two-shot, ring or two-level")))]
     algorithm: Algorithm,
     /// allreduce, allgather, reduce_scatter, alltoall or bcast
-    #[arg(long, default_value = "allreduce")]
+    #[arg(long, default_value = "allreduce", value_parser = collective)]
     collective: Collective,
-    /// The number of ranks
+    /// The number of ranks, up to 256
     #[arg(long, short = 'n', visible_alias = "world-size", value_parser = positive())]
     ranks: usize,
     /// Fills one node after another, and makes the plan fit only such jobs [default: one node]
@@ -70,6 +71,10 @@ pub struct Compile {
 
 fn positive() -> clap::builder::RangedU64ValueParser<usize> {
     clap::builder::RangedU64ValueParser::new().range(1..=1 << 16)
+}
+
+fn collective(text: &str) -> Result<Collective, &'static str> {
+    text.parse().or(Err("it must be allreduce, allgather, reduce_scatter, alltoall or bcast; a barrier runs as an allreduce"))
 }
 
 fn tag(text: &str) -> Result<(String, String), &'static str> {
@@ -108,7 +113,8 @@ pub fn run(action: &Action) -> Result<()> {
                 "; but its ranks add in different orders, so it will not sum floats"
             };
             crate::print(&format!(
-                "{}: ok, in {} rounds{caveat}\n",
+                "{}: ok: {}, rounds: {}{caveat}\n",
+                path.display(),
                 checked.plan.summary(),
                 checked.rounds()
             ))

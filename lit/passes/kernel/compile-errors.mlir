@@ -107,11 +107,11 @@ func.func @main() {
 // -----
 
 func.func private @again() {
-  // expected-error @below {{is recursive}}
   func.call @again() : () -> ()
   return
 }
 kernel.func @k() {
+  // expected-error @below {{is recursive}}
   func.call @again() : () -> ()
   kernel.return
 }

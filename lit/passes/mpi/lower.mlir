@@ -7,7 +7,7 @@
 
 // CHECK: %[[TOKEN:.*]] = stablehlo.create_token
 // CHECK: stablehlo.custom_call @hlolink_cpu_allreduce(%arg0, %[[TOKEN]])
-// CHECK-SAME: backend_config = {reduction = "sum", site = "lower.mlir:[[@LINE+7]]:8", version = 1 : i64}
+// CHECK-SAME: backend_config = {_id = {{.*}}, reduction = "sum", site = "lower.mlir:[[@LINE+7]]:8", version = 1 : i64}
 // CHECK-SAME: has_side_effect = true
 // CHECK-SAME: output_tuple_indices = [0], operand_index = 0
 // LEGACY: @hlolink_cpu_legacy_allreduce(%c, %c_0, %arg0, %0) {api_version = 2 : i32, has_side_effect

@@ -6,6 +6,7 @@
 mod entry;
 mod key;
 
+use std::cmp::Reverse;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -85,13 +86,15 @@ impl Cache {
         self.get(key).map_or_else(|| make().inspect(|value| self.put(key, value)), Ok)
     }
 
-    /// The whole values of one kind that have this name, or any name, in the order of their keys.
+    /// The whole values of one kind that have this name, or any name. The one put last comes first.
     pub fn values(&self, kind: Kind, name: Option<&str>) -> Vec<Vec<u8>> {
         let mut files = self.files().unwrap_or_default();
         files.retain(|path| {
             key::parse_file_name(file_name(path)).is_some_and(|found| found.1 == kind)
         });
-        files.sort();
+        files.sort_by_cached_key(|path| {
+            (Reverse(path.metadata().and_then(|found| found.modified()).ok()), path.clone())
+        });
         let value = |path: &PathBuf| {
             let stored = read(path)?;
             entry::decode(file_name(path), &stored)

@@ -32,7 +32,7 @@ impl Plan {
         let mut counters = Counters::new(&program)?;
         let mut run = loop {
             let mut run = Run::new(&self, &program);
-            let outcome = run.go(&mut counters).and_then(|()| run.check_ends());
+            let outcome = run.go(&mut counters, false).and_then(|()| run.check_ends());
             if !counters.must_run_again {
                 break outcome.map(|()| run)?;
             }
@@ -43,6 +43,10 @@ impl Plan {
             .map(|rank| run.outputs(collective, rank, lanes))
             .collect::<Result<Vec<_>, _>>()?;
         counters.check_balance()?;
+        if counters.were_contended() {
+            counters.reset();
+            Run::new(&self, &program).go(&mut counters, true)?;
+        }
         let flow = run.flow;
         let trees = |values: &Vec<Id>| {
             values
@@ -66,6 +70,9 @@ fn shape(plan: &Plan) -> Result<(Collective, usize), Error> {
             known.join(", ")
         ))
     })?;
+    if plan.ranks_per_node == Some(0) || plan.min_message_size > plan.max_message_size {
+        return Err(Error::Invalid("no call can fit its sizes and its ranks on a node".into()));
+    }
     if plan.root >= plan.ranks() {
         return Err(Error::Invalid(format!("it has no rank {}", plan.root)));
     }
@@ -124,13 +131,14 @@ impl<'a> Run<'a> {
         Self { plan, program, flow, memory, moments, threads, visits: Vec::new() }
     }
 
-    fn go(&mut self, counters: &mut Counters<'_>) -> Result<(), Error> {
+    fn go(&mut self, counters: &mut Counters<'_>, last_first: bool) -> Result<(), Error> {
         let program = self.program;
         let next =
             |moment: &Moment| program.threads[moment.thread].steps.get(moment.steps as usize);
         let mut has_moved = true;
         while std::mem::take(&mut has_moved) {
-            for thread in 0..self.moments.len() {
+            let count = self.moments.len();
+            for thread in (0..count).map(|turn| if last_first { count - 1 - turn } else { turn }) {
                 while let Some((site, action)) = next(&self.moments[thread]) {
                     let mut now = self.moments[thread].clone();
                     now.steps += 1;
@@ -172,7 +180,7 @@ impl<'a> Run<'a> {
                 self.program.counters[*counter].what.to_string()
             }
         };
-        format!("{site} waits for good on {what}")
+        format!("{site} waits forever on {what}")
     }
 
     /// A source whose packets have not arrived.

@@ -160,7 +160,9 @@ pub(crate) struct Op {
     pub num_threadblocks: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tbg_info: Option<Share>,
-    /// The body of a pipeline.
+    /// This and the next are those of a pipeline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iter_context: Option<Trips>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ops: Vec<Op>,
 }
@@ -188,6 +190,13 @@ pub(crate) struct Range {
     pub switch_channel_id: Option<usize>,
     pub index: usize,
     pub size: usize,
+}
+
+/// A pipeline goes through this many chunks, so many bytes at a time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Trips {
+    pub unit_size: u64,
+    pub num_chunks: u64,
 }
 
 /// One block's part of an op that a group of blocks shares.
@@ -251,7 +260,7 @@ impl Plan {
         );
     }
 
-    /// The plans in the cache that have this name, or all of them.
+    /// The plans in the cache that have this name, or all of them. The newest comes first.
     pub fn cached(cache: &Cache, name: Option<&str>) -> Vec<Self> {
         cache
             .values(Kind::Plan, name)

@@ -58,6 +58,8 @@ pub struct Counters<'a> {
 struct State {
     /// How many signals the whole plan gives it.
     total: usize,
+    /// Its signals less its waits, in the bodies of pipelines.
+    surplus_of_a_trip: isize,
     signals: Vec<Moment>,
     waits: Vec<Stamp>,
     waits_are_unordered: bool,
@@ -67,7 +69,12 @@ struct State {
 impl<'a> Counters<'a> {
     pub fn new(program: &'a Program) -> Result<Self, Error> {
         let (mut states, mut waits) = (vec![State::default(); program.counters.len()], 0);
-        for (_, action) in program.threads.iter().flat_map(|thread| &thread.steps) {
+        for (site, action) in program.threads.iter().flat_map(|thread| &thread.steps) {
+            if let (Action::Signal(counter) | Action::Wait(counter), true) = (action, site.is_piped)
+            {
+                states[*counter].surplus_of_a_trip +=
+                    if matches!(action, Action::Wait(_)) { -1 } else { 1 };
+            }
             match action {
                 Action::Signal(counter) => states[*counter].total += 1,
                 Action::Move { sources, .. }
@@ -77,16 +84,27 @@ impl<'a> Counters<'a> {
         }
         within("waits times threadblocks", waits * program.threads.len(), MOST_CLOCK_ENTRIES)?;
         for (counter, state) in program.counters.iter().zip(&states) {
+            if state.surplus_of_a_trip < 0 {
+                return Err(Error::Deadlock(format!(
+                    "each trip of a pipeline waits on {} more often than it is signalled",
+                    counter.what
+                )));
+            }
             if let Counted::Barrier { blocks, .. } = counter.what
                 && blocks != state.total
             {
                 return Err(Error::Deadlock(format!(
-                    "{} blocks come to {}",
-                    state.total, counter.what
+                    "{} is reached by {}",
+                    counter.what, state.total
                 )));
             }
         }
         Ok(Self { program, states, must_run_again: false })
+    }
+
+    /// Whether blocks raced for signals, so that another order might leave one without.
+    pub fn were_contended(&self) -> bool {
+        self.states.iter().any(|state| state.waits_are_unordered)
     }
 
     /// Forgets the run, but not which counters get their signals in no sure order.

@@ -35,6 +35,7 @@ pub struct Site {
     pub block: usize,
     pub op: usize,
     pub name: Name,
+    pub is_piped: bool,
 }
 
 pub enum Action {
@@ -120,18 +121,28 @@ impl Program {
     }
 }
 
-/// A block's ops in order, with the bodies of pipelines in place.
-pub fn flatten(ops: &[Op]) -> Vec<&Op> {
+/// A block's ops in order. The body of a pipeline follows it, with `true`.
+fn flatten(ops: &[Op], is_piped: bool) -> Vec<(&Op, bool)> {
+    let body = |op: &'_ Op| op.name == Name::Pipeline;
     ops.iter()
-        .flat_map(|op| if op.name == Name::Pipeline { flatten(&op.ops) } else { vec![op] })
+        .flat_map(|op| {
+            [(op, is_piped)].into_iter().chain(if body(op) {
+                flatten(&op.ops, true)
+            } else {
+                vec![]
+            })
+        })
         .collect()
 }
 
 /// The fewest cells in a chunk that give each block of a group a whole number of them.
 fn parts(plan: &Plan) -> Result<usize, Error> {
-    let mut ops =
-        plan.gpus.iter().flat_map(|rank| &rank.threadblocks).flat_map(|block| flatten(&block.ops));
-    ops.try_fold(1, |parts, op| {
+    let mut ops = plan
+        .gpus
+        .iter()
+        .flat_map(|rank| &rank.threadblocks)
+        .flat_map(|block| flatten(&block.ops, false));
+    ops.try_fold(1, |parts, (op, _)| {
         let (Some(share), Some(range)) = (op.tbg_info, op.src_buff.first()) else {
             return Ok(parts);
         };
@@ -257,9 +268,14 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     fn add(&mut self, scope: &Scope<'_>) -> Result<(), Error> {
         let (mut steps, mut generations) = (Vec::new(), HashMap::new());
-        for (index, op) in flatten(&scope.block.ops).into_iter().enumerate() {
-            let site =
-                Site { rank: scope.rank.id, block: scope.block.id, op: index, name: op.name };
+        for (index, (op, is_piped)) in flatten(&scope.block.ops, false).into_iter().enumerate() {
+            let site = Site {
+                rank: scope.rank.id,
+                block: scope.block.id,
+                op: index,
+                name: op.name,
+                is_piped,
+            };
             let actions = self.actions(scope, op, &mut generations);
             within("chunks in all its ops", self.cells, MOST_CELLS)?;
             let actions = actions.map_err(|fault| Error::Invalid(format!("{site} {fault}")))?;
@@ -314,6 +330,18 @@ impl Resolver<'_> {
                     *generations.entry(id).and_modify(|generation| *generation += 1).or_insert(0);
                 let counter = self.counter(Counted::Barrier { rank, id, blocks, generation }, 0);
                 actions.extend([Action::Signal(counter), Action::Meet(counter)]);
+            }
+            Name::Flush | Name::Put | Name::Get | Name::Ppkt | Name::Rppkt => {
+                op.channel_ids
+                    .iter()
+                    .try_for_each(|&id| scope.counter(link, id, true).map(drop))?;
+            }
+            Name::Pipeline
+                if op
+                    .iter_context
+                    .is_none_or(|trips| trips.unit_size == 0 || trips.num_chunks == 0) =>
+            {
+                return Err("needs a unit_size and a num_chunks above 0".into());
             }
             Name::Glre | Name::Gstore => {
                 return Err("is not an op that MSCCL++ itself can load".into());

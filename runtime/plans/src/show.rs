@@ -20,10 +20,11 @@ impl Plan {
                     runs.filter_map(|run| describe(&program, &run[0], run.len())).collect();
                 _ = writeln!(
                     text,
-                    "  {:3} {:11} {}",
+                    "  {:3} {:11} {}{}",
                     steps[0].0.op,
                     steps[0].0.name.to_string(),
-                    parts.join("; ")
+                    parts.join("; "),
+                    if steps[0].0.is_piped { " (pipelined)" } else { "" }
                 );
             }
         }

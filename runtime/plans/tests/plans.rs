@@ -149,7 +149,23 @@ fn first<'a>(plan: &'a mut Value, name: &str) -> &'a mut Value {
 
 #[test]
 fn each_kind_of_fault_is_named() {
-    let cases: [(&str, fn(&mut Value)); 12] = [
+    let cases: [(&str, fn(&mut Value)); 15] = [
+        ("channel 9, but", |plan| first(plan, "put")["channel_ids"][0] = json!(9)),
+        ("each trip of a pipeline waits", |plan| {
+            let wait = first(plan, "wait");
+            *wait = json!({"name": "pipeline", "iter_context": {"unit_size": 16, "num_chunks": 1}, "ops": [wait.take()]});
+        }),
+        ("waits forever on semaphore 0", |plan| {
+            let [take, give] = ["sem_acquire", "sem_release"]
+                .map(|name| json!({"name": name, "semaphore_ids": [0]}));
+            let meet = json!({"name": "barrier", "barrier_id": 0, "num_threadblocks": 2});
+            plan["gpus"][0]["semaphores"] = json!([{"init_value": 1}]);
+            let blocks = [
+                json!({"id": 1, "ops": [take, give, meet]}),
+                json!({"id": 2, "ops": [take, meet, give]}),
+            ];
+            plan["gpus"][0]["threadblocks"].as_array_mut().unwrap().extend(blocks);
+        }),
         ("race: ", |plan| first(plan, "wait")["name"] = json!("nop")),
         ("deadlock: rank", |plan| first(plan, "signal")["name"] = json!("nop")),
         ("names scratch[99..100] of rank 1", |plan| {

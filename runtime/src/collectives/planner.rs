@@ -10,8 +10,9 @@ use hlolink_plans::{self as plans, Algorithm, Checked, Choice, Collective, Regis
 use super::select::{self, Layout, OnNode, Prepared, Route};
 use super::shared::Segment;
 use super::{Request, Work, execute};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, report};
 use crate::intern::{hash, mix};
+use crate::mpi::rank_prefix;
 use crate::settings::Settings;
 
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry::new());
@@ -163,6 +164,14 @@ impl Planner {
             _ if self.is_one_node() => select::on_one_node(op, self.layout, bytes, is_whole),
             _ => Route::Mpi,
         };
+        let is_taken = |name| {
+            registry()
+                .named(name)
+                .is_ok_and(|named| named.iter().any(|choice| choice.name() == route.name()))
+        };
+        if let Some(name) = forced.filter(|&name| settings.log && !is_taken(name)) {
+            report(&format!("hlolink: {}the plan '{name}' does not fit {request}", rank_prefix()));
+        }
         self.chosen.insert(key, route);
         Ok(route)
     }
@@ -209,7 +218,8 @@ impl Planner {
 
     /// A communicator lasts as long as the process, and so do its schedules.
     fn prepare(&mut self, checked: &Checked) -> Result<&'static Prepared> {
-        let (id, name) = (hash(checked.id.as_bytes()), &checked.plan.name);
+        let id = checked.id.as_bytes().first_chunk().map_or(0, |&bytes| u64::from_be_bytes(bytes));
+        let name = &checked.plan.name;
         let make = || Prepared {
             name: name.clone(),
             id,

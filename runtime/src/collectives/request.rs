@@ -97,7 +97,7 @@ impl fmt::Display for Request<'_> {
         write!(f, "{}{details} at {}", op.source_name(), self.site)?;
         match self.route {
             Some(Route::Scheduled(prepared)) => {
-                write!(f, " (plan {}, {:08x})", prepared.name, prepared.id as u32)
+                write!(f, " (plan {}, id {:016x})", prepared.name, prepared.id)
             }
             Some(route) => write!(f, " (plan {})", route.name()),
             None => Ok(()),

@@ -36,6 +36,9 @@ pub struct Arguments {
     /// Check the accesses and divisions of every kernel.func, in a module that is not lowered yet
     #[arg(long)]
     checked: bool,
+    /// Keep allreduces apart, as ranks that run different modules need
+    #[arg(long)]
+    no_fuse: bool,
 }
 
 /// How far a run has got, which decides how a failure ends the job.
@@ -75,8 +78,11 @@ pub fn main(arguments: &Arguments) -> ExitCode {
 
 fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let (source, name) = read_source(&arguments.module)?;
-    let program =
-        hlolink_passes::prepare(&source, &name, &Options::default().checked(arguments.checked))?;
+    let program = hlolink_passes::prepare(
+        &source,
+        &name,
+        &Options::default().checked(arguments.checked).fuse(!arguments.no_fuse),
+    )?;
     check(arguments, &program)?;
     let found = Found::find(arguments.host, arguments.pjrt_plugin.as_deref())?;
     found.check(&program)?;

@@ -148,9 +148,11 @@ impl Unit<'_> {
         let text = self.text.map(|text| (folder, text));
         Ok((
             library,
-            is_known
-                .then(|| Includes::new(read, text, &compiler.search_path()))
-                .unwrap_or_else(Includes::unknown),
+            if is_known {
+                Includes::new(read, text, &compiler.search_path())
+            } else {
+                Includes::unknown()
+            },
         ))
     }
 }

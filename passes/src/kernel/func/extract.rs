@@ -102,8 +102,8 @@ fn check(op: Op<'_>) -> Result<(), Error<'_>> {
             "has no value, and a kernel is not linked with anything that could give it one",
         ));
     }
-    // SAFETY: the read follows the check that it is a vector.
     let is_scalable = |r#type: Type<'_>| {
+        // SAFETY: the read follows the check that it is a vector.
         r#type.is_vector() && unsafe { mlir_sys::mlirVectorTypeIsScalable(r#type.to_raw()) }
     };
     let mut types = op.results().map(|result| result.r#type());

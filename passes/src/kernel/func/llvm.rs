@@ -117,10 +117,10 @@ unsafe fn optimise(
     promises: &[Promise<'_>],
 ) -> Result<(), String> {
     let check = |error: LLVMErrorRef| {
-        // SAFETY: LLVM hands over an error, and for that its message.
         if error.is_null() {
             Ok(())
         } else {
+            // SAFETY: LLVM hands over an error, and for that its message.
             Err(unsafe { take(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage) })
         }
     };
