@@ -22,7 +22,7 @@ compile_module = jaxlib_host.compile_module
 WORLD = MPI.COMM_WORLD
 SAMPLES, SAMPLE_SECONDS, FEWEST_TRIPS = 15, 0.05, 40
 # Slow contenders take fewer turns.
-PATIENCE_SECONDS, FEWEST_SAMPLES = 6, 3
+PATIENCE_SECONDS, FEWEST_SAMPLES = 4, 3
 
 Floats = NDArray[np.float32]
 # Makes so many trips on the data that it was built with, and returns the last trip's result.

@@ -24,4 +24,5 @@ def test_links_lead_somewhere_and_modules_lower(page):
     modules = [
         code for code in re.findall(r"```mlir\n(.*?)```", text, re.DOTALL) if "func.func" in code
     ]
+    modules = [module for module in modules if "dense<...>" not in module]
     assert [opt(module, "--hlolink-lower").stderr for module in modules] == [""] * len(modules)

@@ -98,7 +98,7 @@ def test_every_call_is_made(job, host):
         }}"""
     source = job.write(function(body, [], [np.int32(0)]))
     optimised = succeeded(
-        execute([OPT, source, "--cse", "--canonicalize", "--hlolink-lower", "--cse"])
+        execute([OPT, source, "--cse", "--canonicalize", "--hlolink-lower=fuse=false", "--cse"])
     )
     done = job.launch(optimised, ranks=2, host=host, env={"HLOLINK_LOG": "1"})
     assert succeeded(done).count(": 2 : tensor<i32>") == 2

@@ -129,7 +129,7 @@ def test_wrong_plans_are_refused_with_the_cause(job):
         done = job.launch(function("mpi.barrier", [], []), ranks=2, env={"HLOLINK_PLAN": str(path)})
         assert message in failed(done)
     unknown = function('mpi.barrier {plan = "rnig"}', [], [])
-    assert "its plan is 'rnig', but it must be" in failed(job.launch(unknown))
+    assert "its plan is 'rnig', but must be" in failed(job.launch(unknown))
 
 
 @pytest.mark.parametrize("nodes", [{}, TWO_NODES], ids=["one node", "two nodes"])

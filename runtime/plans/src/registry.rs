@@ -98,7 +98,7 @@ impl Registry {
             if plans.is_empty() {
                 let names: Vec<_> = self.choices().map(|choice| choice.name().to_owned()).collect();
                 return Err(Error::Invalid(format!(
-                    "it must be a JSON file, a plan in the cache, or one of {}",
+                    "must be a JSON file, a plan in the cache, or one of {}",
                     names.join(", ")
                 )));
             }

@@ -92,7 +92,7 @@ impl Communicator {
         let route = self.planner.route(request, &work, settings)?;
         // Shared memory compares the ranks' requests in every round, and is not used if all have MPI forced.
         let is_compared = self.is_shared() && settings.plan.as_deref() != Some("mpi");
-        if !is_compared && (self.planner.is_new(request) || settings.check) {
+        if !is_compared && (self.planner.has_just_chosen() || settings.check) {
             network::compare(comm, request)?;
         }
         match (route, self.segment.as_mut()) {

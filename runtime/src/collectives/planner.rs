@@ -1,6 +1,6 @@
 //! Asks the registry how each kind of call runs, once, and prepares the plans that it chooses.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -56,8 +56,7 @@ pub struct Planner {
     chosen: HashMap<u64, Route>,
     /// By the plan's id, or for a built-in one by a hash of what it was built for.
     prepared: HashMap<u64, &'static Prepared>,
-    /// The signatures that all ranks are known to have agreed on.
-    agreed: HashSet<u64>,
+    has_just_chosen: bool,
 }
 
 impl Planner {
@@ -70,8 +69,8 @@ impl Planner {
             ranks_per_node,
             can_copy_once: segment.is_some_and(Segment::can_copy_once),
         };
-        let (chosen, prepared, agreed) = Default::default();
-        Self { rank, nodes, layout, chosen, prepared, agreed }
+        let (chosen, prepared, has_just_chosen) = Default::default();
+        Self { rank, nodes, layout, chosen, prepared, has_just_chosen }
     }
 
     /// The default route on one node, if nothing could overrule it. That needs no look-up.
@@ -107,9 +106,10 @@ impl Planner {
         Ok(route)
     }
 
-    /// Whether the ranks have yet to compare a request like this. In a right program, all ranks say the same.
-    pub fn is_new(&mut self, request: &Request<'_>) -> bool {
-        self.agreed.insert(request.signature())
+    /// Whether the last route was that of a new kind of call. Ranks that run one module all say the same,
+    /// whatever each has chosen.
+    pub fn has_just_chosen(&mut self) -> bool {
+        std::mem::take(&mut self.has_just_chosen)
     }
 
     fn is_one_node(&self) -> bool {
@@ -173,6 +173,7 @@ impl Planner {
             report(&format!("hlolink: {}the plan '{name}' does not fit {request}", rank_prefix()));
         }
         self.chosen.insert(key, route);
+        self.has_just_chosen = true;
         Ok(route)
     }
 
