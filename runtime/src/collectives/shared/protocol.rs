@@ -122,10 +122,8 @@ mod tests {
                     }
                     for peer in peers() {
                         // SAFETY: as above.
-                        assert_eq!(
-                            bytes(peer).with(|theirs| unsafe { *theirs }),
-                            10 * round + peer as u64
-                        );
+                        let found = bytes(peer).with(|theirs| unsafe { *theirs });
+                        assert_eq!(found, 10 * round + peer as u64);
                     }
                 }
             };
