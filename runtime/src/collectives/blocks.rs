@@ -5,7 +5,7 @@ use std::ops::Range;
 use hlolink_contract::as_blocks;
 
 /// A result this long would only push all else out of the cache.
-const LEAST_STREAMED: usize = 16 << 20;
+const LEAST_STREAMED: usize = 8 << 20;
 
 /// A block's bytes are its elements in row-major order. They lie in runs, between other blocks' runs.
 pub struct Blocks<Bytes> {

@@ -142,12 +142,7 @@ impl Planner {
                 .map_or(Ok(vec![]), |name| registry().named(name))
                 .map(|mut named| named.pop()),
         };
-        let choice = choice.map_err(unusable)?.or_else(|| {
-            select::across_nodes(op, self.layout, bytes)
-                .filter(|_| !self.is_one_node())
-                .map(Choice::BuiltIn)
-        });
-        let route = match (choice, asked) {
+        let route = match (choice.map_err(unusable)?, asked) {
             (Some(Choice::Mpi), _) => Route::Mpi,
             (Some(Choice::BuiltIn(Algorithm::OneShot)), _) if self.is_one_node() => {
                 Route::Shared(OnNode::OneShot)

@@ -1,7 +1,7 @@
 //! The default choice of a collective's algorithm. It sees nothing that differs between ranks.
 
 use hlolink_contract::Op;
-use hlolink_plans::{Algorithm, Schedule};
+use hlolink_plans::Schedule;
 use strum::IntoStaticStr;
 
 /// How a call runs.
@@ -73,13 +73,6 @@ pub fn on_one_node(op: Op, layout: Layout, bytes: usize, is_whole: bool) -> Rout
         }
         _ => OnNode::OneShot,
     })
-}
-
-/// Gives `None` for MPI, whose own trees serve short messages and many nodes better.
-pub fn across_nodes(op: Op, layout: Layout, bytes: usize) -> Option<Algorithm> {
-    let is_worth_it =
-        op == Op::Allreduce && layout.ranks_per_node > 1 && layout.ranks <= 64 && bytes >= 64 << 10;
-    is_worth_it.then_some(Algorithm::TwoLevel)
 }
 
 impl Route {
