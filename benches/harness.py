@@ -99,7 +99,8 @@ def microseconds(loops: list[Loop]) -> list[float]:
     def calibrate(loop: Loop) -> int:
         trips = FEWEST_TRIPS
         loop(1)
-        while seconds(loop, trips) * trips < SAMPLE_SECONDS:
+        # Twice, or one pause of the machine would pass for a loop that is long enough.
+        while any(seconds(loop, trips) * trips < SAMPLE_SECONDS for _ in range(2)):
             trips *= 2
         return trips
 
