@@ -227,6 +227,8 @@ impl Collective {
 impl Plan {
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
         within("bytes", json.len(), MOST_BYTES)?;
+        // Some editors begin a file with a byte order mark.
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         serde_json::from_slice(json)
             .map_err(|error| Error::Invalid(format!("it is not a plan's JSON: {error}")))
     }

@@ -111,6 +111,13 @@ fn two_levels_send_each_part_across_once_each_way() {
 }
 
 #[test]
+fn a_byte_order_mark_changes_nothing() {
+    let plan = Algorithm::Ring.compile(&Spec::new("", Collective::Allreduce, 2)).unwrap();
+    let marked = format!("\u{feff}{}", plan.to_json());
+    assert_eq!(Plan::from_json(marked.as_bytes()).unwrap().id(), plan.id());
+}
+
+#[test]
 fn the_id_covers_the_whole_spec() {
     let base = || Spec::new("ring", Collective::Allreduce, 4);
     let changes: [fn(&mut Spec); 7] = [
