@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -107,8 +108,9 @@ class Native:
             f"-I{path}"
             for path in [ROOT / "runtime/include", api / "include", jax.ffi.include_dir()]
         ]
-        flags = ["-O2", "-w", "-fpermissive", "-shared", "-fPIC", f"-Wl,-rpath,{api}/lib", *headers]
-        library = api / "lib/libtaichi_c_api.so"
+        flags = ["-O2", "-w", "-fpermissive", "-shared", "-fPIC", f"-Wl,-rpath,{folder}", *headers]
+        # The runtime changes how its copy of the library allocates, so the peer has its own.
+        library = shutil.copy(api / "lib/libtaichi_c_api.so", folder)
         subprocess.run(["c++", *flags, HERE / "native.cc", library, "-o", self.path], check=True)
         self.library = ctypes.CDLL(str(self.path))
         jax.ffi.register_ffi_target("empty", jax.ffi.pycapsule(self.library.empty_handler))

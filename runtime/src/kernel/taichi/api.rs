@@ -49,23 +49,23 @@ impl Api {
     }
 
     fn open() -> Result<Self, String> {
-        let Install { library, bitcode, version } = Install::find()?;
+        let Install { library: path, bitcode, version } = Install::find()?;
         let failed = |error| format!("which cannot be opened: {}", loader_message(&error));
         // SAFETY: Taichi reads the folder from the environment and nowhere else. The C library lets
         // other threads read that meanwhile unless its table has to move, which nothing can rule out.
         unsafe { std::env::set_var("TI_LIB_DIR", bitcode) };
         // SAFETY: it is Taichi's library, which stays open, and the types are those of its header.
         unsafe {
-            let library = ManuallyDrop::new(Library::new(&library).map_err(failed)?);
+            let library = ManuallyDrop::new(Library::new(&path).map_err(failed)?);
             macro_rules! api {
                 ($($name:ident)*) => {
                     Self { version, $($name: *library.get(concat!("ti_", stringify!($name))).map_err(failed)?),* }
                 };
             }
-            Ok(
-                api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory launch_kernel
-                get_last_error set_last_error),
-            )
+            let api = api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory launch_kernel
+                get_last_error set_last_error);
+            super::spares::install(&path, api.launch_kernel as *const c_void);
+            Ok(api)
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod install;
+mod spares;
 
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
@@ -12,6 +13,7 @@ use hlolink_taichi::{Kernel, Parameter};
 use smallvec::SmallVec;
 
 use self::api::{Api, Argument, Handle};
+use self::spares::Spares;
 use super::unavailable;
 use crate::error::{Error, Result};
 use crate::frame::{Buffer, Frame};
@@ -31,6 +33,7 @@ struct Runtime {
     handle: Handle,
     /// By address. An import can never be freed, so none is made twice.
     imports: BTreeMap<usize, Handle>,
+    spares: Spares,
 }
 
 /// A kernel of the module in a folder, which is read once for each process.
@@ -86,7 +89,11 @@ fn load(kernel: Kernel, symbol: &str) -> Result<&'static Loaded> {
 fn runtime_for(api: &Api, kernel: &Kernel) -> Result<&'static Mutex<Runtime>, String> {
     static SHARED: OnceLock<Result<&'static Mutex<Runtime>, String>> = OnceLock::new();
     let create = || {
-        let runtime = Runtime { handle: api.create_runtime()?, imports: BTreeMap::new() };
+        let runtime = Runtime {
+            handle: api.create_runtime()?,
+            imports: BTreeMap::new(),
+            spares: Spares::new(),
+        };
         Ok(&*Box::leak(Box::new(Mutex::new(runtime))))
     };
     if kernel.has_fields { create() } else { SHARED.get_or_init(create).clone() }
@@ -105,7 +112,7 @@ impl Loaded {
         let mut arguments = SmallVec::<[MaybeUninit<Argument>; 16]>::new();
         arguments.resize_with(self.signature.0.len(), MaybeUninit::uninit);
         let mut runtime = self.runtime.lock().unwrap_or_else(PoisonError::into_inner);
-        let Runtime { handle, imports } = &mut *runtime;
+        let Runtime { handle, imports, spares } = &mut *runtime;
         let buffers = frame.operands.iter().chain(frame.results).enumerate();
         for (((index, buffer), parameter), slot) in
             buffers.zip(&self.signature.0).zip(&mut arguments)
@@ -122,7 +129,8 @@ impl Loaded {
             });
         }
         // SAFETY: the runtime is locked, and every argument was written above and fits its parameter.
-        unsafe { self.api.launch(*handle, self.handle, &arguments) }
+        spares
+            .serve(|| unsafe { self.api.launch(*handle, self.handle, &arguments) })
             .map_err(|why| unavailable(&self.symbol, format!("failed in Taichi: {why}")))
     }
 }
