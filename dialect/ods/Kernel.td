@@ -27,7 +27,7 @@ def Kernel_ExternOp : Kernel_Op<"extern", [Symbol]> {
     | --- | --- |
     | `library` | The shared library, stored as written and looked up at run time. Without it, the host registers the function by name. |
     | `symbol` | The function's name. The default is the op's own. |
-    | `convention` | `"hlolink"`, the default, is `int f(const hlolink_call *)`. `"xla"` is `void f(void *out, void **in)`. |
+    | `convention` | `"hlolink"`, the default, is `int f(const hlolink_call *)`. `"xla"` is `void f(void *out, void **in)`, and on CUDA `void f(CUstream, void **buffers, const char *, size_t)`. |
   }];
   let arguments = (ins
     SymbolNameAttr:$sym_name,
@@ -38,13 +38,13 @@ def Kernel_ExternOp : Kernel_Op<"extern", [Symbol]> {
 }
 
 def Kernel_SourceOp : Kernel_Op<"source", [Symbol]> {
-  let summary = "Declares a C function that lowering compiles";
+  let summary = "Declares a C or CUDA function that lowering compiles";
   let description = [{
     | Attribute | Meaning |
     | --- | --- |
     | `language` | `"c"`, the default, or `"cuda"`. |
-    | `file`, `text` | The source's file, or the source itself. One of the two is needed. |
-    | `symbol`, `convention` | As for `kernel.extern`. |
+    | `file`, `text` | The source's file, or the source itself. One of the two is needed. For CUDA it may also be PTX or a cubin. |
+    | `symbol`, `convention` | As for `kernel.extern`. For CUDA the symbol names a `__global__` function, such as `scale<float>`, and there is no convention to choose. |
   }];
   let arguments = (ins
     SymbolNameAttr:$sym_name,
@@ -108,16 +108,20 @@ def Kernel_BinaryOp : Kernel_Op<"binary", [Symbol]> {
   let description = [{
     | Attribute | Meaning |
     | --- | --- |
-    | `code` | The bytes of an ELF library or object, or of a packed Taichi kernel. |
+    | `code` | The bytes of an ELF library or object, of PTX or a cubin, or of a packed Taichi kernel. |
     | `platform` | What it was built for. |
     | `features` | The CPU features that it needs, separated by commas. |
-    | `symbol`, `convention` | As for `kernel.extern`, with `"taichi"` as a third convention. |
+    | `symbol`, `convention` | As for `kernel.extern`, with `"taichi"` and `"cuda"` as further conventions. |
+    | `entries`, `steps`, `scratch_bytes` | For `"cuda"`: the functions to launch, their launches unless the call gives one, and the memory that they share. |
   }];
   let arguments = (ins
     SymbolNameAttr:$sym_name,
     AnyAttr:$code,
     StrAttr:$platform,
     OptionalAttr<StrAttr>:$features,
+    OptionalAttr<StrAttr>:$entries,
+    OptionalAttr<DenseI64ArrayAttr>:$steps,
+    OptionalAttr<I64Attr>:$scratch_bytes,
     OptionalAttr<StrAttr>:$symbol,
     OptionalAttr<StrAttr>:$convention);
   let assemblyFormat = "$sym_name attr-dict";
@@ -138,7 +142,7 @@ def Kernel_CallOp : Kernel_Op<"call", [
     | `aliases` | `[result, operand]` pairs. The result starts with the operand's value, usually in the same memory. |
     | `uninitialized` | The other results start as garbage. Without it they start as zeros. |
     | `side_effect` | The call is never dropped, and is ordered with communication. Without it the call is pure. |
-    | `grid`, `block`, `shared_bytes` | The launch of a CUDA source kernel: three sizes, three sizes and a number. The CPU ignores them. |
+    | `grid`, `block`, `shared_bytes` | The launch of a CUDA source kernel: three sizes, three sizes and a number. Other kernels ignore them. |
   }];
   let arguments = (ins
     FlatSymbolRefAttr:$callee,

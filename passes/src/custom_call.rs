@@ -20,6 +20,8 @@ pub struct CustomCall<'a, 'c> {
     /// A kernel's name, for messages to give after the source position.
     pub callee: Option<&'a [u8]>,
     pub buffers: &'a Buffers<'c>,
+    /// A list of bytes that the call gets as a further result, and the program does not see.
+    pub scratch: Option<TensorType>,
     /// Minor-to-major orders for the first operands and results. The others are row-major.
     pub operand_layouts: Vec<Vec<i64>>,
     pub result_layouts: Vec<Vec<i64>>,
@@ -71,11 +73,11 @@ impl<'a, 'c> Emitter<'a, 'c> {
             (Abi::Legacy, Platform::Cuda) => {
                 named.push((
                     "backend_config",
-                    attributes::string(context, &descriptor(&parameters, buffers)),
+                    attributes::string(context, &descriptor(&parameters, call)),
                 ));
             }
             (Abi::Legacy, Platform::Cpu) => {
-                let text = descriptor(&parameters, buffers);
+                let text = descriptor(&parameters, call);
                 let length = attributes::tensor(
                     &[],
                     types::unsigned(context, 32),
@@ -92,6 +94,14 @@ impl<'a, 'c> Emitter<'a, 'c> {
         operands.extend(buffers.operands.iter().map(|tensor| tensor.value).chain(buffers.token));
         operand_layouts.extend(self.layouts(&buffers.operands, &call.operand_layouts));
         let mut result_layouts = self.layouts(&buffers.results, &call.result_layouts);
+        let mut results: Vec<_> = op.results().map(|result| result.r#type()).collect();
+        if let Some(scratch) = &call.scratch {
+            results.insert(
+                buffers.results.len(),
+                types::tensor(&scratch.dims, types::unsigned(context, 8)),
+            );
+            result_layouts.push(self.layout(&[0]));
+        }
         if buffers.token.is_some() {
             named.push(("has_side_effect", attributes::boolean(context, true)));
             operand_layouts.push(self.layout(&[]));
@@ -101,7 +111,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
         named.push(("result_layouts", attributes::list(context, &result_layouts)));
         if !call.aliases.is_empty() {
             // XLA sees several results as a tuple, and one as itself.
-            let is_tuple = op.result_count() > 1;
+            let is_tuple = results.len() > 1;
             let alias = |&(result, operand): &(usize, usize)| {
                 self.alias(is_tuple.then_some(result), leading + operand)
             };
@@ -111,13 +121,16 @@ impl<'a, 'c> Emitter<'a, 'c> {
             ));
         }
 
-        let results: Vec<_> = op.results().map(|result| result.r#type()).collect();
         let new = build::insert(op, NAME, &operands, &results, &named);
         for (name, value) in attributes::discardable(op) {
             attributes::set(new, name.as_string_ref().as_str().unwrap_or_default(), value);
         }
-        // SAFETY: the new op has the old one's results, and the caller drops the handles.
-        unsafe { structure::replace(op, &structure::results(new)) }
+        let mut results = structure::results(new);
+        if call.scratch.is_some() {
+            results.remove(buffers.results.len());
+        }
+        // SAFETY: those are the old op's results, and the caller drops the handles.
+        unsafe { structure::replace(op, &results) }
     }
 
     /// The list of default layouts for these tensors.
@@ -168,14 +181,14 @@ impl<'a, 'c> Emitter<'a, 'c> {
     }
 }
 
-fn descriptor(call: &Call<'_>, buffers: &Buffers<'_>) -> String {
+fn descriptor(call: &Call<'_>, CustomCall { buffers, scratch, .. }: &CustomCall<'_, '_>) -> String {
     let types = |tensors: &[Tensor<'_>]| {
         tensors.iter().map(|tensor| tensor.r#type.clone()).collect::<Vec<TensorType>>()
     };
     legacy::encode(
         call,
         &types(&buffers.operands),
-        &types(&buffers.results),
+        &[&types(&buffers.results), scratch.as_slice()].concat(),
         buffers.token.is_some(),
     )
 }

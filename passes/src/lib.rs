@@ -34,7 +34,7 @@ mod upgrade;
 pub use entry::{Program, prepare};
 pub use hlolink_contract::{Abi, Platform};
 pub use hlolink_dialect::{AlreadyLoaded, extend_registry, register};
-pub use kernel::Cpu;
+pub use kernel::{Cpu, Gpu, describe_nvrtc};
 pub use options::Options;
 pub use registry::{Pass, add_lowering, register_passes};
 pub use text::{Error, lower};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use hlolink_contract::{Abi, Platform};
 
-use crate::Cpu;
+use crate::{Cpu, Gpu};
 
 /// What to lower for. Start from [`Options::default`], which is the CPU and the typed FFI.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct Options {
     pub abi: Abi,
     /// What kernels are compiled for.
     pub cpu: Cpu,
+    /// What CUDA C++ is compiled for.
+    pub gpu: Gpu,
     /// Whether every `kernel.func` is compiled as if it were `checked`.
     pub checked: bool,
     /// Whether the whole lowering fuses allreduces, and the most bytes that it puts in one.
@@ -24,8 +26,8 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (platform, abi, cpu) = Default::default();
-        Self { platform, abi, cpu, checked: false, fuse: true, fuse_bytes: 1 << 20 }
+        let (platform, abi, cpu, gpu) = Default::default();
+        Self { platform, abi, cpu, gpu, checked: false, fuse: true, fuse_bytes: 1 << 20 }
     }
 }
 
@@ -40,6 +42,10 @@ impl Options {
 
     pub fn cpu(self, cpu: Cpu) -> Self {
         Self { cpu, ..self }
+    }
+
+    pub fn gpu(self, gpu: Gpu) -> Self {
+        Self { gpu, ..self }
     }
 
     pub fn checked(self, checked: bool) -> Self {
@@ -86,6 +92,14 @@ pub const CPU: Spelling = Spelling {
     initial: "auto",
     get: |options| options.cpu.to_string(),
     set: |options, text| text.parse().map(|cpu| options.cpu = cpu),
+};
+
+pub const GPU: Spelling = Spelling {
+    name: "gpu",
+    description: "What to compile CUDA C++ to: auto (the default; PTX for Turing and later), or a cubin for a GPU such as sm_90",
+    initial: "auto",
+    get: |options| options.gpu.to_string(),
+    set: |options, text| text.parse().map(|gpu| options.gpu = gpu),
 };
 
 pub const CHECKED: Spelling = Spelling {

@@ -8,7 +8,7 @@ use melior::ir::operation::OperationLike;
 use melior::pass::{OperationPassManager, PassManager};
 use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
 
-use crate::options::{ABI, CHECKED, CPU, FUSE, FUSE_BYTES, Options, PLATFORM, Spelling};
+use crate::options::{ABI, CHECKED, CPU, FUSE, FUSE_BYTES, GPU, Options, PLATFORM, Spelling};
 use crate::{kernel, mpi};
 
 /// A pass on a `builtin.module`, whose context has been through [`crate::register`].
@@ -95,7 +95,7 @@ impl Pass {
             Self::KernelCompile => &Row {
                 argument: "kernel-compile",
                 description: "Compile or read the kernels that a module calls, and embed them as kernel.binary",
-                options: &[PLATFORM, ABI, CPU, CHECKED],
+                options: &[PLATFORM, ABI, CPU, GPU, CHECKED],
                 run: kernel::compile,
             },
             Self::MpiToStablehlo => &Row {
@@ -107,7 +107,7 @@ impl Pass {
             Self::KernelToStablehlo => &Row {
                 argument: "kernel-to-stablehlo",
                 description: "Lower kernel ops to stablehlo.custom_call",
-                options: &[PLATFORM, ABI, CPU, CHECKED],
+                options: &[PLATFORM, ABI, CPU, GPU, CHECKED],
                 run: kernel::lower,
             },
             Self::Upgrade => &Row {
@@ -123,7 +123,7 @@ impl Pass {
 static LOWER: Row = Row {
     argument: "hlolink-lower",
     description: "Lower mpi and kernel ops to ordered stablehlo.custom_call ops",
-    options: &[PLATFORM, ABI, CPU, CHECKED, FUSE, FUSE_BYTES],
+    options: &[PLATFORM, ABI, CPU, GPU, CHECKED, FUSE, FUSE_BYTES],
     // A pipeline never runs: `hlolink_pipeline_build` puts its passes in its place.
     run: |_, _| Ok(()),
 };

@@ -71,6 +71,8 @@ struct hlolink_call {
                       const hlolink_sum *sums, size_t num_sums);
   /* Copies a message for the error, and gives a status to return. */
   int (*fail)(const hlolink_call *call, const char *message);
+  /* On CUDA, the CUstream to put all work on; the buffers' data is then device memory. Else null. */
+  void *stream;
 };
 
 /* Returns 0, or a status that fails the program. XLA may call it on several threads at once. */
@@ -87,7 +89,7 @@ static inline int64_t hlolink_element_count(const hlolink_buffer *buffer) {
 
 typedef struct hlolink_target {
   const char *name;
-  const char *platform; /* "cpu" */
+  const char *platform; /* "cpu" or "CUDA" */
   int32_t api_version;  /* 4: an XLA_FFI_Handler. 2: a legacy handler with a status. 1: with none. */
   void *handler;
 } hlolink_target;
@@ -106,6 +108,10 @@ int hlolink_init(void);
 int hlolink_rank(int32_t *rank);
 int hlolink_size(int32_t *size);
 
+/* The ordinal of the GPU that this rank should use: a node's ranks take its GPUs in turn. It sets up the
+   world as hlolink_init does. */
+int hlolink_cuda_device(int32_t *ordinal);
+
 /* Lets ops use one of the host's communicators as {comm = "name"}. `handle` is what MPI_Comm_c2f gives,
    or mpi4py's py2f(). Its ranks, and no others, must call this. The runtime keeps duplicates, so the host
    may free its own. A name can be registered once, and a stale handle is an error in MPI itself. */
@@ -115,7 +121,7 @@ int hlolink_register_comm(const char *name, int handle);
    when XLA has no communication queued. */
 int hlolink_broadcast(void *id, size_t bytes);
 
-/* Writes lines of "name: value" about the launcher and MPI, for people to read. All ranks must call it. */
+/* Writes lines of "name: value" about the launcher, MPI and CUDA, for people to read. All ranks must call it. */
 int hlolink_describe(char *text, size_t capacity);
 
 /* Ends this rank's communication, and returns once every rank has called it. Call it when XLA has no

@@ -9,7 +9,7 @@ use hlolink_contract::{Action, Call, DType, Mpi, Op, Scope};
 use crate::error::{Error, Result, guard};
 use crate::frame::{Buffer, Frame, Shape};
 use crate::watchdog::{Limit, watch};
-use crate::{doors, handlers, kernel, mpi, world};
+use crate::{cuda, doors, handlers, kernel, mpi, world};
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -51,6 +51,17 @@ extern "C" fn hlolink_size(size: Option<&mut i32>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn hlolink_cuda_device(ordinal: Option<&mut i32>) -> c_int {
+    status(|| {
+        let local_rank = world::with(&"hlolink_cuda_device", |job, scopes| {
+            Ok(scopes.communicator(job, Scope::World)?.local_rank())
+        })?;
+        *required(ordinal)? = cuda::device_for(local_rank)?;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn hlolink_register_comm(name: *const c_char, handle: c_int) -> c_int {
     status(|| {
         // SAFETY: the header asks for a C string.
@@ -76,15 +87,7 @@ unsafe extern "C" fn hlolink_broadcast(id: *mut c_void, bytes: usize) -> c_int {
 unsafe extern "C" fn hlolink_describe(text: *mut c_char, capacity: usize) -> c_int {
     status(|| {
         let lines = world::with(&"hlolink_describe", |job, scopes| {
-            let route = match scopes.communicator(job, Scope::World)?.is_shared() {
-                true => "shared memory",
-                false => "MPI, since the ranks span nodes or /dev/shm has no room",
-            };
-            Ok([
-                job.describe()?,
-                Vec::from_iter((job.size > 1).then(|| format!("collectives: {route}"))),
-            ]
-            .concat())
+            Ok([job.describe()?, scopes.communicator(job, Scope::World)?.describe()?].concat())
         })?;
         let text = required(std::ptr::NonNull::new(text).filter(|_| capacity > 0))?;
         // SAFETY: the header asks for that many writable bytes.

@@ -9,14 +9,15 @@ pub enum Error {
     /// The call is not one that hlolink's passes would write.
     #[error("{0}")]
     Malformed(String),
-    /// MPI or a kernel cannot be found, or cannot be used as it is.
+    /// MPI, CUDA or a kernel cannot be found, or cannot be used as it is.
     #[error("{0}")]
     Unavailable(String),
     /// The ranks do not agree, or the call does not fit their number.
     #[error("{0}")]
     Mismatch(String),
+    /// A function of MPI, CUDA or NCCL failed.
     #[error("{call} failed: {message}")]
-    Mpi { call: &'static str, message: String },
+    Library { call: &'static str, message: String },
     #[error("kernel '{symbol}' {}", kernel_failure(*.status, .message.as_deref()))]
     Kernel { symbol: String, status: i32, message: Option<String> },
     #[error(

@@ -5,6 +5,7 @@ use std::{fmt, slice};
 
 use hlolink_contract::{DType, TensorType};
 
+use crate::cuda::{Memory, Stream};
 use crate::error::{Error, Result};
 use crate::kernel::{Found, Pool};
 
@@ -38,6 +39,13 @@ pub struct Frame<'a> {
     pub pool: Option<&'a dyn Pool>,
     /// Where a door that knows its calls again keeps this one's kernel.
     pub found: Option<&'a Found>,
+}
+
+/// The tensors of one call on a GPU, whose bytes the host cannot read.
+pub struct DeviceFrame<'a> {
+    pub operands: &'a [Buffer<'a>],
+    pub results: &'a [Buffer<'a>],
+    pub stream: &'a Stream,
 }
 
 impl<'a> Buffer<'a> {
@@ -130,20 +138,45 @@ impl<'a> Frame<'a> {
 
     /// A result that starts with an operand's value. That costs nothing where XLA has aliased them.
     pub fn in_place(&mut self, result: usize, operand: usize) -> Result<Output<'a, '_>> {
-        let (to, from) =
-            (at(self.results, "result", result)?, at(self.operands, "operand", operand)?);
-        if to.shape() != from.shape() {
-            let (to, from) = (to.shape(), from.shape());
-            return Err(Error::Malformed(format!(
-                "result {result} is {to}, but operand {operand} is {from}"
-            )));
-        }
+        let (to, from) = alike((self.results, result), (self.operands, operand))?;
         if to.data != from.data {
             // SAFETY: the spans are equally long, and `&mut self` keeps any view from being live.
             unsafe { to.span().cast::<u8>().copy_from(from.span().cast(), to.span().len()) }
         }
         self.result(result)
     }
+}
+
+impl<'a> DeviceFrame<'a> {
+    pub fn operand(&self, index: usize) -> Result<Buffer<'a>> {
+        at(self.operands, "operand", index)
+    }
+
+    pub fn result(&self, index: usize) -> Result<Buffer<'a>> {
+        at(self.results, "result", index)
+    }
+
+    /// Has a result start with an operand's value.
+    pub fn in_place(&self, result: usize, operand: usize) -> Result<()> {
+        let (to, from) = alike((self.results, result), (self.operands, operand))?;
+        self.stream.copy(Memory::of(&to), Memory::of(&from))
+    }
+}
+
+/// A result and an operand, which must have one type.
+#[inline]
+fn alike<'a>(
+    (results, result): (&[Buffer<'a>], usize),
+    (operands, operand): (&[Buffer<'a>], usize),
+) -> Result<(Buffer<'a>, Buffer<'a>)> {
+    let (to, from) = (at(results, "result", result)?, at(operands, "operand", operand)?);
+    if to.shape() != from.shape() {
+        let (to, from) = (to.shape(), from.shape());
+        return Err(Error::Malformed(format!(
+            "result {result} is {to}, but operand {operand} is {from}"
+        )));
+    }
+    Ok((to, from))
 }
 
 fn at<'a>(buffers: &[Buffer<'a>], role: &str, index: usize) -> Result<Buffer<'a>> {

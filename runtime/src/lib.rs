@@ -1,9 +1,10 @@
 //! XLA custom-call targets for MPI and native kernels. `include/hlolink.h` is the interface.
 //!
-//! This library links neither MLIR nor MPI. It opens MPI when a launched program first needs it.
+//! This library links neither MLIR, MPI nor CUDA. It opens the last two when a program first needs them.
 
 mod api;
 mod collectives;
+mod cuda;
 mod doors;
 mod error;
 mod foreign;

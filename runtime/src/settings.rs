@@ -10,6 +10,18 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub check: bool,
     pub log: bool,
+    pub gpu_route: GpuRoute,
+}
+
+/// The best route that device buffers may take. Any but `Auto` is an error where it cannot be had.
+#[derive(Clone, Copy, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum GpuRoute {
+    #[default]
+    Auto,
+    Nccl,
+    Direct,
+    Staged,
 }
 
 #[inline]
@@ -29,6 +41,10 @@ pub fn settings() -> Result<&'static Settings> {
             timeout: variable("HLOLINK_TIMEOUT", "a positive number of seconds", seconds)?,
             check: is_on("HLOLINK_CHECK")?,
             log: is_on("HLOLINK_LOG")?,
+            gpu_route: variable("HLOLINK_GPU_ROUTE", "auto, nccl, direct or staged", |text| {
+                text.parse().ok()
+            })?
+            .unwrap_or_default(),
         })
     });
     SETTINGS.as_ref().map_err(Clone::clone)

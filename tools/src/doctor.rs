@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use hlolink_contract::{DType, SUM_IN_PLACE};
+use hlolink_contract::{DType, Platform, SUM_IN_PLACE};
 
 use crate::host::{Found, Kind};
 use crate::report;
@@ -35,7 +35,7 @@ fn examine_mpi() -> Result<Option<String>> {
 }
 
 fn print_with_the_rest(mpi: &str) -> Result<ExitCode> {
-    let hosts = [Kind::Jaxlib, Kind::Pjrt].map(|kind| Found::find(Some(kind), None));
+    let hosts = [Kind::Jaxlib, Kind::Pjrt].map(|kind| Found::find(Some(kind), None, Platform::Cpu));
     let [jaxlib, pjrt] = hosts.each_ref().map(|host| match host {
         Ok(Found::Jaxlib { python: path } | Found::Pjrt { plugin: path })
             if path.exists() || path.is_relative() =>
@@ -45,8 +45,11 @@ fn print_with_the_rest(mpi: &str) -> Result<ExitCode> {
         Ok(_) => "the file that HLOLINK_PJRT_PLUGIN names is missing".into(),
         Err(error) => error.to_string(),
     });
-    let others =
-        format!("jaxlib: {jaxlib}\nPJRT plugin: {pjrt}\nCUDA: {}\ncache: {}", cuda(), cache());
+    let others = format!(
+        "jaxlib: {jaxlib}\nPJRT plugin: {pjrt}\nNVRTC: {}\ncache: {}",
+        hlolink_passes::describe_nvrtc(),
+        cache()
+    );
     let findings = mpi.lines().chain(others.lines()).filter_map(|line| line.split_once(": "));
     let table: String = findings.map(|(name, value)| format!("{name:16}{value}\n")).collect();
     std::io::stdout().write_all(table.as_bytes()).context("cannot print the findings")?;
@@ -70,14 +73,6 @@ fn try_allreduce(runtime: &Runtime, rank: i32, size: i32) -> Result<()> {
     let expected = f64::from(size) * f64::from(size + 1) / 2.0;
     ensure!(sum == expected, "rank {rank}: an allreduce gave {sum}, not {expected}");
     Ok(())
-}
-
-fn cuda() -> &'static str {
-    // SAFETY: the driver's initialisers are safe to run, and it is never unloaded.
-    match unsafe { libloading::Library::new("libcuda.so.1") }.map(std::mem::forget) {
-        Ok(()) => "a driver is installed; this runtime has only the CPU targets",
-        Err(_) => "no driver (libcuda.so.1); the CPU targets do not need one",
-    }
 }
 
 fn cache() -> String {

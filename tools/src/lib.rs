@@ -8,7 +8,6 @@ mod npy;
 pub mod opt;
 mod output;
 pub mod plan;
-mod python;
 pub mod run;
 mod runtime;
 

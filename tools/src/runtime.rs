@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
+use hlolink_contract::Platform;
 use libloading::Library;
 
 static BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libhlolink_runtime.so"));
@@ -82,7 +83,14 @@ impl Runtime {
         self.check(call!(self, hlolink_size(&mut size => *mut i32) -> c_int)).map(|()| (rank, size))
     }
 
-    /// Lines of `name: value` about the launcher and MPI.
+    /// The ordinal of this rank's GPU.
+    pub fn cuda_device(&self) -> Result<i32> {
+        let mut ordinal = 0;
+        self.check(call!(self, hlolink_cuda_device(&mut ordinal => *mut i32) -> c_int))
+            .map(|()| ordinal)
+    }
+
+    /// Lines of `name: value` about the launcher, MPI and CUDA.
     pub fn describe(&self) -> Result<String> {
         let mut text = [0u8; 4096];
         self.check(call!(self, hlolink_describe(text.as_mut_ptr() => *mut u8, text.len() => usize) -> c_int))?;
@@ -115,6 +123,15 @@ impl Runtime {
 }
 
 impl Target {
+    pub fn platform(&self) -> Platform {
+        // SAFETY: it is a C string that is never freed.
+        if unsafe { CStr::from_ptr(self.platform) } == c"cpu" {
+            Platform::Cpu
+        } else {
+            Platform::Cuda
+        }
+    }
+
     pub fn name(&self) -> &CStr {
         // SAFETY: it is a C string that is never freed.
         unsafe { CStr::from_ptr(self.name) }

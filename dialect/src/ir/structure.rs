@@ -79,6 +79,11 @@ pub fn find_all<'c>(op: Op<'c>, names: &[&str]) -> Vec<Op<'c>> {
     found
 }
 
+/// The ops around `op`, from the inside out.
+pub fn ancestors(op: Op<'_>) -> impl Iterator<Item = Op<'_>> {
+    successors(op.parent_operation(), |parent| parent.parent_operation())
+}
+
 /// The op that made a value, or `None` for a block argument.
 pub fn definition<'c>(value: Val<'c>) -> Option<Op<'c>> {
     let result = OperationResult::try_from(value).ok()?;

@@ -1,6 +1,6 @@
 //! Checks `kernel.call`.
 
-use hlolink_contract::{Kernel, TensorType};
+use hlolink_contract::{Kernel, Launch, TensorType};
 use melior::ir::attribute::DenseElementsAttribute;
 use melior::ir::{Attribute, AttributeLike};
 
@@ -17,6 +17,8 @@ pub struct KernelCall<'c> {
     pub result_layouts: Option<Vec<Vec<i64>>>,
     /// How each result starts, as in [`Kernel::initial`].
     pub initial: Vec<i64>,
+    /// If it has both `grid` and `block`.
+    pub launch: Option<Launch>,
 }
 
 /// One of a call's `constants`, as the `value` of a `stablehlo.constant`.
@@ -39,11 +41,12 @@ impl<'c> KernelCall<'c> {
             result_layouts: layouts(op, "result", &buffers.results)?,
             initial: vec![start; buffers.results.len()],
             buffers,
+            launch: None,
         };
         for pair in list(op, "aliases").unwrap_or_default() {
             call.alias(pair).map_err(|fault| Error::new(op, format!("alias {pair} {fault}")))?;
         }
-        check_launch(op).map(|()| call)
+        launch(op).map(|launch| Self { launch, ..call })
     }
 
     /// The types of the operands, and then of the constants.
@@ -107,27 +110,29 @@ impl<'c> KernelCall<'c> {
     }
 }
 
-fn check_launch(op: Op<'_>) -> Result<(), Error<'_>> {
-    for name in ["grid", "block"] {
-        let Some(value) = attributes::get(op, name) else { continue };
+fn launch(op: Op<'_>) -> Result<Option<Launch>, Error<'_>> {
+    let sizes = |name| {
+        let Some(value) = attributes::get(op, name) else { return Ok(None) };
         let fits = |size: &i64| (0..=i32::MAX.into()).contains(size);
-        let fault = match attributes::as_numbers(value) {
+        let fault = match attributes::as_numbers(value).as_deref() {
+            Some(sizes @ &[x, y, z]) if sizes.iter().all(fits) => {
+                return Ok(Some([x, y, z].map(|size| size as u32)));
+            }
             Some(sizes) if sizes.len() != 3 => {
                 format!("expects 3 {name} sizes, got {}", sizes.len())
             }
-            Some(sizes) if sizes.iter().all(fits) => continue,
             _ => format!("expects '{name}' to list sizes from 0 to 2^31 - 1, got {value}"),
         };
-        return Err(Error::new(op, fault));
-    }
-    let is_size =
-        |value| attributes::as_number(value).is_some_and(|bytes| u32::try_from(bytes).is_ok());
-    match attributes::get(op, "shared_bytes").filter(|&value| !is_size(value)) {
-        Some(value) => {
-            Err(Error::new(op, format!("expects 'shared_bytes' to be a size, got {value}")))
-        }
-        None => Ok(()),
-    }
+        Err(Error::new(op, fault))
+    };
+    let sizes = sizes("grid")?.zip(sizes("block")?);
+    let shared_bytes = attributes::get(op, "shared_bytes").map_or(Ok(0), |value| {
+        let bytes = attributes::as_number(value).and_then(|bytes| bytes.try_into().ok());
+        bytes.ok_or_else(|| {
+            Error::new(op, format!("expects 'shared_bytes' to be a size, got {value}"))
+        })
+    })?;
+    Ok(sizes.map(|(grid, block)| Launch { grid, block, shared_bytes }))
 }
 
 fn list<'c>(op: Op<'c>, name: &str) -> Option<Vec<Attribute<'c>>> {

@@ -47,13 +47,17 @@ pub enum SourceText<'c> {
 }
 
 /// A valid `kernel.binary`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Binary<'c> {
     pub code: &'c [u8],
     /// The same, as the `value` of a `stablehlo.constant`.
     pub constant: Attribute<'c>,
     pub platform: Platform,
     pub features: &'c str,
+    pub entries: &'c str,
+    /// Without them, each call gives its own launch.
+    pub steps: Option<Vec<i64>>,
+    pub scratch_bytes: i64,
     pub symbol: &'c str,
     pub convention: Convention,
 }
@@ -68,6 +72,7 @@ impl<'c> Declaration<'c> {
             ("hlolink", Convention::Hlolink),
             ("xla", Convention::Xla),
             ("taichi", Convention::Taichi),
+            ("cuda", Convention::Cuda),
         ];
         let convention = || choice(op, "convention", &conventions[..2]);
         Ok(match structure::name(op) {
@@ -111,6 +116,11 @@ impl<'c> Declaration<'c> {
                         &[("cpu", Platform::Cpu), ("cuda", Platform::Cuda)],
                     )?,
                     features: text(op, "features")?.unwrap_or_default(),
+                    entries: text(op, "entries")?.unwrap_or_default(),
+                    steps: attributes::get(op, "steps").and_then(attributes::as_i64_array),
+                    scratch_bytes: attributes::get(op, "scratch_bytes")
+                        .and_then(attributes::as_number)
+                        .unwrap_or(0),
                     symbol: symbol()?,
                     convention: choice(op, "convention", &conventions)?,
                 })

@@ -18,7 +18,7 @@ pub struct MpiCall<'c> {
 
 /// What the MLIR op of this name does, if it is in our `mpi` dialect.
 pub fn mpi_op(name: &str) -> Option<contract::Op> {
-    name.strip_prefix("mpi.")?.parse().ok().filter(|&op| op != contract::Op::Kernel)
+    name.strip_prefix("mpi.")?.parse().ok().filter(|&op| !contract::Op::is_kernel(op))
 }
 
 impl<'c> MpiCall<'c> {

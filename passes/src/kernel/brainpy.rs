@@ -18,6 +18,7 @@ pub fn check_module<'c>(
     declaration: Op<'c>,
     folder: &Path,
     symbol: &str,
+    platform: Platform,
 ) -> Result<hlolink_taichi::Kernel, Error<'c>> {
     fn shapes(types: &[TensorType]) -> impl ExactSizeIterator<Item = (DType, &[i64])> {
         types.iter().map(|r#type| (r#type.dtype, &r#type.dims[..]))
@@ -29,6 +30,13 @@ pub fn check_module<'c>(
     let checked = kernel.signature.check(shapes(&read.input_types()), shapes(&read.result_types()));
     checked
         .map_err(|fault| Error::new(call, format!("calls Taichi's '{symbol}', which {fault}")))?;
+    let is_scalar = |parameter: &_| matches!(parameter, hlolink_taichi::Parameter::Scalar(_));
+    if platform == Platform::Cuda && kernel.signature.0.iter().any(is_scalar) {
+        return Err(Error::new(
+            call,
+            format!("calls Taichi's '{symbol}', which {}", hlolink_taichi::NO_SCALARS_ON_CUDA),
+        ));
+    }
     if !read.is_row_major() {
         return Err(Error::new(call, "calls a Taichi kernel, whose arrays must be row-major"));
     }
@@ -83,7 +91,7 @@ pub unsafe fn replace<'c>(
     let call = brainpy::Call::new(&folder, &inputs, &outputs).map_err(cannot)?;
     // The module need only be there where the program runs.
     if Path::new(&folder).join("metadata.tcb").exists() {
-        check_module(op, declaration, folder.as_ref(), fixed)?;
+        check_module(op, declaration, folder.as_ref(), fixed, platform)?;
     }
 
     let mut named = vec![("api_version", attributes::int(context, 32, 2))];

@@ -10,7 +10,7 @@ use melior::ir::operation::OperationLike;
 
 use super::func::{self, Specialisation};
 use super::symbols::{Symbols, references};
-use super::{brainpy::check_module, c};
+use super::{brainpy::check_module, c, cuda};
 use crate::calls::symbol_name;
 use crate::{Options, build, source};
 
@@ -50,15 +50,20 @@ struct Compiler<'a, 'c> {
     options: &'a Options,
     cache: Cache,
     symbols: Symbols<'c>,
-    /// The name of each binary so far, by its declaration.
-    built: HashMap<(Id, Option<Specialisation>), &'c [u8]>,
+    /// The name of each binary so far, with the number of its parameters if only it knows that.
+    built: HashMap<(Id, Option<Specialisation>), (&'c [u8], Option<usize>)>,
 }
 
 /// What goes into a `kernel.binary`.
+#[derive(Default)]
 struct Built<'a> {
     code: Vec<u8>,
     symbol: &'a str,
     convention: Convention,
+    /// These three are for CUDA's convention. With no steps, each call gives its own launch.
+    entries: String,
+    steps: Option<Vec<i64>>,
+    scratch_bytes: i64,
 }
 
 impl<'c> Compiler<'_, 'c> {
@@ -85,19 +90,28 @@ impl<'c> Compiler<'_, 'c> {
             _ => return Ok(symbol_name(op).unwrap_or_default()),
         };
         let key = (structure::id(op), specialisation);
-        if let Some(name) = self.built.get(&key) {
-            return Ok(name);
+        if !self.built.contains_key(&key) {
+            let (built, parameters) = match (&declaration, &key.1) {
+                (Declaration::Func(kernel), Some(specialisation)) => {
+                    (self.func(op, kernel, specialisation)?, None)
+                }
+                (Declaration::Source(source), _) => self.source(op, source)?,
+                _ => unreachable!("the others have returned"),
+            };
+            let name = self.declare(op, &built);
+            self.built.insert(key.clone(), (name, parameters));
         }
-        let built = match (&declaration, &key.1) {
-            (Declaration::Func(kernel), Some(specialisation)) => {
-                self.func(op, kernel, specialisation)?
-            }
-            (Declaration::Source(source), _) => self.source(op, source)?,
-            _ => unreachable!("the others have returned"),
-        };
-        let name = self.declare(op, &built);
-        self.built.insert(key, name);
-        Ok(name)
+        let ((name, parameters), [inputs, results]) =
+            (self.built[&key], [read.input_types().len(), read.buffers.results.len()]);
+        match parameters.filter(|&parameters| parameters != inputs + results) {
+            Some(parameters) => Err(Error::new(
+                call,
+                format!(
+                    "has {inputs} inputs and {results} results, but its kernel has {parameters} parameters"
+                ),
+            )),
+            None => Ok(name),
+        }
     }
 
     fn func(
@@ -106,13 +120,29 @@ impl<'c> Compiler<'_, 'c> {
         kernel: &KernelFunc<'c>,
         specialisation: &Specialisation,
     ) -> Result<Built<'c>, Error<'c>> {
-        self.require_cpu(op)?;
         let code =
             func::compile(op, kernel, specialisation, &self.symbols, self.options, &self.cache)?;
-        Ok(Built { code, symbol: kernel.name, convention: Convention::Hlolink })
+        let symbol = kernel.name;
+        if self.options.platform == Platform::Cpu {
+            return Ok(Built { code, symbol, ..Default::default() });
+        }
+        let func::gpu::Program { ptx, steps, scratch_bytes } = func::gpu::Program::unpack(&code);
+        let entries = func::gpu::entries(symbol, &steps).join(",");
+        Ok(Built {
+            code: ptx,
+            symbol,
+            convention: Convention::Cuda,
+            entries,
+            steps: Some(steps),
+            scratch_bytes,
+        })
     }
 
-    fn source(&self, op: Op<'c>, source: &Source<'c>) -> Result<Built<'c>, Error<'c>> {
+    fn source(
+        &self,
+        op: Op<'c>,
+        source: &Source<'c>,
+    ) -> Result<(Built<'c>, Option<usize>), Error<'c>> {
         let platform = if source.language == Language::C { Platform::Cpu } else { Platform::Cuda };
         if platform != self.options.platform {
             let lowered_for = self.options.platform;
@@ -123,11 +153,26 @@ impl<'c> Compiler<'_, 'c> {
                 ),
             ));
         }
-        self.require_cpu(op)?;
         let name = String::from_utf8_lossy(symbol_name(op).unwrap_or_default());
-        let code = c::compile(&name, source, &source::folder(op), &self.options.cpu, &self.cache);
-        let code = code.map_err(|fault| Error::new(op, fault))?;
-        Ok(Built { code, symbol: source.symbol, convention: source.convention })
+        let (folder, Source { symbol, convention, .. }) = (source::folder(op), *source);
+        let built = match platform {
+            Platform::Cpu => c::compile(&name, source, &folder, &self.options.cpu, &self.cache)
+                .map(|code| (Built { code, symbol, convention, ..Default::default() }, None)),
+            Platform::Cuda => cuda::compile(&name, source, &folder, &self.options.gpu, &self.cache)
+                .map(|cuda::Image { code, entry, parameters }| {
+                    (
+                        Built {
+                            code,
+                            symbol,
+                            convention: Convention::Cuda,
+                            entries: entry,
+                            ..Default::default()
+                        },
+                        parameters,
+                    )
+                }),
+        };
+        built.map_err(|fault| Error::new(op, fault))
     }
 
     fn taichi(
@@ -139,26 +184,21 @@ impl<'c> Compiler<'_, 'c> {
     ) -> Result<&'c [u8], Error<'c>> {
         let symbol = symbol.unwrap_or(brainpy::symbol(self.options.platform));
         let folder = source::folder(op).join(path);
-        let kernel = check_module(call, op, &folder, symbol)?;
+        let kernel = check_module(call, op, &folder, symbol, self.options.platform)?;
         let key = (structure::id(op), None);
         if !self.built.contains_key(&key) {
             let name = self.declare(
                 op,
-                &Built { code: kernel.pack(), symbol, convention: Convention::Taichi },
+                &Built {
+                    code: kernel.pack(),
+                    symbol,
+                    convention: Convention::Taichi,
+                    ..Default::default()
+                },
             );
-            self.built.insert(key.clone(), name);
+            self.built.insert(key.clone(), (name, None));
         }
-        Ok(self.built[&key])
-    }
-
-    fn require_cpu(&self, op: Op<'c>) -> Result<(), Error<'c>> {
-        match self.options.platform {
-            Platform::Cpu => Ok(()),
-            Platform::Cuda => Err(Error::new(
-                op,
-                "cannot be compiled for cuda: this version compiles kernels only for the CPU",
-            )),
-        }
+        Ok(self.built[&key].0)
     }
 
     /// Puts a binary in front of its declaration, and gives its name.
@@ -174,9 +214,21 @@ impl<'c> Compiler<'_, 'c> {
             ("convention", attributes::string(context, &built.convention.to_string())),
         ];
         let features = self.options.cpu.features().join(",");
-        if built.convention != Convention::Taichi && !features.is_empty() {
+        if matches!(built.convention, Convention::Hlolink | Convention::Xla) && !features.is_empty()
+        {
             named.push(("features", attributes::string(context, &features)));
         }
+        named.extend(
+            (!built.entries.is_empty())
+                .then(|| ("entries", attributes::string(context, &built.entries))),
+        );
+        named.extend(
+            built.steps.as_ref().map(|steps| ("steps", attributes::i64_array(context, steps))),
+        );
+        named.extend(
+            (built.scratch_bytes > 0)
+                .then(|| ("scratch_bytes", attributes::int(context, 64, built.scratch_bytes))),
+        );
         self.symbols.add(build::insert(op, "kernel.binary", &[], &[], &named));
         name
     }

@@ -1,8 +1,11 @@
 //! `--kernel-to-stablehlo`.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use hlolink_contract::{Action, Code, DType, Kernel, TensorType};
+use hlolink_contract::{
+    Action, Code, Convention, DType, Kernel, Launch, Launches, Platform, Step, TensorType,
+};
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use hlolink_dialect::ops::{Binary, Declaration, KernelCall, Tensor, mpi_op};
 use melior::ir::AttributeLike;
@@ -26,7 +29,7 @@ pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
             options,
             symbols: Symbols::of(module),
             emitter: Emitter::new(module.context(), options),
-            digests: HashMap::new(),
+            encoded: HashMap::new(),
             amid_communication: communicates(module),
         };
         // SAFETY: each op is read only when its turn comes.
@@ -46,8 +49,8 @@ struct Lowering<'a, 'c> {
     options: &'a Options,
     symbols: Symbols<'c>,
     emitter: Emitter<'a, 'c>,
-    /// By the code's address.
-    digests: HashMap<*const u8, String>,
+    /// Each binary's digest, and for CUDA its image, by the code's address.
+    encoded: HashMap<*const u8, Rc<(String, String)>>,
     amid_communication: bool,
 }
 
@@ -57,21 +60,45 @@ impl<'c> Lowering<'_, 'c> {
     unsafe fn replace(&mut self, op: Op<'c>) -> Result<(), Error<'c>> {
         let platform = self.options.platform;
         let callee = self.symbols.callee(op, platform)?;
-        let digest;
-        let mut embedded = None;
+        let KernelCall {
+            mut buffers,
+            constants,
+            operand_layouts,
+            result_layouts,
+            mut initial,
+            launch,
+        } = KernelCall::read(op)?;
+        let (encoded, steps);
+        let (mut embedded, mut launches, mut scratch) = (None, Launches::default(), None);
         let (code, symbol, convention) = match Declaration::read(callee)? {
             Declaration::Extern { library, symbol, convention } => {
                 (library.map_or(Code::Hosted, Code::Library), symbol, convention)
             }
-            Declaration::Binary(binary) if binary.platform == platform => {
-                let make = || hlolink_contract::digest(binary.code);
-                digest = self.digests.entry(binary.code.as_ptr()).or_insert_with(make).clone();
-                embedded = Some(self.fetch_code(op, callee, &binary, &digest));
-                (
-                    Code::Embedded { digest: &digest, features: binary.features },
-                    binary.symbol,
-                    binary.convention,
-                )
+            Declaration::Binary(ref binary) if binary.platform == platform => {
+                let encode = || match platform {
+                    Platform::Cpu => String::new(),
+                    Platform::Cuda => Code::encode_image(binary.code),
+                };
+                let make = || Rc::new((hlolink_contract::digest(binary.code), encode()));
+                encoded = self.encoded.entry(binary.code.as_ptr()).or_insert_with(make).clone();
+                let (digest, image) = &*encoded;
+                if binary.convention == Convention::Cuda {
+                    steps = binary.steps.clone().map_or_else(|| own_launch(op, launch), Ok)?;
+                    launches = Launches { entries: binary.entries, steps: &steps };
+                    scratch = (binary.scratch_bytes > 0).then(|| TensorType {
+                        dtype: DType::UI8,
+                        dims: vec![binary.scratch_bytes],
+                    });
+                    initial.extend(scratch.iter().map(|_| Kernel::UNINITIALIZED));
+                }
+                let code = match platform {
+                    Platform::Cpu => {
+                        embedded = Some(self.fetch_code(op, callee, binary, digest));
+                        Code::Embedded { digest, features: binary.features }
+                    }
+                    Platform::Cuda => Code::Inline { digest, image },
+                };
+                (code, binary.symbol, binary.convention)
             }
             Declaration::Binary(binary) => {
                 let built_for = binary.platform;
@@ -93,8 +120,6 @@ impl<'c> Lowering<'_, 'c> {
                 ));
             }
         };
-        let KernelCall { mut buffers, constants, operand_layouts, result_layouts, initial } =
-            KernelCall::read(op)?;
         buffers.operands.extend(constants.into_iter().map(|constant| Tensor {
             value: build::constant(op, constant.value),
             r#type: constant.r#type,
@@ -109,10 +134,12 @@ impl<'c> Lowering<'_, 'c> {
                 convention,
                 initial: &initial,
                 amid_communication,
+                launches,
             }),
             // Messages give the symbol, which mostly says as much.
             callee: (!name.starts_with(symbol.as_bytes())).then_some(name),
             buffers: &buffers,
+            scratch,
             operand_layouts: operand_layouts.unwrap_or_default(),
             result_layouts: result_layouts.unwrap_or_default(),
             aliases: aliases
@@ -159,6 +186,30 @@ impl<'c> Lowering<'_, 'c> {
         let r#type = TensorType { dtype: DType::UI8, dims: vec![binary.code.len() as i64] };
         Tensor { value: structure::results(call)[0], r#type }
     }
+}
+
+/// The one step of a call whose kernel is a CUDA source.
+fn own_launch<'c>(call: Op<'c>, launch: Option<Launch>) -> Result<Vec<i64>, Error<'c>> {
+    const MOST_THREADS: u128 = 1024;
+    let launch = launch.ok_or_else(|| {
+        Error::new(call, "calls a CUDA source kernel, so it needs 'grid' and 'block'")
+    })?;
+    let Launch { grid, block, .. } = launch;
+    if block.map(u128::from).iter().product::<u128>() > MOST_THREADS || block[2] > 64 {
+        return Err(Error::new(
+            call,
+            format!(
+                "has the block {block:?}, but CUDA allows {MOST_THREADS} threads, and 64 along the last axis"
+            ),
+        ));
+    }
+    if grid[1].max(grid[2]) > u16::MAX.into() {
+        return Err(Error::new(
+            call,
+            format!("has the grid {grid:?}, but CUDA allows 65535 blocks along the last two axes"),
+        ));
+    }
+    Ok(Step::Launch(launch).encode().into())
 }
 
 /// Whether anything nested in `parent` communicates.

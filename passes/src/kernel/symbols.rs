@@ -1,7 +1,6 @@
 //! Finds what a kernel op names.
 
 use std::collections::HashMap;
-use std::iter::successors;
 
 use hlolink_contract::Platform;
 use hlolink_dialect::ir::{Error, Id, Op, attributes, structure};
@@ -74,8 +73,7 @@ impl<'c> Symbols<'c> {
 
 /// The nearest op around `user` that holds symbols.
 fn scope(user: Op<'_>) -> Option<Op<'_>> {
-    let mut ancestors = successors(user.parent_operation(), |op| op.parent_operation());
-    ancestors.find(|&op| structure::name(op).ends_with(".module"))
+    structure::ancestors(user).find(|&op| structure::name(op).ends_with(".module"))
 }
 
 /// The names that an op, or any nested in it, refers to in an attribute; each with the op that does.

@@ -19,6 +19,7 @@ pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
         let call = CustomCall {
             action,
             callee: None,
+            scratch: None,
             buffers,
             operand_layouts: vec![],
             result_layouts: vec![],

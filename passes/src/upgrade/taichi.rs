@@ -1,7 +1,6 @@
 //! Raises BrainPy's calls of Taichi kernels to `kernel.call`.
 
 use std::collections::HashMap;
-use std::iter::successors;
 
 use hlolink_contract::{Platform, brainpy};
 use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
@@ -24,7 +23,7 @@ pub fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(), Erro
         let in_module = |op: &Op<'c>| {
             op.parent_operation().is_some_and(|parent| structure::name(parent) == "builtin.module")
         };
-        let top = successors(Some(op), |op| op.parent_operation()).find(in_module).unwrap_or(op);
+        let top = [op].into_iter().chain(structure::ancestors(op)).find(in_module).unwrap_or(op);
         let symbol = brainpy::symbol(saved.platform);
         let name = *declared
             .entry((top.parent_operation().map(structure::id), saved.path, symbol))

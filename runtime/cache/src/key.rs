@@ -53,6 +53,12 @@ impl Key {
     }
 }
 
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.file_name() == other.file_name()
+    }
+}
+
 /// The hash and the kind in an entry's file name.
 pub(crate) fn parse_file_name(file: &str) -> Option<(&str, Kind)> {
     let (hash, kind) = file.split_once(EXTENSION)?;

@@ -36,6 +36,14 @@ pub struct Call<'a> {
     buffers: Vec<&'a TensorType>,
 }
 
+/// What a GPU call's `backend_config` says.
+#[derive(Debug)]
+pub struct GpuCall {
+    pub path: String,
+    pub inputs: Vec<TensorType>,
+    pub outputs: Vec<TensorType>,
+}
+
 /// The name that the kernel has in its module.
 pub const fn symbol(platform: Platform) -> &'static str {
     match platform {
@@ -57,6 +65,31 @@ pub fn platform(target: &str) -> Option<Platform> {
 /// The path in a GPU call's `backend_config`.
 pub fn gpu_path(config: &str) -> Option<&str> {
     config.splitn(6, ';').nth(5)
+}
+
+impl GpuCall {
+    pub fn decode(config: &[u8]) -> Option<Self> {
+        let config = str::from_utf8(config).ok()?;
+        let numbers = |list: &str| {
+            list.split_terminator(',')
+                .map(|number| number.parse().ok())
+                .collect::<Option<Vec<u32>>>()
+        };
+        let lists: Vec<_> = config.split(';').take(5).map(numbers).collect::<Option<_>>()?;
+        let [counts, codes, ranks, _, shapes] = &lists[..] else { return None };
+        let &[inputs, outputs] = &counts[..] else { return None };
+        let tensor = |index: usize| {
+            let slots = shapes.chunks_exact(GPU_RANK).nth(index)?;
+            let dims: Vec<_> =
+                slots.get(..*ranks.get(index)? as usize)?.iter().map(|&dim| dim.into()).collect();
+            let dtype = dtype(*codes.get(index)?).filter(|dtype| dtype.bytes(&dims).is_some())?;
+            Some(TensorType { dtype, dims })
+        };
+        let (inputs, all) = (inputs as usize, inputs as usize + outputs as usize);
+        let [inputs, outputs] =
+            [0..inputs, inputs..all].map(|side| side.map(tensor).collect::<Option<_>>());
+        Some(Self { path: gpu_path(config)?.into(), inputs: inputs?, outputs: outputs? })
+    }
 }
 
 impl<'a> Call<'a> {

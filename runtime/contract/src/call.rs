@@ -1,7 +1,7 @@
 //! A call's parameters, and their names.
 
 use crate::params::check_version;
-use crate::{DecodeError, Kernel, Mpi, Op, Params, VERSION, Value};
+use crate::{Convention, DecodeError, Kernel, Mpi, Op, Params, VERSION, Value};
 
 /// The parameter of a typed call that is a hash of the others. It sorts in front of them, so
 /// a runtime can know a call again without reading those. A call need not have it.
@@ -26,6 +26,7 @@ impl Action<'_> {
     pub const fn op(&self) -> Op {
         match self {
             Self::Mpi(mpi) => mpi.op,
+            Self::Kernel(Kernel { convention: Convention::Cuda, .. }) => Op::Launch,
             Self::Kernel(_) => Op::Kernel,
         }
     }
@@ -55,7 +56,7 @@ impl<'a> Call<'a> {
     pub fn decode(op: Op, params: &impl Params<'a>) -> Result<Self, DecodeError> {
         check_version(params.int("version")?)?;
         let action = match op {
-            Op::Kernel => Action::Kernel(Kernel::decode(params)?),
+            Op::Kernel | Op::Launch => Action::Kernel(Kernel::decode(params)?),
             _ => Action::Mpi(Mpi::decode(op, params)?),
         };
         Ok(Self { site: params.text("site")?, action })

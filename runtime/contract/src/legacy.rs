@@ -127,6 +127,7 @@ mod tests {
             convention: Convention::Xla,
             initial: &[Kernel::ZEROED],
             amid_communication: true,
+            launches: Default::default(),
         };
         let call = Call { site: "a:b.mlir:1:2", action: Action::Kernel(kernel) };
         let types = [TensorType { dtype: DType::BF16, dims: vec![0, 3] }];

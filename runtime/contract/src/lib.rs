@@ -1,8 +1,8 @@
 //! What hlolink's lowerings and its runtime agree on. This crate knows neither MLIR nor MPI.
 //!
 //! A custom call is a [`Target`] name, the parameters of a [`Call`], and buffers. Operands are the
-//! op's tensors, then a kernel's constants and its embedded code, then the token of an ordered call.
-//! Results are the op's tensors, then the token. The [`legacy`] ABI puts two constant operands in
+//! op's tensors, then a kernel's constants and its embedded CPU code, then the token of an ordered call.
+//! Results are the op's tensors, then any scratch memory, then the token. The [`legacy`] ABI puts two constant operands in
 //! front on the CPU.
 
 pub mod brainpy;
@@ -10,6 +10,7 @@ mod call;
 pub mod cpu;
 mod dtype;
 mod kernel;
+mod launch;
 pub mod legacy;
 mod mpi;
 mod params;
@@ -19,6 +20,7 @@ mod target;
 pub use call::{Action, Call, ID};
 pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
 pub use kernel::{Code, Convention, Kernel, OBJECT_ENTRY, digest};
+pub use launch::{Launch, Launches, Step};
 pub use mpi::{Mpi, Scope, as_blocks};
 pub use params::{DecodeError, Params, Value};
 pub use reduction::Reduction;

@@ -67,9 +67,21 @@ pub enum Op {
     CommRank,
     CommSize,
     Kernel,
+    /// A kernel that is only launches on CUDA, which XLA may record in a command buffer.
+    Launch,
 }
 
 impl Target {
+    /// Every target.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let doors = Platform::ALL
+            .iter()
+            .flat_map(|&platform| Abi::ALL.iter().map(move |&abi| (platform, abi)));
+        let all = doors
+            .flat_map(|(platform, abi)| Op::ALL.iter().map(move |&op| Self { platform, abi, op }));
+        all.filter(|target| target.op != Op::Launch || target.platform == Platform::Cuda)
+    }
+
     /// The target of this name, or `None` if it is not one of hlolink's.
     pub fn parse(name: &str) -> Option<Self> {
         let (platform, rest) = name.strip_prefix("hlolink_")?.split_once('_')?;
@@ -115,7 +127,11 @@ impl Op {
 
     /// Whether the op talks to other ranks, and so is always ordered by a token.
     pub const fn communicates(self) -> bool {
-        !matches!(self, Self::CommRank | Self::CommSize | Self::Kernel)
+        !matches!(self, Self::CommRank | Self::CommSize) && !self.is_kernel()
+    }
+
+    pub const fn is_kernel(self) -> bool {
+        matches!(self, Self::Kernel | Self::Launch)
     }
 
     pub const fn reduces(self) -> bool {
@@ -161,7 +177,7 @@ impl Op {
     /// The name of the MLIR op that lowers to this one.
     pub fn source_name(self) -> String {
         match self {
-            Self::Kernel => "kernel.call".into(),
+            Self::Kernel | Self::Launch => "kernel.call".into(),
             _ => format!("mpi.{self}"),
         }
     }
@@ -173,13 +189,8 @@ mod tests {
 
     #[test]
     fn every_name_parses_back() {
-        for &platform in Platform::ALL {
-            for &abi in Abi::ALL {
-                for &op in Op::ALL {
-                    let target = Target { platform, abi, op };
-                    assert_eq!(Target::parse(&target.to_string()), Some(target));
-                }
-            }
+        for target in Target::all() {
+            assert_eq!(Target::parse(&target.to_string()), Some(target));
         }
         assert_eq!(Target::parse("lapack_sgetrf_ffi"), None);
     }

@@ -6,7 +6,6 @@ use super::select::{OnNode, Route};
 use super::{Communicator, Request, Work, shared};
 use crate::error::Result;
 use crate::frame::{Frame, Shape};
-use crate::intern::mix;
 use crate::settings::settings;
 
 /// Where tensors must be packed first, this many bytes go at a time, and a larger tensor goes alone.
@@ -20,18 +19,8 @@ impl Communicator {
         site: &str,
         frame: &mut Frame<'_>,
     ) -> Result<Option<&'static str>> {
-        let shapes = || frame.results.iter().map(|buffer| buffer.shape());
-        let hash = shapes().fold(0, |hash, shape| {
-            shape
-                .dims
-                .iter()
-                .fold(mix(hash, shape.dtype as u64), |hash, &dim| mix(hash, dim as u64))
-        });
-        let request = |shape| Request {
-            fused: Some((frame.results, hash)),
-            ..Request::new(call, site, shape)
-        };
-        let (mut whole, total) = (request(None), shapes().map(|shape| shape.bytes()).sum());
+        let mut whole = Request::of_all(call, site, frame.results);
+        let total = frame.results.iter().map(|buffer| buffer.shape().bytes()).sum();
         whole.route = self.planner.unsteered(&whole, total, true, settings()?);
         if let (Some(route @ Route::Shared(OnNode::OneShot)), Some(segment)) =
             (whole.route, &mut self.segment)

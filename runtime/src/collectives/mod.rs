@@ -10,13 +10,14 @@ mod select;
 mod shared;
 pub mod text;
 
-pub use blocks::Blocks;
+pub use blocks::{Blocks, parts};
 use hlolink_contract::{DType, Reduction};
 pub use request::Request;
 
 use self::planner::Planner;
 use self::select::Route;
 use self::shared::Segment;
+use crate::cuda::{self, Routes, Stream};
 use crate::error::{Error, Result};
 use crate::mpi::Comm;
 use crate::settings::{Settings, settings};
@@ -33,6 +34,8 @@ pub struct Communicator {
     scratch: network::Scratch,
     workspace: execute::Workspace,
     packed: Vec<u8>,
+    /// Once it has had a call on device buffers.
+    routes: Option<Routes>,
 }
 
 /// The buffers of a collective.
@@ -53,7 +56,7 @@ impl Communicator {
         let (nodes, segment) = comm.map_or(Ok((vec![0], None)), Segment::open)?;
         let planner = Planner::new(rank, nodes, segment.as_ref());
         let (scratch, workspace, packed) = Default::default();
-        Ok(Self { rank, size, comm, segment, planner, scratch, workspace, packed })
+        Ok(Self { rank, size, comm, segment, planner, scratch, workspace, packed, routes: None })
     }
 
     /// The communicator of some of the ranks, in this order. They alone must call this.
@@ -66,9 +69,34 @@ impl Communicator {
         (self.rank, self.size)
     }
 
+    pub fn comm(&self) -> Option<Comm> {
+        self.comm
+    }
+
+    /// How many ranks of the caller's node come before it.
+    pub fn local_rank(&self) -> usize {
+        self.planner.local_rank()
+    }
+
     /// Whether all of its ranks share memory.
     pub fn is_shared(&self) -> bool {
         self.segment.as_ref().is_some_and(|segment| segment.size() == self.size)
+    }
+
+    /// Lines of `name: value` about how its data would travel. Every rank must call this.
+    pub fn describe(&self) -> Result<Vec<String>> {
+        let route = match self.is_shared() {
+            true => "shared memory",
+            false => "MPI, since the ranks span nodes or /dev/shm has no room",
+        };
+        let device = cuda::device_for(self.local_rank()).ok();
+        let on_device = cuda::survey(self.comm, device).unwrap_or_else(|error| error.to_string());
+        let lines = [
+            self.comm.map(|_| format!("collectives: {route}")),
+            Some(format!("CUDA: {}", cuda::describe())),
+            device.map(|_| format!("GPU route: {on_device}")),
+        ];
+        Ok(lines.into_iter().flatten().collect())
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -90,8 +118,7 @@ impl Communicator {
         };
         let settings = settings()?;
         let route = self.planner.route(request, &work, settings)?;
-        // Shared memory compares the ranks' requests in every round, and is not used if all have MPI forced.
-        let is_compared = self.is_shared() && settings.plan.as_deref() != Some("mpi");
+        let is_compared = self.is_compared(settings);
         if !is_compared && (self.planner.has_just_chosen() || settings.check) {
             network::compare(comm, request)?;
         }
@@ -121,6 +148,37 @@ impl Communicator {
             }
         }
         Ok(Some(route.name()))
+    }
+
+    /// Has the ranks compare a call on device buffers, which NCCL would not, and whose wait for a
+    /// missing peer no watchdog would see. Gives the routes that it may take, unless the rank is alone.
+    pub fn meet_on_device(
+        &mut self,
+        mut request: Request<'_>,
+        stream: &Stream,
+    ) -> Result<Option<Routes>> {
+        let Some(comm) = self.comm else {
+            return planner::check_name(request.call.plan).map(|()| None);
+        };
+        let settings = settings()?;
+        let is_compared = self.is_compared(settings);
+        request.is_on_device = true;
+        match self.segment.as_mut().filter(|_| is_compared) {
+            Some(segment) => segment.begin(&request).round(0, |_| {}).map(drop)?,
+            None => network::compare(comm, &request)?,
+        }
+        // A plan runs on the host.
+        if settings.plan.as_deref().or(request.call.plan).is_some_and(|plan| plan != "mpi") {
+            return Ok(Some(Routes::STAGED));
+        }
+        let routes = self.routes.map_or_else(|| Routes::agree(comm, stream), Ok)?;
+        Ok(Some(*self.routes.insert(routes)))
+    }
+
+    /// Shared memory compares the ranks' requests in every round, and is not used if all have MPI forced.
+    #[inline]
+    fn is_compared(&self, settings: &Settings) -> bool {
+        self.is_shared() && settings.plan.as_deref() != Some("mpi")
     }
 
     /// Tells peers on this node that this rank will make no further call.

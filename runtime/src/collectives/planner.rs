@@ -112,6 +112,10 @@ impl Planner {
         std::mem::take(&mut self.has_just_chosen)
     }
 
+    pub fn local_rank(&self) -> usize {
+        self.nodes[..self.rank].iter().filter(|&&node| node == self.nodes[self.rank]).count()
+    }
+
     fn is_one_node(&self) -> bool {
         self.layout.ranks_per_node == self.layout.ranks
     }

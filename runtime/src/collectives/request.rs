@@ -18,12 +18,25 @@ pub struct Request<'a> {
     pub fused: Option<(&'a [Buffer<'a>], u64)>,
     /// Once it is chosen.
     pub route: Option<Route>,
+    /// Whether it stands for a call on device buffers as a whole.
+    pub is_on_device: bool,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     pub fn new(call: &'a Mpi<'a>, site: &'a str, shape: Option<Shape<'a>>) -> Self {
-        Self { call, site, shape, fused: None, route: None }
+        Self { call, site, shape, fused: None, route: None, is_on_device: false }
+    }
+
+    /// For an allreduce of several tensors.
+    pub fn of_all(call: &'a Mpi<'a>, site: &'a str, all: &'a [Buffer<'a>]) -> Self {
+        let hash = all.iter().map(Buffer::shape).fold(0, |hash, shape| {
+            shape
+                .dims
+                .iter()
+                .fold(mix(hash, shape.dtype as u64), |hash, &dim| mix(hash, dim as u64))
+        });
+        Self { fused: Some((all, hash)), ..Self::new(call, site, None) }
     }
 
     pub fn root(&self) -> usize {
@@ -45,7 +58,11 @@ impl<'a> Request<'a> {
         let Mpi { op, reduction, root, split_axis, concat_axis, .. } = *self.call;
         let kind = mix(
             self.fused.map_or(0, |fused| fused.1) ^ self.route.map_or(0, Route::id).rotate_left(8),
-            (root as u64) << 24 | (op as u64) << 16 | (reduction as u64) << 8 | self.dtype() as u64,
+            u64::from(self.is_on_device) << 63
+                | (root as u64) << 24
+                | (op as u64) << 16
+                | (reduction as u64) << 8
+                | self.dtype() as u64,
         );
         // The whole shape, since equal counts can hide a transposed field.
         let dims = self.shape.map_or(&[][..], |shape| shape.dims);
@@ -92,6 +109,7 @@ impl fmt::Display for Request<'_> {
             op.has_root().then(|| format!(" with root {root}")),
             op.splits().then(|| format!(" split on axis {split_axis}")),
             op.joins().then(|| format!(" joined on axis {concat_axis}")),
+            self.is_on_device.then(|| " on a GPU".into()),
         ];
         let details: String = details.into_iter().flatten().collect();
         write!(f, "{}{details} at {}", op.source_name(), self.site)?;

@@ -57,18 +57,27 @@ unsafe fn enter(site: &str, out: *mut u8, ins: *const *mut u8) -> Result<(), Str
             let dims = &dims[index * slots..][..ranks[index] as usize];
             buffers.push(Buffer::new(address, Shape { dtype, dims }));
         }
-        let kernel = Kernel {
-            code: Code::Library(path),
-            symbol: brainpy::symbol(Platform::Cpu),
-            convention: Convention::Taichi,
-            initial: &SmallVec::<[_; 16]>::from_elem(Kernel::ZEROED, outputs),
-            // Nothing says what else the module does.
-            amid_communication: true,
-        };
+        let zeroed = Zeroed::from_elem(Kernel::ZEROED, outputs);
+        let kernel = kernel(path, Platform::Cpu, &zeroed);
         let (operands, results) = buffers.split_at(inputs);
         handlers::run(
             &Call { site, action: Action::Kernel(kernel) },
             &mut Frame::new(operands, results),
         )
+    }
+}
+
+/// How each of a call's results starts.
+pub type Zeroed = SmallVec<[i64; 16]>;
+
+pub fn kernel<'a>(path: &'a str, platform: Platform, initial: &'a Zeroed) -> Kernel<'a> {
+    Kernel {
+        code: Code::Library(path),
+        symbol: brainpy::symbol(platform),
+        convention: Convention::Taichi,
+        initial,
+        // Nothing says what else the module does.
+        amid_communication: true,
+        launches: Default::default(),
     }
 }

@@ -14,21 +14,23 @@ use crate::handlers;
 use crate::intern::Table;
 use crate::kernel::Found;
 
-/// An `XLA_FFI_Handler` for the op whose code is `OP`.
-pub unsafe extern "C" fn door<const OP: u8>(frame: &xla::CallFrame) -> *mut c_void {
+/// An `XLA_FFI_Handler` for the op whose code is `OP`, on the CPU or else on CUDA.
+pub unsafe extern "C" fn door<const OP: u8, const CUDA: bool>(
+    frame: &xla::CallFrame,
+) -> *mut c_void {
     let op = const { Op::from_repr(OP).unwrap() };
     // SAFETY: XLA passes a whole call frame, which lives until this returns.
     unsafe {
-        if answer_metadata(frame) || frame.stage != xla::STAGE_EXECUTE {
+        if answer_metadata(op, frame) || frame.stage != xla::STAGE_EXECUTE {
             return null_mut();
         }
         let attributes = Attributes::new(&frame.attrs);
         let outcome = match attributes.identity() {
             Some(identity) => match remember(op, identity, attributes) {
-                Ok((call, found)) => enter(call, Some(found), frame),
+                Ok((call, found)) => enter::<CUDA>(call, Some(found), frame),
                 Err(error) => Err(handlers::undecodable(op, &error.into())),
             },
-            None => decode_and_enter(op, attributes, frame),
+            None => decode_and_enter::<CUDA>(op, attributes, frame),
         };
         outcome.map_or_else(|message| create_error(&*frame.api, &message), |()| null_mut())
     }
@@ -54,20 +56,20 @@ fn remember(
 /// # Safety
 /// Here and below, everything that the frame points to must be as XLA's header describes it.
 #[inline(never)]
-unsafe fn decode_and_enter(
+unsafe fn decode_and_enter<const CUDA: bool>(
     op: Op,
     attributes: Attributes<'_>,
     frame: &xla::CallFrame,
 ) -> Result<(), String> {
     match &Call::decode(op, &attributes) {
         // SAFETY: the caller's promise.
-        Ok(call) => unsafe { enter(call, None, frame) },
+        Ok(call) => unsafe { enter::<CUDA>(call, None, frame) },
         Err(error) => Err(handlers::undecodable(op, &Error::Malformed(error.to_string()))),
     }
 }
 
 #[inline(always)]
-unsafe fn enter(
+unsafe fn enter<const CUDA: bool>(
     call: &Call<'_>,
     found: Option<&Found>,
     frame: &xla::CallFrame,
@@ -80,6 +82,16 @@ unsafe fn enter(
     // SAFETY: see `decode_and_enter`.
     unsafe { collect(&frame.rets, &mut buffers) }.map_err(undecodable)?;
     let (operands, results) = buffers.split_at(count);
+    if CUDA {
+        let no_stream = || {
+            undecodable(Error::Unavailable(
+                "it was lowered for cuda, but XLA runs it with no stream".into(),
+            ))
+        };
+        let stream = frame.stream().ok_or_else(no_stream)?;
+        // SAFETY: XLA gave the stream, and has put the buffers on its device.
+        return unsafe { handlers::run_on_device(call, operands, results, stream) };
+    }
     handlers::run(call, &mut Frame { operands, results, pool: Some(frame), found })
 }
 
@@ -110,7 +122,7 @@ unsafe fn collect<'a>(list: &'a xla::Buffers, buffers: &mut Buffers<'a>) -> Resu
 
 /// XLA asks a handler for its FFI version by calling it with an extension.
 #[inline(always)]
-unsafe fn answer_metadata(frame: &xla::CallFrame) -> bool {
+unsafe fn answer_metadata(op: Op, frame: &xla::CallFrame) -> bool {
     // SAFETY: see `decode_and_enter`. An extension of this type is a `MetadataExtension`.
     unsafe {
         let mut extension = frame.header.extension_start;
@@ -129,7 +141,8 @@ unsafe fn answer_metadata(frame: &xla::CallFrame) -> bool {
             major_version: 0,
             minor_version: host.min(xla::NEWEST_MINOR),
         };
-        metadata.traits = 0;
+        // The others call MPI, Taichi or a function of the user's, none of which a recording would repeat.
+        metadata.traits = if op == Op::Launch { xla::COMMAND_BUFFER_COMPATIBLE } else { 0 };
     }
     true
 }

@@ -35,21 +35,35 @@ unsafe fn enter(op: Op, out: *mut u8, ins: *const *mut u8) -> Result<(), String>
         let is_list = descriptor.results.len() + usize::from(descriptor.ordered) != 1;
         let outs = if is_list { out.cast_const().cast() } else { &raw const out };
         let mut buffers = Buffers::new();
-        for (types, addresses) in
-            [(&descriptor.operands, ins.add(LEADING_OPERANDS)), (&descriptor.results, outs)]
-        {
-            let buffer = |(TensorType { dtype, dims }, &data): (&'static _, _)| {
-                Buffer::new(data, Shape { dtype: *dtype, dims })
-            };
-            buffers.extend(types.iter().zip(array(addresses, types.len())).map(buffer));
-        }
+        collect(
+            [(&descriptor.operands, ins.add(LEADING_OPERANDS)), (&descriptor.results, outs)],
+            &mut buffers,
+        );
         let (operands, results) = buffers.split_at(descriptor.operands.len());
         handlers::run(&call, &mut Frame::new(operands, results))
     }
 }
 
+/// # Safety
+/// Each list of addresses must be those of tensors of its types.
+#[inline(always)]
+pub unsafe fn collect<'a>(
+    sides: [(&'a [TensorType], *const *mut u8); 2],
+    buffers: &mut Buffers<'a>,
+) {
+    for (types, addresses) in sides {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let buffer = |(TensorType { dtype, dims }, &data): (&'a _, _)| {
+                Buffer::new(data, Shape { dtype: *dtype, dims })
+            };
+            buffers.extend(types.iter().zip(array(addresses, types.len())).map(buffer));
+        }
+    }
+}
+
 /// Parses each distinct descriptor once.
-fn decode(op: Op, text: &[u8]) -> Result<(&'static Descriptor, Call<'static>), DecodeError> {
+pub fn decode(op: Op, text: &[u8]) -> Result<(&'static Descriptor, Call<'static>), DecodeError> {
     static SEEN: Table<Box<[u8]>, Descriptor> = Table::new();
     let descriptor = SEEN.get_or_make(
         text,

@@ -3,9 +3,10 @@
 mod attributes;
 mod brainpy;
 mod ffi;
+mod gpu;
 mod legacy;
 mod original;
-mod pool;
+mod services;
 mod xla;
 
 use std::ffi::{CString, c_char, c_void};
@@ -35,51 +36,51 @@ type Buffers<'a> = SmallVec<[Buffer<'a>; 256]>;
 
 pub fn targets() -> &'static [RawTarget] {
     static TARGETS: LazyLock<Vec<RawTarget>> = LazyLock::new(|| {
-        let raw = |name: String, api_version, handler| RawTarget {
+        let raw = |name: String, platform, api_version, handler| RawTarget {
             name: CString::new(name).unwrap_or_default().into_raw(),
-            platform: c"cpu".as_ptr(),
+            // JAX's spellings.
+            platform: if platform == Platform::Cpu { c"cpu" } else { c"CUDA" }.as_ptr(),
             api_version,
             handler,
         };
-        let own = |op, abi: Abi| {
-            raw(
-                Target { platform: Platform::Cpu, abi, op }.to_string(),
-                abi.api_version(),
-                door(op, abi),
-            )
+        let own = |target: Target| {
+            raw(target.to_string(), target.platform, target.abi.api_version(), door(target))
         };
         let sums =
             [original::door::<0>, original::door::<1>, original::door::<2>, original::door::<3>];
         let sums = SUM_IN_PLACE
             .iter()
             .zip(sums)
-            .map(|(&(name, _), door)| raw(name.into(), 1, door as *const c_void));
+            .map(|(&(name, _), door)| raw(name.into(), Platform::Cpu, 1, door as *const c_void));
         let taichi =
             [brainpy::door::<0>, brainpy::door::<1>, brainpy::door::<2>, brainpy::door::<3>];
         let taichi = hlolink_contract::brainpy::CPU_TARGETS
             .iter()
             .zip(taichi)
-            .map(|(&name, door)| raw(name.into(), 2, door as *const c_void));
-        Op::ALL
-            .iter()
-            .flat_map(|&op| Abi::ALL.iter().map(move |&abi| own(op, abi)))
-            .chain(sums)
-            .chain(taichi)
-            .collect()
+            .map(|(&name, door)| raw(name.into(), Platform::Cpu, 2, door as *const c_void));
+        let on_gpu = raw(
+            hlolink_contract::brainpy::GPU_TARGET.into(),
+            Platform::Cuda,
+            2,
+            gpu::taichi_door as *const c_void,
+        );
+        Target::all().map(own).chain(sums).chain(taichi).chain([on_gpu]).collect()
     });
     &TARGETS
 }
 
 /// XLA does not tell a handler its own name, so each op gets a copy of each door.
-fn door(op: Op, abi: Abi) -> *const c_void {
+fn door(Target { platform, abi, op }: Target) -> *const c_void {
     macro_rules! doors {
         ($($op:ident)*) => {
-            match (op, abi) {$(
-                (Op::$op, Abi::Ffi) => ffi::door::<{ Op::$op as u8 }> as *const c_void,
-                (Op::$op, Abi::Legacy) => legacy::door::<{ Op::$op as u8 }> as *const c_void,
+            match (op, platform, abi) {$(
+                (Op::$op, Platform::Cpu, Abi::Ffi) => ffi::door::<{ Op::$op as u8 }, false> as *const c_void,
+                (Op::$op, Platform::Cuda, Abi::Ffi) => ffi::door::<{ Op::$op as u8 }, true> as *const c_void,
+                (Op::$op, Platform::Cpu, Abi::Legacy) => legacy::door::<{ Op::$op as u8 }> as *const c_void,
+                (Op::$op, Platform::Cuda, Abi::Legacy) => gpu::door::<{ Op::$op as u8 }> as *const c_void,
             )*}
         };
     }
     doors!(Allreduce Reduce Scan Bcast Allgather Gather Scatter ReduceScatter Alltoall Send Recv Sendrecv Barrier
-        CommRank CommSize Kernel)
+        CommRank CommSize Kernel Launch)
 }

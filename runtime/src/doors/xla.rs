@@ -12,6 +12,7 @@ pub const NEWEST_MINOR: c_int = 5;
 pub const EXTENSION_METADATA: c_int = 1;
 pub const STAGE_EXECUTE: c_int = 3;
 pub const ERROR_ABORTED: c_int = 10;
+pub const COMMAND_BUFFER_COMPATIBLE: u32 = 1;
 pub const ATTR_ARRAY: c_int = 1;
 pub const ATTR_SCALAR: c_int = 3;
 pub const ATTR_STRING: c_int = 4;
@@ -64,7 +65,9 @@ pub struct Api {
     pub error_create: unsafe extern "C" fn(*mut ErrorCreateArgs) -> *mut c_void,
     error_get_message: *const c_void,
     pub error_destroy: unsafe extern "C" fn(*mut ErrorDestroyArgs),
-    unused: [*const c_void; 8],
+    handler_register: *const c_void,
+    pub stream_get: unsafe extern "C" fn(*mut StreamArgs) -> *mut c_void,
+    unused: [*const c_void; 6],
     pub thread_pool_schedule: unsafe extern "C" fn(*mut ScheduleArgs) -> *mut c_void,
     pub thread_pool_num_threads: unsafe extern "C" fn(*mut NumThreadsArgs) -> *mut c_void,
 }
@@ -73,6 +76,13 @@ pub struct Api {
 pub struct ErrorDestroyArgs {
     pub header: Header,
     pub error: *mut c_void,
+}
+
+#[repr(C)]
+pub struct StreamArgs {
+    pub header: Header,
+    pub ctx: *mut c_void,
+    pub stream: *mut c_void,
 }
 
 #[repr(C)]
@@ -165,6 +175,8 @@ offsets! {
     Api.error_destroy = XLA_FFI_Api.XLA_FFI_Error_Destroy @ 64,
     Api.thread_pool_schedule = XLA_FFI_Api.XLA_FFI_ThreadPool_Schedule @ 136,
     Api.thread_pool_num_threads = XLA_FFI_Api.XLA_FFI_ThreadPool_NumThreads @ 144,
+    Api.stream_get = XLA_FFI_Api.XLA_FFI_Stream_Get @ 80,
+    StreamArgs.stream = XLA_FFI_Stream_Get_Args.stream @ 24,
     ErrorDestroyArgs.error = XLA_FFI_Error_Destroy_Args.error @ 16,
     ScheduleArgs.task = XLA_FFI_ThreadPool_Schedule_Args.task @ 24,
     ScheduleArgs.data = XLA_FFI_ThreadPool_Schedule_Args.data @ 32,

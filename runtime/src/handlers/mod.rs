@@ -1,14 +1,17 @@
 //! What each target does, over decoded buffers. Every door leads here.
 
+mod cuda;
 mod mpi;
 
+use std::ffi::c_void;
 use std::fmt;
 use std::time::Instant;
 
 use hlolink_contract::{Action, Call, Op};
 
+use crate::cuda::Stream;
 use crate::error::{Error, Result, guard, report};
-use crate::frame::Frame;
+use crate::frame::{Buffer, DeviceFrame, Frame};
 use crate::mpi::rank_prefix;
 use crate::settings::settings;
 use crate::{kernel, world};
@@ -19,8 +22,45 @@ struct Located<'a>(&'a Call<'a>);
 /// Runs a call. An error comes back as the message for XLA.
 #[inline(always)]
 pub fn run(call: &Call<'_>, frame: &mut Frame<'_>) -> Result<(), String> {
+    answer(call, [frame.operands, frame.results], || match &call.action {
+        Action::Mpi(parameters) => mpi::run(call, parameters, frame),
+        Action::Kernel(kernel) => kernel::run(kernel, frame).map(|()| "-"),
+    })
+}
+
+/// The same on a GPU.
+///
+/// # Safety
+/// `stream` must be the call's `CUstream`, and the buffers be on its device.
+#[inline]
+pub unsafe fn run_on_device(
+    call: &Call<'_>,
+    operands: &[Buffer<'_>],
+    results: &[Buffer<'_>],
+    stream: *mut c_void,
+) -> Result<(), String> {
+    answer(call, [operands, results], || {
+        // SAFETY: the caller's promise.
+        let frame = DeviceFrame { operands, results, stream: &unsafe { Stream::enter(stream) }? };
+        match &call.action {
+            Action::Mpi(parameters) => cuda::run(call, parameters, &frame),
+            Action::Kernel(kernel) => kernel::cuda::run(kernel, &frame).map(|()| "-"),
+        }
+    })
+}
+
+/// `handle` gives the name of the plan that ran, or `-`.
+#[inline(always)]
+fn answer(
+    call: &Call<'_>,
+    buffers: [&[Buffer<'_>]; 2],
+    handle: impl FnOnce() -> Result<&'static str>,
+) -> Result<(), String> {
     let body = || {
-        if settings()?.log { handle_and_log(call, frame) } else { handle(call, frame).map(drop) }
+        let start = settings()?.log.then(Instant::now);
+        let plan = handle()?;
+        start.into_iter().for_each(|start| log(call, buffers, plan, start));
+        Ok(())
     };
     guard(body).map_err(|error| {
         let cuts_short = match call.action {
@@ -38,25 +78,14 @@ pub fn undecodable(op: Op, error: &Error) -> String {
     fail(op.source_name(), error, true)
 }
 
-/// Gives the name of the plan that ran, or `-`.
-#[inline(always)]
-fn handle(call: &Call<'_>, frame: &mut Frame<'_>) -> Result<&'static str> {
-    match &call.action {
-        Action::Mpi(parameters) => mpi::run(call, parameters, frame),
-        Action::Kernel(kernel) => kernel::run(kernel, frame).map(|()| "-"),
-    }
-}
-
 #[cold]
-fn handle_and_log(call: &Call<'_>, frame: &mut Frame<'_>) -> Result<()> {
-    let start = Instant::now();
-    let plan = handle(call, frame)?;
+fn log(call: &Call<'_>, [operands, results]: [&[Buffer<'_>]; 2], plan: &str, start: Instant) {
     let time = start.elapsed();
     let op = call.action.op();
     let buffers = match op {
-        Op::Send | Op::Sendrecv => &frame.operands[..1],
-        _ if op.takes_tensor() => frame.operands,
-        _ => frame.results,
+        Op::Send | Op::Sendrecv => &operands[..1],
+        _ if op.takes_tensor() => operands,
+        _ => results,
     };
     let bytes: usize = buffers.iter().map(|buffer| buffer.shape().bytes()).sum();
     let rank = crate::mpi::started_job().map_or(0, |job| job.rank);
@@ -64,7 +93,6 @@ fn handle_and_log(call: &Call<'_>, frame: &mut Frame<'_>) -> Result<()> {
         "hlolink: rank {rank}: {}: {bytes} bytes, plan {plan}, {time:.1?}",
         Located(call)
     ));
-    Ok(())
 }
 
 #[cold]

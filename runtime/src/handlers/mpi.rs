@@ -14,20 +14,17 @@ use crate::{mpi, world};
 const NUMBER: Shape<'static> = Shape { dtype: DType::I32, dims: &[] };
 
 /// A call, with whatever could be keeping it from its peers' calls.
-struct Waiting<'a>(&'a Call<'a>, &'a Mpi<'a>);
+pub struct Waiting<'a>(pub &'a Call<'a>, pub &'a Mpi<'a>);
 
 /// Gives the name of the plan that ran, or `-`.
 #[inline]
 pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &mut Frame<'_>) -> Result<&'static str> {
     let Mpi { op, scope, .. } = *parameters;
     if !op.communicates() {
-        let (rank, size) = match (scope, mpi::started_job()) {
-            (Scope::World, Some(job)) => (job.rank, job.size),
-            _ => world::with(&Waiting(call, parameters), |job, scopes| scopes.place(job, scope))?,
-        };
+        let number = query(call, parameters)?;
         let (shape, bytes) = frame.result(0)?;
         expect_number(shape)?;
-        bytes.copy_from_slice(&(if op == Op::CommRank { rank } else { size } as i32).to_ne_bytes());
+        bytes.copy_from_slice(&number.to_ne_bytes());
         return Ok("-");
     }
     world::with(&Waiting(call, parameters), |job, scopes| {
@@ -48,12 +45,7 @@ fn collective(
     frame: &mut Frame<'_>,
 ) -> Result<Option<&'static str>> {
     let (_, size) = communicator.place();
-    if !(0..size as i64).contains(&call.root) {
-        return Err(Error::Mismatch(format!(
-            "its root is {}, but the communicator has {size} ranks",
-            call.root
-        )));
-    }
+    check_root(call, size)?;
     if call.op == Op::Barrier {
         return communicator.run(&mut Request::new(call, site, None), Work::InPlace(&mut []));
     }
@@ -67,15 +59,7 @@ fn collective(
     }
 
     let ((operand, from), (result, into)) = frame.apart(0, 0)?;
-    if operand.dtype != result.dtype || !call.fits(operand.dims, result.dims, size as i64) {
-        let meant = call
-            .implied_ranks(operand.dims, result.dims)
-            .map(|ranks| format!(", which needs {ranks} ranks"));
-        let meant = meant.unwrap_or(", which needs a number of ranks that divides its axis".into());
-        return Err(Error::Mismatch(format!(
-            "it takes {operand} to {result}{meant}, but the communicator has {size}"
-        )));
-    }
+    check_blocks(call, operand, result, size)?;
     crate::memory::ask_for_huge_pages(into);
     let cut = |is_cut: bool, axis: i64| is_cut.then_some((axis as usize, size));
     let from = Blocks::new(from, operand.dims, cut(call.op.splits(), call.split_axis));
@@ -88,20 +72,74 @@ fn transfer(channel: Channel<'_>, call: &Mpi<'_>, site: &str, frame: &mut Frame<
         let (shape, bytes) = frame.operand(index)?;
         expect_number(shape).map(|()| bytemuck::pod_read_unaligned::<i32>(bytes))
     };
-    let to = call.op.sends().then(|| peer(1)).transpose()?;
-    let from = (call.op.receives() && !call.any_source)
-        .then(|| peer(2 * usize::from(call.op.sends())))
-        .transpose()?;
+    let [to, from] = peer_operands(call).map(|index| index.map(peer).transpose());
+    let (to, from) = (to?, from?);
     let (send, receive) = match call.op {
         Op::Send => (Some(frame.operand(0)?), None),
         Op::Recv => (None, Some(frame.result(0)?)),
         _ => frame.apart(0, 0).map(|(send, receive)| (Some(send), Some(receive)))?,
     };
-    let send = to.zip(send).map(|(to, (shape, data))| Outgoing { to, shape, data });
-    channel.transfer(call, site, send, receive.map(|(shape, data)| Incoming { from, shape, data }))
+    let send = to.zip(send).map(|(to, (shape, data))| Outgoing { to, shape, data, device: None });
+    channel
+        .transfer(
+            call,
+            site,
+            send,
+            receive.map(|(shape, data)| Incoming { from, shape, data, device: None }),
+        )
+        .map(drop)
 }
 
-fn expect_number(shape: Shape<'_>) -> Result<()> {
+/// The result of a `comm_rank` or a `comm_size`.
+#[inline]
+pub fn query(call: &Call<'_>, parameters: &Mpi<'_>) -> Result<i32> {
+    let (rank, size) = match (parameters.scope, mpi::started_job()) {
+        (Scope::World, Some(job)) => (job.rank, job.size),
+        (scope, _) => {
+            world::with(&Waiting(call, parameters), |job, scopes| scopes.place(job, scope))?
+        }
+    };
+    Ok(if parameters.op == Op::CommRank { rank } else { size } as i32)
+}
+
+/// Which operands are the destination and the source.
+#[inline]
+pub fn peer_operands(call: &Mpi<'_>) -> [Option<usize>; 2] {
+    let has_source = call.op.receives() && !call.any_source;
+    [call.op.sends().then_some(1), has_source.then_some(2 * usize::from(call.op.sends()))]
+}
+
+#[inline]
+pub fn check_root(call: &Mpi<'_>, size: usize) -> Result<()> {
+    match call.root {
+        root if (0..size as i64).contains(&root) => Ok(()),
+        root => Err(Error::Mismatch(format!(
+            "its root is {root}, but the communicator has {size} ranks"
+        ))),
+    }
+}
+
+/// Checks the types of an op that splits or joins.
+#[inline]
+pub fn check_blocks(
+    call: &Mpi<'_>,
+    operand: Shape<'_>,
+    result: Shape<'_>,
+    size: usize,
+) -> Result<()> {
+    if operand.dtype == result.dtype && call.fits(operand.dims, result.dims, size as i64) {
+        return Ok(());
+    }
+    let meant = call
+        .implied_ranks(operand.dims, result.dims)
+        .map(|ranks| format!(", which needs {ranks} ranks"));
+    let meant = meant.unwrap_or(", which needs a number of ranks that divides its axis".into());
+    Err(Error::Mismatch(format!(
+        "it takes {operand} to {result}{meant}, but the communicator has {size}"
+    )))
+}
+
+pub fn expect_number(shape: Shape<'_>) -> Result<()> {
     if shape == NUMBER {
         Ok(())
     } else {

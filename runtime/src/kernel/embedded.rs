@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use hlolink_contract::{Convention, Kernel, cpu};
+use hlolink_contract::{Convention, Kernel, Platform, cpu};
 
 use super::{Callable, lookup, object, taichi, unavailable};
 use crate::error::{Error, Result};
@@ -24,21 +24,26 @@ pub fn find(
     LOADED.get([digest, kernel.symbol], || load(kernel, digest, features, code)).copied()
 }
 
+pub fn check_digest(symbol: &str, digest: &str, code: &[u8]) -> Result<()> {
+    match hlolink_contract::digest(code) == digest {
+        true => Ok(()),
+        false => Err(Error::Malformed(format!(
+            "the code of kernel '{symbol}' is damaged; lower its source again"
+        ))),
+    }
+}
+
 #[cold]
 fn load(kernel: &Kernel<'_>, digest: &str, features: &str, code: &[u8]) -> Result<Callable> {
     let symbol = kernel.symbol;
-    if hlolink_contract::digest(code) != digest {
-        return Err(Error::Malformed(format!(
-            "the code of kernel '{symbol}' is damaged; lower its source again"
-        )));
-    }
+    check_digest(symbol, digest, code)?;
     if let missing @ [_, ..] = &cpu::missing(features)[..] {
         let (missing, mend) =
             (missing.join(", "), "lower it with cpu=x86-64-v2, or on this machine");
         return Err(unavailable(symbol, format!("needs {missing}, which this CPU lacks; {mend}")));
     }
     if kernel.convention == Convention::Taichi {
-        return taichi::unpack(code, symbol).map(Callable::Taichi);
+        return taichi::unpack(code, symbol, Platform::Cpu).map(Callable::Taichi);
     }
     let function = match object::is_relocatable(code) {
         true => object::load(code)

@@ -1,6 +1,7 @@
 //! Calls kernels.
 
 mod builtins;
+pub mod cuda;
 mod embedded;
 mod lookup;
 mod native;
@@ -11,12 +12,12 @@ mod taichi;
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use hlolink_contract::{Code, Convention, Kernel};
+use hlolink_contract::{Code, Convention, Kernel, Platform};
 pub use lookup::{add_path, register};
 pub use parallel::Pool;
 
 use crate::error::{Error, Result};
-use crate::frame::Frame;
+use crate::frame::{Buffer, Frame};
 use crate::memory::ask_for_huge_pages;
 
 /// One call's kernel, once it has been found.
@@ -48,11 +49,7 @@ pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
     if let (Code::Embedded { .. }, [operands @ .., _code]) = (kernel.code, frame.operands) {
         frame.operands = operands;
     }
-    if kernel.initial.len() != frame.results.len() {
-        return Err(Error::Malformed(
-            "the call does not say how each of its results starts".into(),
-        ));
-    }
+    check_initial(kernel, frame.results)?;
     for (result, &initial) in kernel.initial.iter().enumerate() {
         ask_for_huge_pages(frame.result(result)?.1);
         match initial {
@@ -72,11 +69,17 @@ pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
 #[inline(never)]
 fn find(kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<Callable> {
     let callable = match (kernel.code, kernel.convention) {
+        (Code::Inline { .. }, _) | (_, Convention::Cuda) => {
+            return Err(Error::Malformed(format!(
+                "kernel '{}' was lowered for cuda",
+                kernel.symbol
+            )));
+        }
         (Code::Embedded { digest, features }, _) => {
             embedded::find(kernel, digest, features, frame)?
         }
         (Code::Library(folder), Convention::Taichi) => {
-            Callable::Taichi(taichi::in_folder(folder, kernel.symbol)?)
+            Callable::Taichi(taichi::in_folder(folder, kernel.symbol, Platform::Cpu)?)
         }
         (Code::Library(library), _) => {
             Callable::Function(lookup::find(Some(library), kernel.symbol)?)
@@ -85,6 +88,16 @@ fn find(kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<Callable> {
         (Code::Hosted, _) => return lookup::find(None, kernel.symbol).map(Callable::Function),
     };
     Ok(frame.found.map_or(callable, |found| *found.0.get_or_init(|| callable)))
+}
+
+#[inline(always)]
+fn check_initial(kernel: &Kernel<'_>, results: &[Buffer<'_>]) -> Result<()> {
+    match kernel.initial.len() == results.len() {
+        true => Ok(()),
+        false => {
+            Err(Error::Malformed("the call does not say how each of its results starts".into()))
+        }
+    }
 }
 
 fn unavailable(symbol: &str, why: impl std::fmt::Display) -> Error {

@@ -11,7 +11,7 @@ use super::Address;
 use super::parallel::{self, Loop, Pool, Sum, Task};
 use crate::error::{Error, Result};
 use crate::foreign::array;
-use crate::frame::{Buffer, Frame};
+use crate::frame::{Buffer, DeviceFrame, Frame};
 
 /// Mirrors `hlolink_call`, up to the fields that only its two functions read.
 #[repr(C)]
@@ -23,6 +23,7 @@ struct RawCall<'a> {
     num_outputs: usize,
     parallel_for: unsafe extern "C" fn(&Self, i64, Task, *mut c_void, *const Sum, usize) -> c_int,
     fail: unsafe extern "C" fn(&Self, *const c_char) -> c_int,
+    stream: *mut c_void,
 
     pool: Option<&'a dyn Pool>,
     message: OnceLock<String>,
@@ -43,6 +44,44 @@ pub unsafe fn call(function: Address, kernel: &Kernel<'_>, frame: &Frame<'_>) ->
         unsafe { transmute::<*mut c_void, Original>(function.0)(out, ins.as_mut_ptr()) };
         return Ok(());
     }
+    // SAFETY: the caller's promise.
+    unsafe { call_own(function, kernel, [operands, results], pool, std::ptr::null_mut()) }
+}
+
+/// The same for a host function that puts work on the stream.
+pub unsafe fn call_on_device(
+    function: Address,
+    kernel: &Kernel<'_>,
+    frame: &DeviceFrame<'_>,
+) -> Result<()> {
+    let DeviceFrame { operands, results, stream } = *frame;
+    if kernel.convention == Convention::Xla {
+        let mut addresses: SmallVec<[_; 64]> =
+            operands.iter().chain(results).map(Buffer::address).collect();
+        type Original = unsafe extern "C" fn(*mut c_void, *mut *mut u8, *const c_char, usize);
+        // SAFETY: see `call`.
+        unsafe {
+            transmute::<*mut c_void, Original>(function.0)(
+                stream.raw(),
+                addresses.as_mut_ptr(),
+                c"".as_ptr(),
+                0,
+            )
+        };
+        return Ok(());
+    }
+    // SAFETY: see `call`.
+    unsafe { call_own(function, kernel, [operands, results], None, stream.raw()) }
+}
+
+#[inline(always)]
+unsafe fn call_own(
+    function: Address,
+    kernel: &Kernel<'_>,
+    [operands, results]: [&[Buffer<'_>]; 2],
+    pool: Option<&dyn Pool>,
+    stream: *mut c_void,
+) -> Result<()> {
     let call = RawCall {
         struct_size: std::mem::offset_of!(RawCall<'_>, pool),
         inputs: operands.as_ptr(),
@@ -51,6 +90,7 @@ pub unsafe fn call(function: Address, kernel: &Kernel<'_>, frame: &Frame<'_>) ->
         num_outputs: results.len(),
         parallel_for,
         fail,
+        stream,
         pool,
         message: OnceLock::new(),
     };

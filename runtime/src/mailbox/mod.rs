@@ -14,7 +14,7 @@ use self::envelope::Envelope;
 use crate::error::{Error, Result};
 use crate::frame::Shape;
 use crate::intern::mix;
-use crate::mpi::Comm;
+use crate::mpi::{Comm, Span};
 
 const ENVELOPE: usize = size_of::<Envelope>();
 /// With its envelope, this still goes out at once under both families.
@@ -46,6 +46,8 @@ pub struct Outgoing<'a> {
     pub to: i32,
     pub shape: Shape<'a>,
     pub data: &'a [u8],
+    /// Stands in for the data, where [`Channel::reaches_mpi_whole`].
+    pub device: Option<Span<'a>>,
 }
 
 pub struct Incoming<'a> {
@@ -53,6 +55,14 @@ pub struct Incoming<'a> {
     pub from: Option<i32>,
     pub shape: Shape<'a>,
     pub data: &'a mut [u8],
+    /// Takes the message in place of `data`, if it comes straight from MPI.
+    pub device: Option<Span<'a>>,
+}
+
+/// How a message was received.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub is_on_device: bool,
 }
 
 /// What a receive waits for, with its source in the mailbox's numbering.
@@ -62,6 +72,7 @@ struct Wanted<'a> {
     tag: i64,
     shape: Shape<'a>,
     data: &'a mut [u8],
+    device: Option<Span<'a>>,
 }
 
 impl Mailbox {
@@ -107,16 +118,17 @@ impl Channel<'_> {
         site: &str,
         send: Option<Outgoing<'_>>,
         receive: Option<Incoming<'_>>,
-    ) -> Result<()> {
+    ) -> Result<Option<Arrival>> {
         let context = self
             .members
             .map_or(0, |members| members.iter().fold(1, |hash, &rank| mix(hash, rank as u64)));
+        let device = send.as_ref().and_then(|send| send.device);
         let to = send.as_ref().map(|send| self.peer("destination", send.to)).transpose()?.flatten();
         let send = to.zip(send).map(|(to, send)| {
             (to, Envelope::new(context, call.send_tag, send.shape, site), send.data)
         });
         let mut wanted = None;
-        if let Some(Incoming { from, shape, data }) = receive {
+        if let Some(Incoming { from, shape, data, device }) = receive {
             match from.map(|from| self.peer("source", from)).transpose()? {
                 Some(None) => data.fill(0),
                 from => {
@@ -126,6 +138,7 @@ impl Channel<'_> {
                         tag: call.recv_tag,
                         shape,
                         data,
+                        device,
                     })
                 }
             }
@@ -135,12 +148,12 @@ impl Channel<'_> {
         let Mailbox { comm, rank, ref mut early, ref mut outgoing, ref mut incoming, .. } =
             *self.mailbox;
 
-        let mut parts: [(i32, &[u8]); 2] = [(ENVELOPE_TAG, &[]), (PAYLOAD_TAG, &[])];
+        let mut parts: [&[u8]; 2] = [&[], &[]];
         match (send, &mut wanted) {
             (Some((to, envelope, data)), Some(own))
                 if to == rank && early.is_empty() && own.matches(rank, &envelope) =>
             {
-                return own.fill(rank, &envelope, data);
+                return own.fill(rank, &envelope, data).map(Some);
             }
             (Some((to, envelope, data)), _) if to == rank => {
                 early.push_back((rank, envelope, data.into()))
@@ -150,8 +163,7 @@ impl Channel<'_> {
                     data.split_at(if data.len() <= MOST_INLINE { data.len() } else { 0 });
                 outgoing[..ENVELOPE].copy_from_slice(bytemuck::bytes_of(&envelope));
                 outgoing[ENVELOPE..][..inline.len()].copy_from_slice(inline);
-                parts =
-                    [(ENVELOPE_TAG, &outgoing[..ENVELOPE + inline.len()]), (PAYLOAD_TAG, after)];
+                parts = [&outgoing[..ENVELOPE + inline.len()], after];
             }
             (None, _) => {}
         }
@@ -172,11 +184,32 @@ impl Channel<'_> {
                 )),
             }
         };
-        let receive = || wanted.map_or(Ok(()), receive);
+        let receive = || wanted.map(receive).transpose();
+        let parts =
+            [(ENVELOPE_TAG, parts[0].into()), (PAYLOAD_TAG, device.unwrap_or(parts[1].into()))];
         match comm.zip(to.filter(|&to| to != rank)) {
             Some((comm, to)) => comm.send_during(to, &parts, receive),
             None => receive(),
         }
+    }
+
+    /// Whether MPI itself carries a message of so many bytes to or from this peer, with no copy of ours.
+    pub fn reaches_mpi_whole(&self, peer: Option<i32>, bytes: usize) -> bool {
+        bytes > MOST_INLINE && self.size() > 1 && !self.is_self(peer)
+    }
+
+    /// Whether a `sendrecv` is sure to receive what it sends itself.
+    pub fn is_echo(&self, call: &Mpi<'_>, to: Option<i32>, from: Option<i32>) -> bool {
+        self.is_self(to)
+            && (from.is_none() || from == to)
+            && [Mpi::ANY_TAG, call.send_tag].contains(&call.recv_tag)
+            && self.mailbox.early.is_empty()
+    }
+
+    fn is_self(&self, peer: Option<i32>) -> bool {
+        peer.is_some_and(|peer| {
+            self.peer("peer", peer).is_ok_and(|peer| peer == Some(self.mailbox.rank))
+        })
     }
 
     fn size(&self) -> usize {
@@ -205,7 +238,7 @@ impl Wanted<'_> {
             && (self.tag == Mpi::ANY_TAG || self.tag == envelope.tag)
     }
 
-    fn fill(&mut self, from: usize, envelope: &Envelope, data: &[u8]) -> Result<()> {
+    fn fill(&mut self, from: usize, envelope: &Envelope, data: &[u8]) -> Result<Arrival> {
         if !envelope.fits(self.shape) {
             let (shape, sent) = (self.shape, envelope.describe());
             return Err(Error::Mismatch(format!(
@@ -213,7 +246,7 @@ impl Wanted<'_> {
             )));
         }
         self.data.copy_from_slice(data);
-        Ok(())
+        Ok(Arrival { is_on_device: false })
     }
 
     /// Takes messages from MPI until the wanted one comes, and keeps the others for later.
@@ -222,20 +255,21 @@ impl Wanted<'_> {
         comm: Comm,
         buffer: &mut [u8],
         early: &mut VecDeque<(usize, Envelope, Vec<u8>)>,
-    ) -> Result<()> {
+    ) -> Result<Arrival> {
         loop {
-            let from = comm.receive(self.from, ENVELOPE_TAG, buffer)?;
+            let from = comm.receive(self.from, ENVELOPE_TAG, (&mut *buffer).into())?;
             let envelope: Envelope = bytemuck::pod_read_unaligned(&buffer[..ENVELOPE]);
             let (bytes, is_wanted) = (envelope.bytes as usize, self.matches(from, &envelope));
             let data = match (bytes <= MOST_INLINE).then(|| &buffer[ENVELOPE..][..bytes]) {
                 Some(inline) if is_wanted => return self.fill(from, &envelope, inline),
                 Some(inline) => inline.into(),
                 None if is_wanted && envelope.fits(self.shape) => {
-                    return comm.receive(Some(from), PAYLOAD_TAG, self.data).map(drop);
+                    comm.receive(Some(from), PAYLOAD_TAG, self.device.unwrap_or(self.data.into()))?;
+                    return Ok(Arrival { is_on_device: self.device.is_some() });
                 }
                 None => {
                     let mut data = vec![0; bytes];
-                    comm.receive(Some(from), PAYLOAD_TAG, &mut data).map(|_| data)?
+                    comm.receive(Some(from), PAYLOAD_TAG, (&mut data[..]).into()).map(|_| data)?
                 }
             };
             if is_wanted {

@@ -6,6 +6,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use hlolink_contract::{DType, Op, Reduction};
 use hlolink_mpi_abi::Combiner;
 
+use super::Span;
 use super::comm::{Comm, MOST_BYTES, call};
 use crate::error::Result;
 use crate::reduce::{self, Combine};
@@ -64,7 +65,8 @@ impl Comm {
         reduction: Reduction,
     ) -> Result<()> {
         let combiner = combiner(dtype, reduction)?;
-        let count = self.block_length(Op::ReduceScatter, from, into)? / combiner.size() as c_int;
+        let count = self.block_length(Op::ReduceScatter, from.len(), into.len())?
+            / combiner.size() as c_int;
         call!(
             self,
             "MPI_Reduce_scatter_block",
@@ -78,8 +80,18 @@ impl Comm {
 
     /// An allgather, gather, scatter or alltoall of blocks that follow one another.
     pub fn move_blocks(self, op: Op, from: &[u8], into: &mut [u8], root: usize) -> Result<()> {
+        self.move_spans(op, from.into(), into.into(), root)
+    }
+
+    pub(super) fn move_spans(
+        self,
+        op: Op,
+        from: Span<'_>,
+        into: Span<'_>,
+        root: usize,
+    ) -> Result<()> {
         let (bytes, from, into) =
-            (self.block_length(op, from, into)?, from.as_ptr(), into.as_mut_ptr());
+            (self.block_length(op, from.bytes, into.bytes)?, from.data, into.data);
         match op {
             Op::Allgather => call!(self, "MPI_Allgather", allgather, from, into, bytes),
             Op::Gather => call!(self, "MPI_Gather", gather, from, into, bytes, root as c_int),
@@ -95,14 +107,12 @@ impl Comm {
     }
 
     /// The bytes of a block, once both buffers are known to hold as many as MPI will touch.
-    fn block_length(self, op: Op, from: &[u8], into: &[u8]) -> Result<c_int> {
+    pub(super) fn block_length(self, op: Op, from: usize, into: usize) -> Result<c_int> {
         let (_, size) = self.place()?;
         let [sent, received] =
             [op.splits(), op.joins()].map(|is_cut| if is_cut { size } else { 1 });
-        let length = from.len() / sent;
-        assert!(
-            length * received == into.len() && length <= MOST_BYTES && (op.splits() || op.joins())
-        );
+        let length = from / sent;
+        assert!(length * received == into && length <= MOST_BYTES && (op.splits() || op.joins()));
         Ok(length as c_int)
     }
 }
@@ -119,7 +129,7 @@ fn in_pieces(
 
 /// MPI's own operators saturate narrow sums, misorder some unsigned types and drop NaNs. Its wide
 /// sums are right, and they are what network hardware speeds up.
-fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
+pub(super) fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
     unsafe extern "C" fn combine(function: usize, into: *mut u8, from: *const u8, bytes: usize) {
         if bytes > 0 {
             // SAFETY: `function` is the `Combine` chosen below, and MPI passes two distinct buffers.

@@ -1,7 +1,7 @@
 //! Safe calls on an MPI communicator.
 //!
 //! Every `unsafe` block here rests on the same facts: the handle came from a running MPI, `world`
-//! lets one call run at a time and none after MPI ends, and each pointer and count come from one slice.
+//! lets one call run at a time and none after MPI ends, and each pointer and count come from one span.
 
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use hlolink_contract::Op;
 use hlolink_mpi_abi::{self as abi, Adapter, Code};
 use smallvec::SmallVec;
 
+use super::Span;
 use crate::error::{Error, Result};
 
 /// MPI counts in `int`, and some versions overflow on the bytes, so longer data goes in pieces.
@@ -100,32 +101,28 @@ impl Comm {
     }
 
     /// Sends each part that is not empty, with its tag, while `meanwhile` runs.
-    pub fn send_during(
+    pub fn send_during<T>(
         self,
         to: usize,
-        parts: &[(c_int, &[u8])],
-        meanwhile: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+        parts: &[(c_int, Span<'_>)],
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let mut requests = SmallVec::<[abi::Request; 4]>::new();
-        for (tag, piece) in parts
-            .iter()
-            .flat_map(|&(tag, data)| data.chunks(MOST_BYTES).map(move |piece| (tag, piece)))
+        for (tag, (data, bytes)) in
+            parts.iter().flat_map(|&(tag, data)| data.pieces().map(move |piece| (tag, piece)))
         {
             let mut request = abi::Request::default();
-            call!(
-                self,
-                "MPI_Isend",
-                isend,
-                piece.as_ptr(),
-                piece.len() as c_int,
-                to as c_int,
-                tag,
-                &mut request
-            )?;
+            call!(self, "MPI_Isend", isend, data, bytes, to as c_int, tag, &mut request)?;
             requests.push(request);
         }
-        let Err(error) = meanwhile() else {
-            return requests.iter_mut().try_for_each(|request| self.wait(request).map(drop));
+        let error = match meanwhile() {
+            Ok(result) => {
+                return requests
+                    .iter_mut()
+                    .try_for_each(|request| self.wait(request).map(drop))
+                    .map(|()| result);
+            }
+            Err(error) => error,
         };
         // MPI must finish with the data before the caller frees it, but the peer may never receive it.
         let deadline = Instant::now() + Duration::from_secs(1);
@@ -135,20 +132,11 @@ impl Comm {
     }
 
     /// Receives what [`Self::send_during`] sent as one part, from a rank or from any. Gives its source.
-    pub fn receive(self, from: Option<usize>, tag: c_int, into: &mut [u8]) -> Result<usize> {
+    pub fn receive(self, from: Option<usize>, tag: c_int, into: Span<'_>) -> Result<usize> {
         let mut from = from.map_or(-1, |from| from as c_int);
-        for piece in into.chunks_mut(MOST_BYTES) {
+        for (data, bytes) in into.pieces() {
             let mut request = abi::Request::default();
-            call!(
-                self,
-                "MPI_Irecv",
-                irecv,
-                piece.as_mut_ptr(),
-                piece.len() as c_int,
-                from,
-                tag,
-                &mut request
-            )?;
+            call!(self, "MPI_Irecv", irecv, data, bytes, from, tag, &mut request)?;
             from = self.wait(&mut request)?;
         }
         Ok(from as usize)
@@ -230,5 +218,5 @@ pub(super) fn check(adapter: &Adapter, call: &'static str, code: Code) -> Result
     let mut text = [0; 1024];
     // SAFETY: the pointer and the capacity are of one array.
     let length = unsafe { (adapter.error_string)(code, text.as_mut_ptr(), text.len()) };
-    Err(Error::Mpi { call, message: String::from_utf8_lossy(&text[..length]).into() })
+    Err(Error::Library { call, message: String::from_utf8_lossy(&text[..length]).into() })
 }

@@ -38,6 +38,9 @@ pub enum Error {
     Unsupported(usize),
 }
 
+/// Why a scalar parameter cannot be had on a GPU. It reads well after "the kernel".
+pub const NO_SCALARS_ON_CUDA: &str = "takes a number by value, which on cuda would wait for the GPU; take an ndarray with no dimensions";
+
 const METADATA: &str = "metadata.tcb";
 
 impl Kernel {

@@ -11,13 +11,14 @@ use std::path::Path;
 use std::process::Child;
 
 use anyhow::{Context, Result, anyhow, bail};
-use hlolink_passes::Program;
+use hlolink_passes::{Platform, Program};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Host;
 use crate::dtypes::names;
-use crate::{python, runtime};
+use crate::runtime;
+use hlolink_wheels::python;
 
 pub struct Jaxlib {
     child: Child,
@@ -35,11 +36,15 @@ enum Reply {
 }
 
 impl Jaxlib {
-    pub fn start(python: &Path, folder: &Path) -> Result<Self> {
+    pub fn start(python: &Path, folder: &Path, platform: Platform) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
         let mut command = python::command(python, include_str!("jaxlib_host.py"));
-        command.arg(theirs.as_raw_fd().to_string()).arg(runtime::path()?).arg(folder);
+        command
+            .arg(theirs.as_raw_fd().to_string())
+            .arg(runtime::path()?)
+            .arg(folder)
+            .arg(platform.to_string());
         // SAFETY: `prctl` is safe between fork and exec. It keeps a rank from outliving a killed parent.
         unsafe {
             command.pre_exec(|| {

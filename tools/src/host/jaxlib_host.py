@@ -43,12 +43,12 @@ def register(runtime: ctypes.CDLL) -> None:
         )
 
 
-def compile_module(text: str) -> Any:
-    """Compiles StableHLO text for the first CPU device."""
+def compile_module(text: str, platform: str = "cpu") -> Any:
+    """Compiles StableHLO text for a platform's first device."""
     import jax
     from jaxlib import xla_client
 
-    device = jax.devices("cpu")[0]
+    device = jax.devices(platform)[0]
     options = xla_client.CompileOptions()
     options.executable_build_options.use_shardy_partitioner = True
     return device.client.compile_and_load(text, xla_client.DeviceList((device,)), options)
@@ -59,12 +59,16 @@ def send(channel: BufferedRWPair, **reply: object) -> None:
     channel.flush()
 
 
-def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str) -> None:
-    rank, size = ctypes.c_int32(), ctypes.c_int32()
+def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str, platform: str) -> None:
+    rank, size, device = ctypes.c_int32(), ctypes.c_int32(), ctypes.c_int32()
     check(runtime, runtime.hlolink_add_kernel_path(os.fsencode(folder)))
     check(runtime, runtime.hlolink_init())
     check(runtime, runtime.hlolink_rank(ctypes.byref(rank)))
     check(runtime, runtime.hlolink_size(ctypes.byref(size)))
+    if platform == "cuda":
+        check(runtime, runtime.hlolink_cuda_device(ctypes.byref(device)))
+        # Ranks may share a GPU.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     send(channel, place=[rank.value, size.value])
     request = json.loads(channel.readline())
 
@@ -72,16 +76,22 @@ def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str) -> None:
     import jax
     import numpy as np
 
-    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_platforms", platform)
+    jax.config.update("jax_cuda_visible_devices", str(device.value))
     jax.config.update("jax_enable_x64", True)
     register(runtime)
+    try:
+        jax.devices(platform)
+    except (AssertionError, RuntimeError) as error:
+        mend = "; `pip install 'jax[cuda12]'`" * (platform == "cuda")
+        raise RuntimeError(f"JAX cannot use {platform}{mend}\n{error}".strip()) from error
     inputs = []
     for name, dims in request["arguments"]:
         data = channel.read(math.prod(dims) * np.dtype(name).itemsize)
         inputs.append(jax.device_put(np.frombuffer(data, name).reshape(dims)))
 
     # With no result to wait for, only the token says that the program has run.
-    run = compile_module(request["module"]).execute_sharded(inputs, with_tokens=True)
+    run = compile_module(request["module"], platform).execute_sharded(inputs, with_tokens=True)
     run.consume_token().block_until_ready()
     results = [np.asarray(one).tobytes() for [one] in run.disassemble_into_single_device_arrays()]
     check(runtime, runtime.hlolink_finish())
@@ -94,13 +104,13 @@ def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str) -> None:
     send(channel, finalized=None)
 
 
-def main(descriptor: str, library: str, folder: str) -> None:
+def main(descriptor: str, library: str, folder: str, platform: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     runtime = ctypes.CDLL(library)
     os.set_inheritable(int(descriptor), False)
     channel = socket.socket(fileno=int(descriptor)).makefile("rwb")
     try:
-        serve(runtime, channel, folder)
+        serve(runtime, channel, folder, platform)
     except Exception as error:
         try:
             send(channel, error=str(error) or repr(error))

@@ -6,9 +6,9 @@ mod pjrt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hlolink_passes::{Abi, Program};
+use hlolink_passes::{Abi, Platform, Program};
 
-use crate::python;
+use hlolink_wheels::python;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
@@ -38,20 +38,30 @@ pub trait Host {
 
 impl Found {
     /// Finds the host that was asked for, or else the first that is installed.
-    pub fn find(kind: Option<Kind>, plugin: Option<&Path>) -> Result<Self> {
+    pub fn find(kind: Option<Kind>, plugin: Option<&Path>, platform: Platform) -> Result<Self> {
         let jaxlib = || python::find("jax").map(|found| Self::Jaxlib { python: found.python });
-        let wheel = || {
-            python::find("xla_plugins.xla_cpu_pjrt")
-                .map(|found| Self::Pjrt { plugin: found.folder.join("xla_cpu_pjrt.so") })
+        let (plugins, package) = match platform {
+            Platform::Cpu => {
+                (&[("xla_plugins.xla_cpu_pjrt", "xla_cpu_pjrt.so")][..], "xla-cpu-pjrt")
+            }
+            Platform::Cuda => (
+                &["jax_plugins.xla_cuda13", "jax_plugins.xla_cuda12"]
+                    .map(|name| (name, "xla_cuda_plugin.so"))[..],
+                "'jax[cuda12]'",
+            ),
         };
+        let wheel = || {
+            plugins.iter().find_map(|(name, file)| {
+                Some(Self::Pjrt { plugin: python::find(name)?.folder.join(file) })
+            })
+        };
+        let no_plugin =
+            format!("no PJRT plugin is installed; `pip install {package}`, or pass --pjrt-plugin");
         let named = std::env::var_os("HLOLINK_PJRT_PLUGIN").filter(|path| !path.is_empty());
         let (found, missing) = match (kind, plugin.or(named.as_deref().map(Path::new))) {
             (Some(Kind::Jaxlib), _) => (jaxlib(), "jaxlib is not installed; `pip install jax`"),
             (_, Some(plugin)) => return Ok(Self::Pjrt { plugin: plugin.into() }),
-            (Some(Kind::Pjrt), None) => (
-                wheel(),
-                "no PJRT plugin is installed; `pip install xla-cpu-pjrt`, or pass --pjrt-plugin",
-            ),
+            (Some(Kind::Pjrt), None) => (wheel(), &no_plugin[..]),
             (None, None) => (
                 jaxlib().or_else(wheel),
                 "no XLA is installed; `pip install jax`, or pass --pjrt-plugin",
@@ -63,17 +73,20 @@ impl Found {
     pub fn check(&self, program: &Program) -> Result<()> {
         ensure!(
             matches!(self, Self::Jaxlib { .. })
-                || program.targets.iter().all(|target| target.abi == Abi::Ffi),
-            "the module was lowered with abi=legacy, which a PJRT plugin cannot register; use --host jaxlib, or abi=ffi"
+                || program
+                    .targets
+                    .iter()
+                    .all(|target| target.abi == Abi::Ffi || target.platform == Platform::Cuda),
+            "the module was lowered with abi=legacy, which a CPU's PJRT plugin cannot register; use --host jaxlib, or abi=ffi"
         );
         Ok(())
     }
 
     /// `folder` is searched first for kernel libraries.
-    pub fn start(&self, folder: &Path) -> Result<Box<dyn Host>> {
+    pub fn start(&self, folder: &Path, platform: Platform) -> Result<Box<dyn Host>> {
         Ok(match self {
-            Self::Jaxlib { python } => Box::new(jaxlib::Jaxlib::start(python, folder)?),
-            Self::Pjrt { plugin } => Box::new(pjrt::Pjrt::start(plugin, folder)?),
+            Self::Jaxlib { python } => Box::new(jaxlib::Jaxlib::start(python, folder, platform)?),
+            Self::Pjrt { plugin } => Box::new(pjrt::Pjrt::start(plugin, folder, platform)?),
         })
     }
 }

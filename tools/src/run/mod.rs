@@ -7,12 +7,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hlolink_passes::{Options, Platform, Program};
 
 use crate::host::{Found, Host, Kind};
 use crate::runtime::Runtime;
-use crate::{python, read_source, report};
+use crate::{read_source, report};
+use hlolink_wheels::python;
 
 /// Run a module's @main, as one rank of the job if mpirun started this process
 ///
@@ -27,6 +28,9 @@ pub struct Arguments {
     /// A .npy file for each result, in order; without {rank} only rank 0 writes it [default: print the results]
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
+    /// Where to run: cpu or cuda. A node's ranks take its GPUs in turn [default: what the module was lowered for, or cpu]
+    #[arg(long, value_parser = |text: &str| text.parse::<Platform>().or(Err("it must be cpu or cuda")))]
+    platform: Option<Platform>,
     /// The XLA to run on [default: jaxlib where it is installed]
     #[arg(long)]
     host: Option<Kind>,
@@ -81,10 +85,14 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let program = hlolink_passes::prepare(
         &source,
         &name,
-        &Options::default().checked(arguments.checked).fuse(!arguments.no_fuse),
+        &Options::default()
+            .platform(arguments.platform.unwrap_or_default())
+            .checked(arguments.checked)
+            .fuse(!arguments.no_fuse),
     )?;
+    let platform = platform(arguments, &program)?;
     check(arguments, &program)?;
-    let found = Found::find(arguments.host, arguments.pjrt_plugin.as_deref())?;
+    let found = Found::find(arguments.host, arguments.pjrt_plugin.as_deref(), platform)?;
     found.check(&program)?;
     // A false match costs only the search.
     if program.text.contains("taichi") {
@@ -92,7 +100,8 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     }
 
     let module = std::path::absolute(&arguments.module)?;
-    let host = progress.host.insert(found.start(module.parent().unwrap_or(Path::new("/")))?);
+    let host =
+        progress.host.insert(found.start(module.parent().unwrap_or(Path::new("/")), platform)?);
     let (rank, size) = host.place()?;
     if size > 1 {
         progress.prefix = format!("rank {rank}: ");
@@ -124,11 +133,18 @@ fn point_at_taichi() {
     }
 }
 
+fn platform(arguments: &Arguments, program: &Program) -> Result<Platform> {
+    let mut lowered_for = program.targets.iter().map(|target| target.platform);
+    let platform = arguments.platform.or_else(|| lowered_for.next()).unwrap_or_default();
+    match lowered_for.find(|&other| other != platform) {
+        Some(other) => bail!(
+            "the module has calls that were lowered with platform={other}, so it cannot run on {platform}"
+        ),
+        None => Ok(platform),
+    }
+}
+
 fn check(arguments: &Arguments, program: &Program) -> Result<()> {
-    ensure!(
-        program.targets.iter().all(|target| target.platform == Platform::Cpu),
-        "the module was lowered with platform=cuda, and this runtime has only the CPU targets"
-    );
     let list = |types: &[hlolink_contract::TensorType]| {
         types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     };

@@ -110,12 +110,12 @@ pub fn parse_rule(rule: &[u8]) -> Vec<PathBuf> {
         .collect()
 }
 
-fn content(file: &Path) -> Option<Vec<u8>> {
+pub fn content(file: &Path) -> Option<Vec<u8>> {
     file.is_file().then(|| fs::read(file).ok())?
 }
 
 /// What follows each `include` and `__has_include(`, and whether it is in quotes. Too many do no harm.
-fn header_names(source: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
+pub fn header_names(source: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
     memchr::memmem::find_iter(source, b"include").filter_map(|at| {
         let line = source[at + "include".len()..].split(|&byte| byte == b'\n').next()?;
         let start = line.iter().position(|byte| !b" \t(".contains(byte))?;

@@ -1,7 +1,7 @@
 //! Compiles a `kernel.source` in C to a shared library.
 
 mod compiler;
-mod includes;
+pub(super) mod includes;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -54,14 +54,10 @@ pub fn compile(
         SourceText::Inline(text) => Unit { path: absolute(folder.join("text"))?, text: Some(text) },
     };
     if unit.text.is_none() {
-        let why = match fs::metadata(&unit.path) {
-            Ok(found) => (!found.is_file()).then(|| "it is not a plain file".into()),
-            Err(error) => Some(error.to_string()),
-        };
-        why.map_or(Ok(()), |why| Err(format!("cannot read '{}': {why}", unit.path.display())))?;
+        super::read_plain_file(&unit.path)?;
     }
     let compiler = Compiler::from_environment()?;
-    let key = compiler.identify(super::key(name, cpu)).with(HEADER);
+    let key = compiler.identify(super::cpu_key(name, cpu)).with(HEADER);
     let key =
         key.with(unit.path.as_os_str().as_encoded_bytes()).with(unit.text.unwrap_or_default());
 

@@ -1,8 +1,8 @@
 //! Keeps a kernel's own memory from piling up, on the stack within a call or on the heap across calls.
 
-use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
+use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::operation::OperationLike;
-use melior::ir::{BlockLike, ValueLike};
+use melior::ir::{BlockLike, Type, ValueLike};
 
 use super::memory;
 use super::unit::{Outcome, Unit};
@@ -24,7 +24,7 @@ pub fn place<'c>(unit: &Unit<'c>) -> Outcome<'c> {
             let is_freed = users.iter().any(|&user| structure::name(user) == "memref.dealloc");
             match (
                 structure::name(op),
-                bytes(memref).filter(|&bytes| bytes <= room && op.operand_count() == 0),
+                bytes(memref.r#type()).filter(|&bytes| bytes <= room && op.operand_count() == 0),
                 end,
             ) {
                 // LLVM would take more of the stack on each trip of a loop.
@@ -81,7 +81,7 @@ pub fn place<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     Ok(())
 }
 
-fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
+pub fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
     let is_only_block =
         op.block().and_then(|block| structure::only_block(block.parent_region()?)).is_some();
     let hands_it_on = |&user: &Op<'_>| {
@@ -92,8 +92,8 @@ fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
 }
 
 /// At least the size of a memref of static shape.
-fn bytes(memref: Val<'_>) -> Option<usize> {
-    let (dims, element) = types::memref_shape(memref.r#type())?;
+pub fn bytes(memref: Type<'_>) -> Option<usize> {
+    let (dims, element) = types::memref_shape(memref)?;
     let lanes = types::vector_dims(element).unwrap_or_default();
     types::dtype(element).unwrap_or(hlolink_contract::DType::C128).bytes(&[dims, lanes].concat())
 }

@@ -4,7 +4,7 @@ use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{TypeLike, ValueLike};
 
-use super::unit::{MAIN, Outcome, Unit, ancestors, parameters};
+use super::unit::{MAIN, Outcome, Unit, parameters};
 use super::{cost, extract, memory};
 use crate::build;
 
@@ -141,7 +141,7 @@ pub fn lower_assertions<'c>(unit: &Unit<'c>, sites: &[String]) -> Outcome<'c, Ve
     unit.absorb(&unit.sibling(&format!("func.func private @{FAIL}(!llvm.ptr, i64) -> i32"))?);
     let mut messages = Vec::new();
     for op in structure::find_all(unit.module(), &["cf.assert"]) {
-        let function = ancestors(op)
+        let function = structure::ancestors(op)
             .find(|&parent| structure::name(parent) == "func.func")
             .expect("all code is in functions");
         let fails =

@@ -50,7 +50,8 @@ pub fn constant(value: Val<'_>) -> Option<i64> {
     Some(unsafe { mlir_sys::mlirIntegerAttrGetValueInt(value.to_raw()) })
 }
 
-fn trips(range: Range<'_>) -> Option<u64> {
+/// The trips of one dimension, if its bounds are constants.
+pub fn trips(range: Range<'_>) -> Option<u64> {
     let [Some(lower), Some(upper), Some(step @ 1..)] = range.map(constant) else { return None };
     Some((upper.saturating_sub(lower).max(0) as u64).div_ceil(step as u64))
 }

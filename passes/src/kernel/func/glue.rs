@@ -1,10 +1,10 @@
-//! Joins the compiled functions to the interface in `hlolink.h`, in the LLVM dialect.
+//! Joins the compiled functions to the interface in `hlolink.h`, or to a GPU's launches, in the LLVM dialect.
 //!
 //! There a memref is two pointers, an offset, its sizes and its strides.
 
 use std::fmt::Write;
 
-use hlolink_contract::OBJECT_ENTRY;
+use hlolink_contract::{OBJECT_ENTRY, Platform};
 use hlolink_dialect::ir::{Op, attributes, structure};
 use melior::ir::operation::OperationLike;
 
@@ -29,6 +29,55 @@ pub fn add<'c>(
     loops: &[Outlined],
     messages: &[u8],
 ) -> Outcome<'c> {
+    let mut text = entry(specialisation, &types(unit, MAIN)) + &failure(messages, Platform::Cpu);
+    text.extend(loops.iter().map(|outlined| launch(outlined, &types(unit, &outlined.name))));
+    finish(unit, &text)
+}
+
+/// `stages` pairs each launch's function with the name of the kernel that is to call it.
+pub fn add_for_gpu<'a, 'c>(
+    unit: &Unit<'c>,
+    specialisation: &Specialisation,
+    scratch_bytes: i64,
+    stages: impl Iterator<Item = (&'a String, &'a String)>,
+    messages: &[u8],
+) -> Outcome<'c> {
+    let mut text = failure(messages, Platform::Cuda);
+    for (function, name) in stages {
+        let (mut code, types) = (Code::default(), types(unit, function));
+        let null = code.value("llvm.mlir.zero : !llvm.ptr");
+        let (mut arguments, mut signature) = (vec![null.clone()], String::new());
+        let mut parameter = |name: String| {
+            _ = write!(signature, "{name}: {POINTER}, ");
+            name
+        };
+        for (index, buffer) in specialisation.buffers.iter().enumerate() {
+            arguments.extend(code.memref(
+                parameter(format!("%buffer{index}")),
+                &buffer.r#type.dims,
+                &buffer.strides,
+            ));
+        }
+        let scratch = if scratch_bytes > 0 { parameter("%scratch".into()) } else { null };
+        arguments.extend(code.memref(scratch, &[scratch_bytes], &[1]));
+        arguments.push("%count".into());
+        code.call(function, &arguments, &types);
+        _ = write!(
+            text,
+            "{}llvm.func @{name}({signature}%count: i64) {{\n{}llvm.return\n}}\n",
+            declaration(function, &types),
+            code.0
+        );
+    }
+    finish(unit, &text)
+}
+
+fn types(unit: &Unit<'_>, function: &str) -> Vec<String> {
+    structure::types(&parameters(unit.function(function))).iter().map(ToString::to_string).collect()
+}
+
+/// Has each failed check return, and adds the glue.
+fn finish<'c>(unit: &Unit<'c>, text: &str) -> Outcome<'c> {
     let is_failure = |&op: &Op<'c>| {
         attributes::get(op, "callee").and_then(attributes::as_symbol) == Some(FAIL.as_bytes())
     };
@@ -39,12 +88,7 @@ pub fn add<'c>(
         // SAFETY: it has no results, and this is its last use.
         unsafe { structure::replace(branch, &[]) }
     }
-    let types = |name: &str| -> Vec<_> {
-        structure::types(&parameters(unit.function(name))).iter().map(ToString::to_string).collect()
-    };
-    let mut text = entry(specialisation, &types(MAIN)) + &failure(messages);
-    text.extend(loops.iter().map(|outlined| launch(outlined, &types(&outlined.name))));
-    unit.absorb(&unit.sibling(&text)?);
+    unit.absorb(&unit.sibling(text)?);
     unit.verify()
 }
 
@@ -58,29 +102,41 @@ fn entry(specialisation: &Specialisation, types: &[String]) -> String {
             .checked_sub(specialisation.inputs)
             .map_or((&lists[0], index), |at| (&lists[1], at));
         let data = code.load(list, BUFFER, &format!("{at}"), POINTER);
-        arguments.extend([data.clone(), data]);
-        arguments.extend(
-            [&[0], &buffer.r#type.dims[..], &buffer.strides]
-                .concat()
-                .into_iter()
-                .map(|number| code.number(number, "i64")),
-        );
+        arguments.extend(code.memref(data, &buffer.r#type.dims, &buffer.strides));
     }
     let status = code.call(MAIN, &arguments, types);
     declaration(MAIN, types) + &code.function(OBJECT_ENTRY, "%call: !llvm.ptr", &status)
 }
 
-fn failure(messages: &[u8]) -> String {
+fn failure(messages: &[u8], platform: Platform) -> String {
     let mut code = Code::default();
     let all = code.value("llvm.mlir.addressof @hlolink.messages : !llvm.ptr");
     let message = code
         .value(&format!("llvm.getelementptr {all}[%offset] : (!llvm.ptr, i64) -> !llvm.ptr, i8"));
-    let fail = code.field(FAIL_FIELD);
-    let status = code.value(&format!(
-        "llvm.call {fail}(%call, {message}) : !llvm.ptr, (!llvm.ptr, !llvm.ptr) -> i32"
-    ));
+    let (status, needs) = match platform {
+        Platform::Cpu => {
+            let fail = code.field(FAIL_FIELD);
+            (
+                code.value(&format!(
+                    "llvm.call {fail}(%call, {message}) : !llvm.ptr, (!llvm.ptr, !llvm.ptr) -> i32"
+                )),
+                String::new(),
+            )
+        }
+        // The driver prints the message, and fails all later work. It also wants a file, a line and a function.
+        Platform::Cuda => {
+            const TYPES: &str = "(!llvm.ptr, !llvm.ptr, i32, !llvm.ptr, i64)";
+            let name = code.value("llvm.mlir.addressof @hlolink.name : !llvm.ptr");
+            let (line, width) = (code.number(0, "i32"), code.number(1, "i64"));
+            code.line(&format!("llvm.call @__assertfail({message}, {name}, {line}, {name}, {width}) : {TYPES} -> ()"));
+            let needs = format!(
+                "llvm.func @__assertfail{TYPES}\nllvm.mlir.global private constant @hlolink.name(\"kernel.func\\00\")\n"
+            );
+            (code.number(1, "i32"), needs)
+        }
+    };
     let escaped: String = messages.iter().map(|byte| format!("\\{byte:02X}")).collect();
-    format!("llvm.mlir.global private constant @hlolink.messages(\"{escaped}\")\n")
+    format!("llvm.mlir.global private constant @hlolink.messages(\"{escaped}\")\n{needs}")
         + &code.function(FAIL, "%call: !llvm.ptr, %offset: i64", &status)
 }
 
@@ -182,6 +238,12 @@ impl Code {
 
     fn number(&mut self, number: i64, r#type: &str) -> String {
         self.value(&format!("llvm.mlir.constant({number} : {type}) : {type}"))
+    }
+
+    fn memref(&mut self, data: String, dims: &[i64], strides: &[i64]) -> Vec<String> {
+        let numbers =
+            [&[0], dims, strides].concat().into_iter().map(|number| self.number(number, "i64"));
+        [data.clone(), data].into_iter().chain(numbers).collect()
     }
 
     fn address(&mut self, base: &str, pointee: &str, indices: &str) -> String {

@@ -1,7 +1,7 @@
-//! Compiles a `kernel.func`, for one call's shapes, to an object with an `hlolink_kernel` in it.
+//! Compiles a `kernel.func`, for one call's shapes, to an object with an `hlolink_kernel` in it, or to PTX.
 //!
 //! The body is copied into a context of its own, and goes through these modules in turn: `extract`,
-//! `specialise`, `checks`, `allocations`, `parallel`, `convert`, `glue` and `llvm`.
+//! `specialise`, `checks`, `parallel` or `gpu`, `allocations`, `convert`, `glue` and `llvm`.
 
 mod allocations;
 mod checks;
@@ -9,6 +9,7 @@ mod convert;
 mod cost;
 mod extract;
 mod glue;
+pub mod gpu;
 mod llvm;
 mod memory;
 mod parallel;
@@ -21,9 +22,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use hlolink_cache::Cache;
+use hlolink_contract::Platform;
 use hlolink_dialect::ir::{Error, Op};
 use hlolink_dialect::ops::KernelFunc;
-pub use llvm::host_cpu;
+pub use llvm::x86::host_cpu;
 use melior::diagnostic::DiagnosticSeverity;
 use melior::ir::operation::OperationLike;
 pub use specialise::Specialisation;
@@ -31,8 +33,10 @@ pub use specialise::Specialisation;
 use self::extract::Extract;
 use self::unit::{Outcome, Unit};
 use super::Symbols;
+use super::cuda::toolkit;
 use crate::{Options, context};
 
+/// For CUDA it gives a packed [`gpu::Program`].
 pub fn compile<'c>(
     op: Op<'c>,
     kernel: &KernelFunc<'c>,
@@ -43,9 +47,13 @@ pub fn compile<'c>(
 ) -> Result<Vec<u8>, Error<'c>> {
     let checked = kernel.checked || options.checked;
     let extract = Extract::of(op, symbols, checked)?;
-    let key =
-        super::key(kernel.name, &options.cpu).with(options.cpu.tuning()).with(llvm::version());
-    let key = key.with(&extract.bytecode).with(extract.sites.join("\n"));
+    let key = match options.platform {
+        Platform::Cpu => super::cpu_key(kernel.name, &options.cpu).with(options.cpu.tuning()),
+        Platform::Cuda => {
+            super::key(kernel.name).with("cuda").with(toolkit::libdevice().unwrap_or_default())
+        }
+    };
+    let key = key.with(llvm::version()).with(&extract.bytecode).with(extract.sites.join("\n"));
     cache.get_or_make(&key.with(format!("{specialisation:?} {checked}")), || {
         let first_error = Rc::new(RefCell::new(None));
         let sink = first_error.clone();
@@ -55,8 +63,9 @@ pub fn compile<'c>(
                 sink.borrow_mut().get_or_insert((origin, context::message(&diagnostic)));
             }
         });
-        let built = Unit::parse(&context, &extract.bytecode)
-            .and_then(|unit| build(&unit, specialisation, &extract.sites, checked, options));
+        let built = Unit::parse(&context, &extract.bytecode).and_then(|unit| {
+            build(&unit, kernel.name, specialisation, &extract.sites, checked, options)
+        });
         built.map_err(|failure| {
             failure.report();
             let (origin, message) = first_error.take().unwrap_or((None, "a pass failed".into()));
@@ -70,6 +79,7 @@ pub fn compile<'c>(
 
 fn build<'c>(
     unit: &Unit<'c>,
+    name: &str,
     specialisation: &Specialisation,
     sites: &[String],
     checked: bool,
@@ -83,19 +93,26 @@ fn build<'c>(
     }
     unit.run("canonicalize,cse")?;
     reductions::allow_any_order(unit.module());
+    if options.platform == Platform::Cuda {
+        return gpu::build(unit, name, specialisation, sites).map(|program| program.pack());
+    }
     let loops = parallel::outline(unit)?;
     allocations::place(unit)?;
     convert::to_basic_ops(unit)?;
     let messages = checks::lower_assertions(unit, sites)?;
     convert::to_llvm_dialect(unit)?;
     glue::add(unit, specialisation, &loops, &messages)?;
-    let promises = loops.iter().map(|outlined| llvm::Promise {
+    let promises = loops.iter().map(|outlined| llvm::x86::Promise {
         function: &outlined.name,
         are_apart: outlined.are_apart,
         streams: outlined.streams,
         is_unshared: !outlined.sums.is_empty(),
     });
-    let main =
-        llvm::Promise { function: unit::MAIN, are_apart: true, is_unshared: true, streams: false };
-    llvm::emit(unit, &options.cpu, &promises.chain([main]).collect::<Vec<_>>())
+    let main = llvm::x86::Promise {
+        function: unit::MAIN,
+        are_apart: true,
+        is_unshared: true,
+        streams: false,
+    };
+    llvm::x86::emit(unit, &options.cpu, &promises.chain([main]).collect::<Vec<_>>())
 }

@@ -9,7 +9,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
 
 use super::cost::{self, Range};
-use super::unit::{MAIN, Outcome, Unit, ancestors, parameters};
+use super::unit::{MAIN, Outcome, Unit, parameters};
 use super::{memory, reductions, streaming};
 
 /// A loop that is now the function `name(call, begin, end, captures...)`. Where it was, `MAIN` calls
@@ -36,11 +36,17 @@ const LEAST_COST: u64 = 20_000;
 
 pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
     let mut loops = structure::find_all(unit.function(MAIN), &["scf.parallel"]);
-    loops.retain(|&op| ancestors(op).all(|outer| structure::name(outer) != "scf.parallel"));
+    loops.retain(|&op| {
+        structure::ancestors(op).all(|outer| structure::name(outer) != "scf.parallel")
+    });
     loops.retain(|&op| cost::of(op).is_none_or(|cost| cost >= LEAST_COST));
     let mut outlined = Vec::new();
     for op in loops {
-        let shared = if op.result_count() == 0 { Some(op) } else { reductions::split(unit, op)? };
+        let shared = if op.result_count() == 0 {
+            Some(op)
+        } else {
+            reductions::split(unit, op, reductions::Cut::Runs)?.map(|[shared, _]| shared)
+        };
         if let Some(op) = shared {
             outlined.push(outline_one(unit, op, format!("hlolink.loop{}", outlined.len()))?);
         }

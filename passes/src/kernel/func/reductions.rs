@@ -9,8 +9,16 @@ use super::parallel::{narrow, trip_count};
 use super::unit::{Outcome, Unit, parameters};
 use crate::build;
 
-/// The blocks that a loop is cut into. It does not depend on the threads, so neither does the result.
-const BLOCKS: usize = 64;
+/// How a loop is cut into blocks. That does not depend on the threads, so neither does the result.
+#[derive(Clone, Copy)]
+pub enum Cut {
+    /// For a CPU: each block is a run of the first dimension's trips.
+    Runs,
+    /// For a GPU: so many blocks take trips in turn. The loop must count from 0 in steps of 1.
+    Interleaved(usize),
+}
+
+const RUNS: usize = 64;
 
 /// `scf.reduce` promises no order, but LLVM must be told so.
 pub fn allow_any_order(module: Op<'_>) {
@@ -26,8 +34,8 @@ pub fn allow_any_order(module: Op<'_>) {
 }
 
 /// Rewrites a loop with results as one with none, which stores each block's, and a short one that
-/// reduces those. Gives the former, or `None` if it knows no neutral value for a reduction.
-pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c, Option<Op<'c>>> {
+/// reduces those. Gives both, or `None` if it knows no neutral value for a reduction.
+pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[Op<'c>; 2]>> {
     let (mut operands, results) = (structure::operands(op), structure::results(op));
     let initial = operands.split_off(operands.len() - results.len());
     let end = structure::blocks(op)
@@ -41,28 +49,12 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c, Option<Op<'c>>> {
         return Ok(None);
     };
 
-    let [zero, one, blocks] =
-        [0, 1, BLOCKS].map(|number| unit.constant(op, &format!("{number} : index")));
-    let over_blocks = |results: &[Val<'c>]| {
-        let segments = [(
-            "operandSegmentSizes",
-            attributes::i32_array(op.context(), &[1, 1, 1, results.len() as i32]),
-        )];
-        let operands = [&[zero, blocks, one], results].concat();
-        let (outer, end) = build::with_body(
-            op,
-            "scf.parallel",
-            &operands,
-            &structure::types(results),
-            &segments,
-            "scf.reduce",
-        );
-        let block = end.block().map(|body| body.add_argument(zero.r#type(), op.location()));
-        (outer, block.expect("it was made in a block"), end)
-    };
+    let count = if let Cut::Interleaved(count) = cut { count } else { RUNS };
+    let [zero, one, blocks] = [0, 1, count as i64].map(|number| unit.index(op, number));
+    let over_blocks = |initial: &[Val<'c>]| parallel_loop(op, [zero, blocks, one], initial);
     let no_sizes = [("operandSegmentSizes", attributes::i32_array(op.context(), &[0, 0]))];
     let list = |result: &Val<'c>| {
-        let r#type = unit.r#type(&format!("memref<{BLOCKS}x{}>", result.r#type()));
+        let r#type = unit.r#type(&format!("memref<{count}x{}>", result.r#type()));
         structure::results(build::insert(op, "memref.alloca", &[], &[r#type], &no_sizes))[0]
     };
     let lists: Vec<_> = results.iter().map(list).collect();
@@ -89,15 +81,40 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c, Option<Op<'c>>> {
         .for_each(|(&old, new)| structure::replace_uses(old, new));
 
     structure::move_before(op, shared_end);
+    if let Cut::Interleaved(_) = cut {
+        [operands[0], operands[2]] = [block, blocks];
+    }
     structure::set_operands(op, &[operands, neutrals].concat());
-    let edge = |block| {
-        unit.apply(op, "arith.divui", &[unit.apply(op, "arith.muli", &[block, trips]), blocks])
-    };
-    narrow(unit, op, [edge(block), edge(unit.apply(op, "arith.addi", &[block, one]))]);
+    if let Cut::Runs = cut {
+        let edge = |block| {
+            unit.apply(op, "arith.divui", &[unit.apply(op, "arith.muli", &[block, trips]), blocks])
+        };
+        narrow(unit, op, [edge(block), edge(unit.apply(op, "arith.addi", &[block, one]))]);
+    }
     for (&result, &list) in results.iter().zip(&lists) {
         build::insert(shared_end, "memref.store", &[result, list, parameters(shared)[0]], &[], &[]);
     }
-    Ok(Some(shared))
+    Ok(Some([shared, total]))
+}
+
+/// An empty `scf.parallel` of one dimension in front of `anchor`, with its index and its terminator.
+pub fn parallel_loop<'c>(
+    anchor: Op<'c>,
+    range: cost::Range<'c>,
+    initial: &[Val<'c>],
+) -> (Op<'c>, Val<'c>, Op<'c>) {
+    let sizes = attributes::i32_array(anchor.context(), &[1, 1, 1, initial.len() as i32]);
+    let (operands, results) = ([&range, initial].concat(), structure::types(initial));
+    let (op, end) = build::with_body(
+        anchor,
+        "scf.parallel",
+        &operands,
+        &results,
+        &[("operandSegmentSizes", sizes)],
+        "scf.reduce",
+    );
+    let body = end.block().expect("it was made in a block");
+    (op, body.add_argument(range[0].r#type(), anchor.location()), end)
 }
 
 /// A value that each block can start from without changing the total.

@@ -131,6 +131,10 @@ impl<'c> Unit<'c> {
         ))[0]
     }
 
+    pub fn index(&self, anchor: Op<'c>, number: i64) -> Val<'c> {
+        self.constant(anchor, &format!("{number} : index"))
+    }
+
     /// An op in front of `anchor` whose one result is like its first operand.
     pub fn apply(&self, anchor: Op<'c>, name: &str, operands: &[Val<'c>]) -> Val<'c> {
         structure::results(build::insert(
@@ -175,11 +179,6 @@ impl<'c> Unit<'c> {
 /// The arguments of a function, or of a loop's body.
 pub fn parameters(op: Op<'_>) -> Vec<Val<'_>> {
     structure::blocks(op).next().map(structure::arguments).unwrap_or_default()
-}
-
-/// The ops around `op`, from the inside out.
-pub fn ancestors(op: Op<'_>) -> impl Iterator<Item = Op<'_>> {
-    std::iter::successors(op.parent_operation(), |parent| parent.parent_operation())
 }
 
 impl Failure<'_> {

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 
-use hlolink_contract::DType;
+use hlolink_contract::{DType, Platform};
 use hlolink_taichi::{MOST_DIMS, type_code};
 use libloading::Library;
 
@@ -34,6 +34,8 @@ pub struct Api {
     load_aot_module: unsafe extern "C" fn(Handle, *const c_char) -> Handle,
     get_aot_module_kernel: unsafe extern "C" fn(Handle, *const c_char) -> Handle,
     import_cpu_memory: unsafe extern "C" fn(Handle, *mut u8, usize) -> Handle,
+    import_cuda_memory: unsafe extern "C" fn(Handle, *mut u8, usize) -> Handle,
+    get_available_archs: unsafe extern "C" fn(&mut u32, *mut u32),
     launch_kernel: unsafe extern "C" fn(Handle, Handle, u32, *const MaybeUninit<Argument>),
     get_last_error: unsafe extern "C" fn(*mut u64, *mut u8) -> i32,
     set_last_error: unsafe extern "C" fn(i32, *const c_char),
@@ -62,17 +64,32 @@ impl Api {
                     Self { version, $($name: *library.get(concat!("ti_", stringify!($name))).map_err(failed)?),* }
                 };
             }
-            let api = api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory launch_kernel
+            let api = api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory import_cuda_memory
+                get_available_archs launch_kernel
                 get_last_error set_last_error);
             super::spares::install(&path, api.launch_kernel as *const c_void);
             Ok(api)
         }
     }
 
-    pub fn create_runtime(&self) -> Result<Handle, String> {
-        const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 4 } else { 5 };
+    pub fn create_runtime(&self, platform: Platform) -> Result<Handle, String> {
+        const CUDA: u32 = 3;
+        const HOST: u32 = if cfg!(target_arch = "x86_64") { 4 } else { 5 };
+        // Asked for CUDA where it finds none, Taichi quietly makes a runtime for the CPU.
+        if platform == Platform::Cuda {
+            let (mut count, mut found) = (16, [0; 16]);
+            // SAFETY: it writes no more than so many.
+            unsafe { (self.get_available_archs)(&mut count, found.as_mut_ptr()) };
+            if !found.contains(&CUDA) {
+                return Err(
+                    "it finds no CUDA (it opens libcuda.so), and would run on the CPU".into()
+                );
+            }
+        }
         // SAFETY: it takes an architecture and a device.
-        self.made(unsafe { (self.create_runtime)(ARCHITECTURE, 0) })
+        self.made(unsafe {
+            (self.create_runtime)(if platform == Platform::Cuda { CUDA } else { HOST }, 0)
+        })
     }
 
     /// # Safety
@@ -93,9 +110,14 @@ impl Api {
         }
     }
 
-    pub unsafe fn import(&self, runtime: Handle, memory: *mut [u8]) -> Handle {
+    pub unsafe fn import(&self, runtime: Handle, platform: Platform, memory: *mut [u8]) -> Handle {
+        let import = if platform == Platform::Cpu {
+            self.import_cpu_memory
+        } else {
+            self.import_cuda_memory
+        };
         // SAFETY: see `load`.
-        unsafe { (self.import_cpu_memory)(runtime, memory.cast(), memory.len()) }
+        unsafe { import(runtime, memory.cast(), memory.len()) }
     }
 
     /// On the CPU the kernel is over when this returns, and `ti_wait` would only flush standard output.

@@ -1,7 +1,9 @@
 //! Finds Taichi's C API on this machine.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::fs;
+use std::path::PathBuf;
+
+use hlolink_wheels::{site_packages, variable};
 
 /// The parts of the folder that the wheel ships as `taichi/_lib/c_api`.
 pub struct Install {
@@ -49,26 +51,4 @@ impl Install {
         let version = version.ok_or_else(|| lacks(VERSION))?;
         Ok(Self { library: folder.join(LIBRARY), bitcode: folder.join("runtime"), version })
     }
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|path| !path.is_empty()).map(Into::into)
-}
-
-/// The package folders that this process has loaded libraries from, as it has XLA; then those of the
-/// active environment.
-fn site_packages() -> Vec<PathBuf> {
-    let is_site =
-        |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
-    let maps =
-        String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default()).into_owned();
-    let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-    let mut folders: Vec<_> =
-        files.filter_map(|file| file.ancestors().find(is_site)).map(Path::to_owned).collect();
-    for prefix in ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable) {
-        let pythons = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
-        folders.extend(pythons.map(|python| python.path().join("site-packages")));
-    }
-    folders.dedup();
-    folders
 }

@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::path::Path;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use hlolink_contract::Platform;
 use hlolink_taichi::{Kernel, Parameter};
 use smallvec::SmallVec;
 
@@ -16,7 +17,7 @@ use self::api::{Api, Argument, Handle};
 use self::spares::Spares;
 use super::unavailable;
 use crate::error::{Error, Result};
-use crate::frame::{Buffer, Frame};
+use crate::frame::{Buffer, DeviceFrame, Frame};
 use crate::intern::Loads;
 
 /// A kernel in one of Taichi's runtimes.
@@ -38,30 +39,33 @@ struct Runtime {
 
 /// A kernel of the module in a folder, which is read once for each process.
 #[inline]
-pub fn in_folder(folder: &str, symbol: &str) -> Result<&'static Loaded> {
-    static LOADED: Loads<&'static Loaded> = Loads::new();
+pub fn in_folder(folder: &str, symbol: &str, platform: Platform) -> Result<&'static Loaded> {
+    static LOADED: [Loads<&'static Loaded>; 2] = [const { Loads::new() }; 2];
     let read = || {
         let kernel = Kernel::read(Path::new(folder), symbol)
             .map_err(|error| Error::Unavailable(format!("the Taichi module '{folder}' {error}")))?;
-        load(kernel, symbol)
+        load(kernel, symbol, platform)
     };
-    LOADED.get([folder, symbol], read).copied()
+    LOADED[platform as usize].get([folder, symbol], read).copied()
 }
 
-pub fn unpack(packed: &[u8], symbol: &str) -> Result<&'static Loaded> {
+pub fn unpack(packed: &[u8], symbol: &str, platform: Platform) -> Result<&'static Loaded> {
     let kernel = Kernel::unpack(packed, symbol)
         .map_err(|error| Error::Malformed(format!("the embedded Taichi module {error}")))?;
-    load(kernel, symbol)
+    load(kernel, symbol, platform)
 }
 
 #[cold]
-fn load(kernel: Kernel, symbol: &str) -> Result<&'static Loaded> {
+fn load(kernel: Kernel, symbol: &str, platform: Platform) -> Result<&'static Loaded> {
     let cannot = |why: String| unavailable(symbol, why);
-    let (built_for, here) =
-        (kernel.architecture().unwrap_or("no architecture"), std::env::consts::ARCH);
+    let built_for = kernel.architecture().unwrap_or("no architecture");
+    let (here, what) = match platform {
+        Platform::Cpu => (std::env::consts::ARCH, "CPU"),
+        Platform::Cuda => ("nvptx64", "GPU"),
+    };
     if built_for != here {
         return Err(cannot(format!(
-            "was built for {built_for}, and cannot run on this {here} CPU"
+            "was built for {built_for}, and cannot run on this {here} {what}"
         )));
     }
     let api = Api::get().map_err(|why| cannot(format!("needs Taichi's C API, {why}")))?;
@@ -72,13 +76,16 @@ fn load(kernel: Kernel, symbol: &str) -> Result<&'static Loaded> {
         )));
     }
     let cannot = |why: String| cannot(format!("cannot be loaded by Taichi: {why}"));
+    // Taichi aborts if two threads set up its LLVM at once.
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
     // Loading writes a lock file into the folder, and crashes if it cannot.
     let copy = tempfile::tempdir().or_else(|error| tempfile::tempdir_in("/dev/shm").or(Err(error)));
     let copy = copy.and_then(|copy| kernel.write(copy.path()).map(|()| copy));
     let copy = copy.map_err(|error| cannot(format!("it needs a temporary folder: {error}")))?;
-    let runtime = runtime_for(api, &kernel).map_err(cannot)?;
+    let runtime = runtime_for(api, &kernel, platform).map_err(cannot)?;
     let locked = runtime.lock().unwrap_or_else(PoisonError::into_inner);
-    // SAFETY: the runtime is locked, and the copy is whole, of this version and for this CPU.
+    // SAFETY: the runtime is locked, and the copy is whole, of this version and for this platform.
     let handle = unsafe { api.load(locked.handle, copy.path(), symbol) }.map_err(cannot)?;
     let loaded =
         Loaded { symbol: symbol.into(), signature: kernel.signature, handle, api, runtime };
@@ -86,43 +93,69 @@ fn load(kernel: Kernel, symbol: &str) -> Result<&'static Loaded> {
 }
 
 /// Fields live in the runtime, where those of two modules would take each other's place.
-fn runtime_for(api: &Api, kernel: &Kernel) -> Result<&'static Mutex<Runtime>, String> {
-    static SHARED: OnceLock<Result<&'static Mutex<Runtime>, String>> = OnceLock::new();
+fn runtime_for(
+    api: &Api,
+    kernel: &Kernel,
+    platform: Platform,
+) -> Result<&'static Mutex<Runtime>, String> {
+    static SHARED: [OnceLock<Result<&'static Mutex<Runtime>, String>>; 2] =
+        [const { OnceLock::new() }; 2];
     let create = || {
         let runtime = Runtime {
-            handle: api.create_runtime()?,
+            handle: api.create_runtime(platform)?,
             imports: BTreeMap::new(),
             spares: Spares::new(),
         };
         Ok(&*Box::leak(Box::new(Mutex::new(runtime))))
     };
-    if kernel.has_fields { create() } else { SHARED.get_or_init(create).clone() }
+    if kernel.has_fields { create() } else { SHARED[platform as usize].get_or_init(create).clone() }
 }
 
 impl Loaded {
     pub fn launch(&self, frame: &Frame<'_>) -> Result<()> {
+        self.launch_with(Platform::Cpu, frame.operands, frame.results, |index| {
+            Ok(frame.operand(index)?.1)
+        })
+    }
+
+    pub fn launch_on_device(&self, frame: &DeviceFrame<'_>) -> Result<()> {
+        let by_value = |_| Err(unavailable(&self.symbol, hlolink_taichi::NO_SCALARS_ON_CUDA));
+        // Taichi copies a launch's arguments on the default stream, whichever stream it is given.
+        frame.stream.around_default_stream(|| {
+            self.launch_with(Platform::Cuda, frame.operands, frame.results, by_value)
+        })
+    }
+
+    #[inline]
+    fn launch_with<'s>(
+        &self,
+        platform: Platform,
+        operands: &[Buffer<'_>],
+        results: &[Buffer<'_>],
+        scalar: impl Fn(usize) -> Result<&'s [u8]>,
+    ) -> Result<()> {
         fn shapes<'a>(
             buffers: &[Buffer<'a>],
         ) -> impl ExactSizeIterator<Item = (hlolink_contract::DType, &'a [i64])> {
             buffers.iter().map(|buffer| (buffer.shape().dtype, buffer.shape().dims))
         }
-        let checked = self.signature.check(shapes(frame.operands), shapes(frame.results));
+        let checked = self.signature.check(shapes(operands), shapes(results));
         checked.map_err(|why| unavailable(&self.symbol, why))?;
 
         let mut arguments = SmallVec::<[MaybeUninit<Argument>; 16]>::new();
         arguments.resize_with(self.signature.0.len(), MaybeUninit::uninit);
         let mut runtime = self.runtime.lock().unwrap_or_else(PoisonError::into_inner);
         let Runtime { handle, imports, spares } = &mut *runtime;
-        let buffers = frame.operands.iter().chain(frame.results).enumerate();
+        let buffers = operands.iter().chain(results).enumerate();
         for (((index, buffer), parameter), slot) in
             buffers.zip(&self.signature.0).zip(&mut arguments)
         {
             slot.write(match parameter {
-                Parameter::Scalar(dtype) => Argument::scalar(*dtype, frame.operand(index)?.1),
+                Parameter::Scalar(dtype) => Argument::scalar(*dtype, scalar(index)?),
                 Parameter::Array { element_dims, .. } => {
                     let span = buffer.span();
                     // SAFETY: the runtime is locked. A launch uses only the address, not the length.
-                    let import = || unsafe { self.api.import(*handle, span) };
+                    let import = || unsafe { self.api.import(*handle, platform, span) };
                     let memory = *imports.entry(span.addr()).or_insert_with(import);
                     Argument::array(memory, buffer.shape(), element_dims.len())
                 }

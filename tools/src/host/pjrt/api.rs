@@ -63,6 +63,21 @@ struct FfiExtension {
     register_handler: Option<Entry>,
 }
 
+#[repr(C)]
+struct GpuExtension {
+    base: Extension,
+    custom_call: Option<Entry>,
+}
+
+/// An option of a client. What it points to must outlive the call that gets it.
+#[repr(C)]
+pub struct NamedValue {
+    name: Span<u8>,
+    r#type: c_int,
+    value: usize,
+    count: usize,
+}
+
 /// Each row is `PJRT name @ place, size with the header: Rust name { fields }`.
 macro_rules! functions {
     ($($c:ident @ $place:literal, $size:literal: $name:ident { $($field:ident: $type:ty),* })*) => {$(
@@ -79,7 +94,7 @@ functions! {
     PJRT_Error_Message @ 1, 40: ErrorMessage { error: Handle, message: Span<u8> }
     PJRT_Plugin_Initialize @ 3, 16: PluginInitialize {}
     PJRT_Event_Await @ 8, 24: EventAwait { event: Handle }
-    PJRT_Client_Create @ 10, 88: ClientCreate { options: Span<c_void>, key_value: [Handle; 4], client: Handle, try_get: [Handle; 2] }
+    PJRT_Client_Create @ 10, 88: ClientCreate { options: Span<Headed<NamedValue>>, key_value: [Handle; 4], client: Handle, try_get: [Handle; 2] }
     PJRT_Client_PlatformName @ 12, 40: ClientPlatformName { client: Handle, name: Span<u8> }
     PJRT_Client_AddressableDevices @ 16, 40: ClientDevices { client: Handle, devices: Span<Handle> }
     PJRT_Client_Compile @ 20, 56: ClientCompile { client: Handle, program: *const Headed<Program>, options: Span<u8>, executable: Handle }
@@ -106,6 +121,17 @@ pub type ExecuteOptions = [usize; 32];
 impl<T> Headed<T> {
     pub fn new(fields: T) -> Self {
         Self { struct_size: size_of::<Self>(), extension_start: std::ptr::null(), fields }
+    }
+}
+
+impl NamedValue {
+    pub fn list(name: &'static str, values: &[i64]) -> Headed<Self> {
+        let value = values.as_ptr().expose_provenance();
+        Headed::new(Self { name: name.as_bytes().into(), r#type: 2, value, count: values.len() })
+    }
+
+    pub fn flag(name: &'static str, value: bool) -> Headed<Self> {
+        Headed::new(Self { name: name.as_bytes().into(), r#type: 4, value: value.into(), count: 1 })
     }
 }
 
@@ -162,22 +188,44 @@ impl Api {
         /// Alone among the argument structs, it has no extension pointer.
         #[repr(C)]
         struct Arguments(usize, Span<u8>, *const c_void, Span<u8>, c_int);
-        // SAFETY: the extensions form a list that lives as long as the plugin, and one of this type
-        // and size is an `FfiExtension`.
-        unsafe {
-            let mut extensions =
-                std::iter::successors(self.0.header.extension_start.as_ref(), |extension| {
-                    extension.next.as_ref()
-                });
-            let ffi = extensions.find(|extension| {
-                extension.r#type == FFI && extension.struct_size >= size_of::<FfiExtension>()
-            });
-            let ffi = std::ptr::from_ref(ffi.context("it cannot register custom calls")?)
-                .cast::<FfiExtension>();
-            let mut arguments =
-                Arguments(size_of::<Arguments>(), name.into(), handler, b"Host"[..].into(), 0);
-            self.invoke((*ffi).register_handler, &mut arguments)
-        }
+        let ffi = self.extension::<FfiExtension>(FFI)?;
+        let mut arguments =
+            Arguments(size_of::<Arguments>(), name.into(), handler, b"Host"[..].into(), 0);
+        // SAFETY: the caller's promise, and an extension of that type is an `FfiExtension`.
+        unsafe { self.invoke((*ffi).register_handler, &mut arguments) }
+    }
+
+    /// # Safety
+    /// `handler` must stay loaded, and be an `XLA_FFI_Handler` or else a legacy GPU one.
+    pub unsafe fn register_on_gpu(
+        self,
+        name: &[u8],
+        handler: *const c_void,
+        is_typed: bool,
+    ) -> Result<()> {
+        const GPU_CUSTOM_CALL: c_int = 0;
+        /// It ends with a handler for each stage, of which executing is the last.
+        #[repr(C)]
+        struct Arguments(usize, Span<u8>, c_int, [usize; 3], *const c_void);
+        let gpu = self.extension::<GpuExtension>(GPU_CUSTOM_CALL)?;
+        let mut arguments =
+            Arguments(size_of::<Arguments>(), name.into(), is_typed.into(), [0; 3], handler);
+        // SAFETY: the caller's promise, and an extension of that type is a `GpuExtension`.
+        unsafe { self.invoke((*gpu).custom_call, &mut arguments) }
+    }
+
+    /// The extension of this type, which is at least as large as `T`.
+    fn extension<T>(self, r#type: c_int) -> Result<*const T> {
+        // SAFETY: the extensions form a list that lives as long as the plugin.
+        let mut all = unsafe {
+            std::iter::successors(self.0.header.extension_start.as_ref(), |extension| {
+                extension.next.as_ref()
+            })
+        };
+        let found = all.find(|extension| {
+            extension.r#type == r#type && extension.struct_size >= size_of::<T>()
+        });
+        Ok(std::ptr::from_ref(found.context("it cannot register custom calls")?).cast())
     }
 
     unsafe fn invoke<T>(self, function: Option<Entry>, arguments: &mut T) -> Result<()> {

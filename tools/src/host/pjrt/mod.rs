@@ -8,10 +8,10 @@ use std::path::Path;
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result, ensure};
-use hlolink_contract::{Abi, TensorType};
+use hlolink_contract::{Abi, Platform, TensorType};
 use hlolink_passes::Program;
 
-use self::api::{Api, Function, Handle, Headed};
+use self::api::{Api, Function, Handle, Headed, NamedValue};
 use super::Host;
 use crate::dtypes::names;
 use crate::runtime::Runtime;
@@ -28,35 +28,51 @@ pub struct Pjrt {
 }
 
 impl Pjrt {
-    pub fn start(plugin: &Path, folder: &Path) -> Result<Self> {
+    pub fn start(plugin: &Path, folder: &Path, platform: Platform) -> Result<Self> {
         let runtime = Runtime::get()?;
         runtime.add_kernel_path(folder)?;
         // A bare name would otherwise be looked for only in the system's folders.
         let path =
             std::path::absolute(plugin).ok().filter(|path| path.exists()).unwrap_or(plugin.into());
-        Self::connect(runtime, &path)
+        let gpu = (platform == Platform::Cuda).then(|| runtime.cuda_device()).transpose()?;
+        Self::connect(runtime, &path, gpu)
             .with_context(|| format!("cannot use the PJRT plugin '{}'", plugin.display()))
     }
 
-    fn connect(runtime: &'static Runtime, plugin: &Path) -> Result<Self> {
-        let api = Api::load(plugin)?;
+    fn connect(runtime: &'static Runtime, plugin: &Path, gpu: Option<i32>) -> Result<Self> {
+        let (api, visible) = (Api::load(plugin)?, [gpu.unwrap_or(0).into()]);
+        let (platform, options) = match gpu {
+            None => (Platform::Cpu, vec![]),
+            // Ranks may share a GPU, so none takes most of its memory in advance.
+            Some(_) => (
+                Platform::Cuda,
+                vec![
+                    NamedValue::list("visible_devices", &visible),
+                    NamedValue::flag("preallocate", false),
+                ],
+            ),
+        };
         // SAFETY: each call gets the client that the plugin made, which owns the spans that come back.
         unsafe {
             api.call(api::PluginInitialize {})?;
-            let client = api.call(api::ClientCreate::zeroed())?.client;
-            let platform =
+            let options = options[..].into();
+            let client = api.call(api::ClientCreate { options, ..Function::zeroed() })?.client;
+            let name =
                 api.call(api::ClientPlatformName { client, ..Function::zeroed() })?.name.get();
+            let name = String::from_utf8_lossy(name);
             ensure!(
-                platform == b"cpu",
-                "it is for '{}', not for the CPU",
-                String::from_utf8_lossy(platform)
+                name == platform.to_string(),
+                "it is for '{name}', not for {}",
+                if gpu.is_some() { "CUDA" } else { "the CPU" }
             );
-            for target in runtime
-                .targets()
-                .iter()
-                .filter(|target| target.api_version == Abi::Ffi.api_version())
-            {
-                api.register_handler(target.name().to_bytes(), target.handler)?;
+            for target in runtime.targets().iter().filter(|target| target.platform() == platform) {
+                let (name, is_typed) =
+                    (target.name().to_bytes(), target.api_version == Abi::Ffi.api_version());
+                match platform {
+                    Platform::Cpu if is_typed => api.register_handler(name, target.handler)?,
+                    Platform::Cpu => {}
+                    Platform::Cuda => api.register_on_gpu(name, target.handler, is_typed)?,
+                }
             }
             let devices =
                 api.call(api::ClientDevices { client, ..Function::zeroed() })?.devices.get();

@@ -1,4 +1,4 @@
-//! XLA's thread pool, as the typed FFI offers it.
+//! What a typed call can ask of XLA: its thread pool, or its stream.
 
 use std::ffi::c_void;
 use std::mem::offset_of;
@@ -28,7 +28,16 @@ impl Pool for xla::CallFrame {
 }
 
 impl xla::CallFrame {
-    /// Tells whether the host has the pool's functions, and `request` gave no error.
+    /// Gives `None` if the host runs the call on no device.
+    #[inline]
+    pub fn stream(&self) -> Option<*mut c_void> {
+        let header = xla::Header::of::<xla::StreamArgs>();
+        let mut args = xla::StreamArgs { header, ctx: self.ctx, stream: std::ptr::null_mut() };
+        // SAFETY: the context is that of a call that is still running.
+        self.ask(|api| unsafe { (api.stream_get)(&mut args) }).then_some(args.stream)
+    }
+
+    /// Tells whether the host has these functions, and `request` gave no error.
     fn ask(&self, request: impl FnOnce(&xla::Api) -> *mut c_void) -> bool {
         // SAFETY: only XLA makes a frame. Its table begins with its size, and it frees its own error.
         unsafe {

@@ -1,0 +1,81 @@
+//! Maps a body to a GPU. Its threads can wait for one another only between launches, so each outer
+//! parallel loop becomes a launch, and so does each stretch of serial code between them.
+
+mod scratch;
+mod stages;
+mod threads;
+
+use hlolink_contract::Step;
+use hlolink_dialect::ir::structure;
+
+use super::unit::{Outcome, Unit};
+use super::{Specialisation, allocations, checks, convert, glue, llvm};
+
+/// What a `kernel.func` becomes.
+pub struct Program {
+    pub ptx: Vec<u8>,
+    pub steps: Vec<i64>,
+    /// The launches share this much memory, which is a last result of the call unless it is none.
+    pub scratch_bytes: i64,
+}
+
+/// The function of each launch. Profilers show it, so it begins with as much of the kernel's name as PTX allows.
+pub fn entries(kernel: &str, steps: &[i64]) -> Vec<String> {
+    let stem: String = kernel
+        .chars()
+        .map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' })
+        .collect();
+    (0..Step::count_launches(steps)).map(|index| format!("hlolink_{stem}_{index}")).collect()
+}
+
+/// Goes on from a body whose loops are all `scf`.
+pub fn build<'c>(
+    unit: &Unit<'c>,
+    kernel: &str,
+    specialisation: &Specialisation,
+    sites: &[String],
+) -> Outcome<'c, Program> {
+    let stages::Staged { functions, steps, scratch_bytes } =
+        stages::cut(unit, specialisation.inputs)?;
+    // LLVM has it only as a call of the host's library.
+    for op in structure::find_all(unit.module(), &["math.sincos"]) {
+        let both =
+            ["math.sin", "math.cos"].map(|name| unit.apply(op, name, &structure::operands(op)));
+        // SAFETY: the two have the op's results, and each op is read only when its turn comes.
+        unsafe { structure::replace(op, &both) }
+    }
+    allocations::place(unit)?;
+    convert::to_basic_ops(unit)?;
+    let messages = checks::lower_assertions(unit, sites)?;
+    convert::to_llvm_dialect(unit)?;
+    let steps: Vec<_> = steps.iter().flat_map(Step::encode).collect();
+    let entries = entries(kernel, &steps);
+    glue::add_for_gpu(
+        unit,
+        specialisation,
+        scratch_bytes,
+        functions.iter().zip(&entries),
+        &messages,
+    )?;
+    Ok(Program { ptx: llvm::ptx::emit(unit, &entries, threads::MOST)?, steps, scratch_bytes })
+}
+
+impl Program {
+    /// For the cache: the scratch bytes, the number of steps' words, those words, and the PTX.
+    pub fn pack(&self) -> Vec<u8> {
+        let words = [&[self.scratch_bytes, self.steps.len() as i64], &self.steps[..]].concat();
+        words.into_iter().flat_map(i64::to_le_bytes).chain(self.ptx.iter().copied()).collect()
+    }
+
+    /// The cache gives back only what it was given.
+    pub fn unpack(packed: &[u8]) -> Self {
+        let mut words = packed.as_chunks().0.iter().map(|&word| i64::from_le_bytes(word));
+        let [scratch_bytes, count] = [(); 2].map(|()| words.next().unwrap_or_default());
+        let steps: Vec<_> = words.take(count as usize).collect();
+        Self {
+            ptx: packed.get(8 * (2 + steps.len())..).unwrap_or_default().into(),
+            steps,
+            scratch_bytes,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Optimises the LLVM dialect for a CPU, and emits it as an x86-64 object.
+
+use std::ffi::CStr;
+use std::sync::Once;
+
+use hlolink_contract::OBJECT_ENTRY;
+use llvm_sys::core::*;
+use llvm_sys::prelude::*;
+use llvm_sys::target::*;
+use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::LLVMRunPassesOnFunction;
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
+
+use super::{
+    assemble, c_string, check, functions, instructions, machine, name, pass_options, present,
+    promise_apart, run_passes, set_flag, set_text, take, with_module,
+};
+use crate::Cpu;
+use crate::kernel::func::streaming;
+use crate::kernel::func::unit::{Outcome, Unit};
+
+const TRIPLE: &CStr = c"x86_64-unknown-linux-gnu";
+
+/// What is known about a function's memory.
+pub struct Promise<'a> {
+    pub function: &'a str,
+    /// What it writes through one pointer, it reaches through no other.
+    pub are_apart: bool,
+    /// No other thread touches what its atomics do, so they can be plain loads and stores.
+    pub is_unshared: bool,
+    /// Nothing reads what it stores before the cache would have dropped it.
+    pub streams: bool,
+}
+
+pub fn host_cpu() -> String {
+    // SAFETY: LLVM hands over a message.
+    unsafe { take(LLVMGetHostCPUName(), LLVMDisposeMessage) }
+}
+
+pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome<'c, Vec<u8>> {
+    static INITIALISED: Once = Once::new();
+    if !cfg!(target_arch = "x86_64") {
+        return Err(unit.error("a kernel.func compiles for no CPU but x86-64, and only on one"));
+    }
+    let features: Vec<_> = cpu.features().iter().map(|feature| format!("+{feature}")).collect();
+    // SAFETY: the module is live, and so is the machine while it is used.
+    with_module(unit, |module| unsafe {
+        INITIALISED.call_once(|| {
+            LLVMInitializeX86TargetInfo();
+            LLVMInitializeX86Target();
+            LLVMInitializeX86TargetMC();
+            LLVMInitializeX86AsmPrinter();
+        });
+        // The first x86-64 with the CPU's features added, so that it uses none that a runtime cannot check.
+        let machine = machine(TRIPLE, c"x86-64", &c_string(&features.join(",")))?;
+        optimise(module, machine.0, cpu, promises)?;
+        assemble(module, machine.0, LLVMCodeGenFileType::LLVMObjectFile)
+    })
+}
+
+/// # Safety
+/// Here and below, the objects must be live.
+unsafe fn optimise(
+    module: LLVMModuleRef,
+    machine: LLVMTargetMachineRef,
+    cpu: &Cpu,
+    promises: &[Promise<'_>],
+) -> Result<(), String> {
+    // SAFETY: the caller's promise. A module owns its functions.
+    unsafe {
+        LLVMSetTarget(module, TRIPLE.as_ptr());
+        for function in functions(module).filter(|&function| LLVMIsDeclaration(function) == 0) {
+            let name = name(function);
+            set_text(function, "tune-cpu", &cpu.tuning());
+            set_flag(function, LLVMAttributeFunctionIndex, "nounwind");
+            if name != OBJECT_ENTRY {
+                LLVMSetLinkage(function, LLVMLinkage::LLVMInternalLinkage);
+            }
+            let Some(promise) = promises.iter().find(|promise| promise.function == name) else {
+                continue;
+            };
+            if promise.are_apart {
+                promise_apart(function);
+            }
+            if promise.streams {
+                set_flag(function, LLVMAttributeFunctionIndex, "noinline");
+            }
+            if promise.is_unshared {
+                check(LLVMRunPassesOnFunction(
+                    function,
+                    c"lower-atomic".as_ptr(),
+                    machine,
+                    pass_options().0,
+                ))?;
+            }
+        }
+        run_passes(module, c"default<O3>", machine)?;
+        // Only now, since LLVM vectorises no loop that has such a store.
+        for promise in promises.iter().filter(|promise| promise.streams) {
+            present(LLVMGetNamedFunction(module, c_string(promise.function).as_ptr()))
+                .into_iter()
+                .for_each(|function| bypass_cache(function));
+        }
+    }
+    Ok(())
+}
+
+/// Makes a function's aligned vector stores non-temporal. Other threads see those after any locked
+/// instruction, which every hand-over between threads has.
+unsafe fn bypass_cache(function: LLVMValueRef) {
+    // SAFETY: see `optimise`.
+    unsafe {
+        let context = LLVMGetTypeContext(LLVMTypeOf(function));
+        let kind = LLVMGetMDKindIDInContext(context, c"nontemporal".as_ptr(), 11);
+        let mut one = LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(context), 1, 0));
+        let mark = LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, &mut one, 1));
+        for op in instructions(function) {
+            if !LLVMIsAStoreInst(op).is_null()
+                && LLVMGetTypeKind(LLVMTypeOf(LLVMGetOperand(op, 0)))
+                    == LLVMTypeKind::LLVMVectorTypeKind
+                && LLVMGetAlignment(op) >= streaming::ALIGNMENT
+            {
+                LLVMSetMetadata(op, kind, mark);
+            }
+        }
+    }
+}

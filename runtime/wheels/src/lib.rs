@@ -1,0 +1,29 @@
+//! Finds the Python packages that hlolink takes native libraries from.
+
+pub mod python;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// The path in an environment variable, unless it is empty.
+pub fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|path| !path.is_empty()).map(Into::into)
+}
+
+/// The package folders that this process has loaded libraries from, as it has XLA; then those of the
+/// active environment. Unlike [`python::find`], it starts no process.
+pub fn site_packages() -> Vec<PathBuf> {
+    let is_site =
+        |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
+    let maps =
+        String::from_utf8_lossy(&fs::read("/proc/self/maps").unwrap_or_default()).into_owned();
+    let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+    let mut folders: Vec<_> =
+        files.filter_map(|file| file.ancestors().find(is_site)).map(Path::to_owned).collect();
+    for prefix in ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable) {
+        let pythons = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+        folders.extend(pythons.map(|python| python.path().join("site-packages")));
+    }
+    folders.dedup();
+    folders
+}
