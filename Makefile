@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test build plugin bench docs lint compile
+.PHONY: demo test build plugin bench gpu-bundle docs lint compile
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -35,6 +35,10 @@ docs: build
 
 bench: setup-bench compile
 	$(RUN) $(LOCAL) python benches/run.py $(ONLY)
+
+gpu-bundle: build
+	rm -rf target/gpu-bundle
+	$(RUN) python benches/gpu/bundle.py target/gpu-bundle
 
 lint: setup-base
 	$(RUN) cargo fmt --all --check

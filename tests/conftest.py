@@ -3,11 +3,17 @@ import sys
 
 import pytest
 from jobs import ROOT, Job, execute, succeeded
+from standin import GpuJob
 
 
 @pytest.fixture
 def job(tmp_path):
     return Job(tmp_path)
+
+
+@pytest.fixture
+def gpu(tmp_path):
+    return GpuJob(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -183,6 +183,9 @@ class Job:
         source = function(body, inputs[0], expected[0], prelude)
         if abi == "legacy":
             source, options = self.lower(source, "abi=legacy"), options | {"host": "jaxlib"}
+        self.compare(source, inputs, expected, **options)
+
+    def compare(self, source, inputs, expected, **options):
         options.setdefault("ranks", len(inputs) if len(inputs) > 1 else None)
         results = self.run(source, inputs, len(expected[0]), **options)
         for rank, pairs in enumerate(map(zip, results, expected)):

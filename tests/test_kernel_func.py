@@ -59,7 +59,11 @@ def test_layouts_aliases_and_scratch_memory(job, host):
     m, x = np.arange(6, dtype=np.float32).reshape(2, 3), np.float32([1, 2, 3])
     columns, counts = np.arange(12, dtype=np.int32).reshape(4, 3), np.int32([1, 2, 3])
     line = np.arange(100_000, dtype=np.int32)
+    relayed = start = np.arange(1000) + 1
+    for number in range(1, 7):
+        relayed = np.roll(relayed, -1) + relayed[0] * number
     calls = kernel_calls(
+        ("relay", [start], [relayed - relayed.sum()]),
         ("copy", [m], [m], "operand_layouts = [[0, 1]]"),
         ("copy", [m], [m], "result_layouts = [[0, 1]], uninitialized"),
         ("axpy", [x], [3 * x], "constants = [2.0 : f32], aliases = [[0, 0]]"),

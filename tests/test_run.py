@@ -172,13 +172,11 @@ def test_outputs_with_nowhere_to_go(job, outputs, message):
     assert message in failed(job.launch(identity(X, X)[1], [[X, X]], *flags))
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [("abi=legacy", "use --host jaxlib"), ("platform=cuda", "platform=cuda")],
-)
-def test_a_module_for_elsewhere_is_refused(job, options, message):
-    source = job.lower(function("%y0 = mpi.comm_size : tensor<i32>", [], [np.int32(0)]), options)
-    assert message in failed(job.launch(source))
+def test_a_module_for_another_host_is_refused(job):
+    source = job.lower(
+        function("%y0 = mpi.comm_size : tensor<i32>", [], [np.int32(0)]), "abi=legacy"
+    )
+    assert "use --host jaxlib" in failed(job.launch(source))
 
 
 @pytest.mark.parametrize("host", HOSTS)

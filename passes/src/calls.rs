@@ -1,7 +1,6 @@
 //! Checks that XLA can run what a module's calls lead to. It aborts or crashes where it cannot.
 
 use std::collections::{HashMap, HashSet};
-use std::iter::successors;
 
 use hlolink_dialect::ir::{Error, Op, attributes, structure};
 use melior::ir::operation::OperationLike;
@@ -31,8 +30,7 @@ pub fn symbol_name<'c>(op: Op<'c>) -> Option<&'c [u8]> {
 
 /// Checks that none of `ops` is in a scalar region, itself or through any of `calls`.
 pub fn check_placement<'c>(ops: &[Op<'c>], calls: &[Op<'c>]) -> Result<(), Error<'c>> {
-    let ancestors =
-        |op: Op<'c>| successors(op.parent_operation(), |parent| parent.parent_operation());
+    let ancestors = structure::ancestors;
     let key = |inside: Op<'c>, name| {
         let module = ancestors(inside).find(|&parent| structure::name(parent) == "builtin.module");
         (module.map(|module| module.to_raw().ptr), name)

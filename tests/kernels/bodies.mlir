@@ -233,3 +233,49 @@ kernel.func @reverse_first(%x: memref<?xi32>, %unused: memref<?xi32>) outs(%y: m
   }
   kernel.return
 }
+
+// Serial code, a buffer and serial loops around parallel ones: on a GPU, all that goes between launches.
+// Each of 3 by 2 steps rotates the values, and adds the first times its own number.
+// The end takes off their sum.
+kernel.func @relay(%x: memref<1000xi64>) outs(%y: memref<1000xi64>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %c7 = arith.constant 7 : index
+  %n = arith.constant 1000 : index
+  %zero = arith.constant 0 : i64
+  %other = memref.alloc() : memref<1000xi64>
+  memref.copy %x, %y : memref<1000xi64> to memref<1000xi64>
+  scf.for %outer = %c1 to %c7 step %c2 {
+    scf.for %inner = %c0 to %c2 step %c1 {
+      %first = memref.load %y[%c0] : memref<1000xi64>
+      %step = arith.addi %outer, %inner : index
+      %number = arith.index_cast %step : index to i64
+      scf.forall (%i) in (1000) {
+        %after = arith.addi %i, %c1 : index
+        %from = arith.remui %after, %n : index
+        %v = memref.load %y[%from] : memref<1000xi64>
+        %a = arith.muli %first, %number : i64
+        %b = arith.addi %v, %a : i64
+        memref.store %b, %other[%i] : memref<1000xi64>
+      }
+      memref.copy %other, %y : memref<1000xi64> to memref<1000xi64>
+    }
+  }
+  memref.dealloc %other : memref<1000xi64>
+  %sum = scf.parallel (%i, %j) = (%c0, %c0) to (%n, %c2) step (%c2, %c1) init (%zero) -> i64 {
+    %at = arith.addi %i, %j : index
+    %v = memref.load %y[%at] : memref<1000xi64>
+    scf.reduce(%v : i64) {
+    ^bb0(%a: i64, %b: i64):
+      %c = arith.addi %a, %b : i64
+      scf.reduce.return %c : i64
+    }
+  }
+  scf.forall (%i) in (1000) {
+    %v = memref.load %y[%i] : memref<1000xi64>
+    %d = arith.subi %v, %sum : i64
+    memref.store %d, %y[%i] : memref<1000xi64>
+  }
+  kernel.return
+}

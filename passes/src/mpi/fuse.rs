@@ -61,7 +61,7 @@ pub fn fuse<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
 }
 
 fn ancestors(op: Op<'_>) -> impl Iterator<Item = Op<'_>> {
-    successors(op.parent_operation(), |outer| outer.parent_operation())
+    structure::ancestors(op)
 }
 
 /// Ranks may take different branches, whose calls must still pair up one by one.

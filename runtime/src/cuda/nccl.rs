@@ -1,10 +1,14 @@
 //! NCCL's collectives, where they give StableHLO's results.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
-use cudarc::nccl::sys::{self, ncclDataType_t as Type, ncclRedOp_t as Operator, ncclResult_t};
+use cudarc::driver::sys::CUstream;
+use cudarc::nccl::sys::{
+    ncclComm_t, ncclDataType_t as Type, ncclRedOp_t as Operator, ncclResult_t, ncclUniqueId,
+};
 use hlolink_contract::{DType, Kind, Mpi, Op, Reduction};
 use libloading::os::unix::Library;
 
@@ -16,15 +20,53 @@ const LIBRARY: &str = "libnccl.so.2";
 /// 2.10 has every function and type that is used here.
 const OLDEST: i32 = 21_000;
 
-/// Calls NCCL, once [`version`] has succeeded. It must stand in an `unsafe` block.
+/// Declares the functions that are used. `cudarc` has their types, but does not look for the library
+/// under the one name that a wheel or a run-time package gives it.
+macro_rules! functions {
+    ($($name:ident($($parameter:ty),*) -> $result:ty;)*) => {
+        #[allow(non_snake_case)]
+        struct Api { $($name: unsafe extern "C" fn($($parameter),*) -> $result),* }
+
+        impl Api {
+            /// # Safety
+            /// The library must be NCCL, and stay open.
+            unsafe fn of(library: &Library) -> Option<Self> {
+                // SAFETY: the caller's promise.
+                unsafe { Some(Self { $($name: *library.get(stringify!($name)).ok()?),* }) }
+            }
+        }
+    };
+}
+
+type Data = *mut c_void;
+
+functions! {
+    ncclGetVersion(&mut i32) -> ncclResult_t;
+    ncclGetErrorString(ncclResult_t) -> *const c_char;
+    ncclGetUniqueId(&mut ncclUniqueId) -> ncclResult_t;
+    ncclCommInitRank(&mut ncclComm_t, i32, ncclUniqueId, i32) -> ncclResult_t;
+    ncclGroupStart() -> ncclResult_t;
+    ncclGroupEnd() -> ncclResult_t;
+    ncclAllReduce(Data, Data, usize, Type, Operator, ncclComm_t, CUstream) -> ncclResult_t;
+    ncclReduce(Data, Data, usize, Type, Operator, i32, ncclComm_t, CUstream) -> ncclResult_t;
+    ncclReduceScatter(Data, Data, usize, Type, Operator, ncclComm_t, CUstream) -> ncclResult_t;
+    ncclBroadcast(Data, Data, usize, Type, i32, ncclComm_t, CUstream) -> ncclResult_t;
+    ncclAllGather(Data, Data, usize, Type, ncclComm_t, CUstream) -> ncclResult_t;
+    ncclSend(Data, usize, Type, i32, ncclComm_t, CUstream) -> ncclResult_t;
+    ncclRecv(Data, usize, Type, i32, ncclComm_t, CUstream) -> ncclResult_t;
+}
+
+/// Calls NCCL. It must stand in an `unsafe` block.
 macro_rules! nccl {
-    ($function:ident($($argument:expr),* $(,)?)) => { check(stringify!($function), sys::$function($($argument),*)) };
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        api().and_then(|api| api.check(stringify!($function), (api.$function)($($argument),*)))
+    };
 }
 
 /// A communicator on one device, which lasts as long as the process.
 #[derive(Clone, Copy)]
 pub struct Nccl {
-    raw: sys::ncclComm_t,
+    raw: ncclComm_t,
     context: usize,
     rank: usize,
     size: usize,
@@ -33,30 +75,11 @@ pub struct Nccl {
 // SAFETY: any thread may use a communicator, and `world` lets one call run at a time.
 unsafe impl Send for Nccl {}
 
-/// Opens NCCL: the one in the process or the system's, or else the wheel's.
 pub fn version() -> Result<i32> {
-    static VERSION: LazyLock<Result<i32>> = LazyLock::new(|| {
-        let wheels = hlolink_wheels::site_packages()
-            .into_iter()
-            .map(|site| site.join("nvidia/nccl/lib").join(LIBRARY));
-        let mut version = 0;
-        // SAFETY: NCCL's initialisers are safe to run. It stays open, so `cudarc` finds it by its name.
-        unsafe {
-            let opened = [LIBRARY.into()]
-                .into_iter()
-                .chain(wheels)
-                .find_map(|path| Library::new(&path).ok());
-            if opened.map(Library::into_raw).is_none() {
-                return Err(Error::Unavailable(format!("NCCL ({LIBRARY}) is not installed")));
-            }
-            nccl!(ncclGetVersion(&mut version))?;
-        }
-        match version {
-            OLDEST.. => Ok(version),
-            _ => Err(Error::Unavailable("NCCL is older than 2.10".into())),
-        }
-    });
-    VERSION.clone()
+    let mut version = 0;
+    // SAFETY: it writes the version.
+    unsafe { nccl!(ncclGetVersion(&mut version)) }?;
+    if version >= OLDEST { Ok(version) } else { Err(too_old()) }
 }
 
 /// Whether NCCL has the op, and gives its right result on this type.
@@ -68,7 +91,7 @@ impl Nccl {
     /// Every rank of `comm` must call this, each on a device of its own. It fails on all or on none.
     pub fn connect(comm: Comm, stream: &Stream) -> Result<Result<Self>> {
         let (rank, size) = comm.place()?;
-        let (mut id, mut raw) = (sys::ncclUniqueId { internal: [0; 128] }, null_mut());
+        let (mut id, mut raw) = (ncclUniqueId { internal: [0; 128] }, null_mut());
         let everywhere = |outcome: Result<()>| {
             let elsewhere = || Error::Unavailable("NCCL did not start on another rank".into());
             let is_fine = comm.all(outcome.is_ok())?;
@@ -122,7 +145,7 @@ impl Nccl {
         const BYTE: Type = Type::ncclUint8;
         let Self { raw: comm, rank, size, .. } = self;
         let (stream, root, send, receive) =
-            (stream.raw.cast(), call.root as i32, from.pointer(), into.pointer());
+            (stream.raw, call.root as i32, from.pointer(), into.pointer());
         let (r#type, width, operator) =
             arithmetic(dtype, call.reduction).unwrap_or((BYTE, 1, Operator::ncclSum));
         let count = into.bytes / width;
@@ -207,12 +230,38 @@ fn arithmetic(dtype: DType, reduction: Reduction) -> Option<(Type, usize, Operat
     Some((r#type, dtype.size() / if dtype.kind() == Kind::Complex { 2 } else { 1 }, operator))
 }
 
-fn check(call: &'static str, result: ncclResult_t) -> Result<()> {
-    if result == ncclResult_t::ncclSuccess {
-        return Ok(());
+/// Opens NCCL: the one in the process or the system's, or else the wheel's.
+fn api() -> Result<&'static Api> {
+    static API: LazyLock<Result<Api>> = LazyLock::new(|| {
+        let wheels = hlolink_wheels::site_packages()
+            .into_iter()
+            .map(|site| site.join("nvidia/nccl/lib").join(LIBRARY));
+        // SAFETY: NCCL's initialisers are safe to run, and it is never unloaded.
+        unsafe {
+            let opened = [LIBRARY.into()]
+                .into_iter()
+                .chain(wheels)
+                .find_map(|path| Library::new(&path).ok());
+            let opened = opened
+                .ok_or_else(|| Error::Unavailable(format!("NCCL ({LIBRARY}) is not installed")))?;
+            Api::of(&ManuallyDrop::new(opened)).ok_or_else(too_old)
+        }
+    });
+    API.as_ref().map_err(Clone::clone)
+}
+
+fn too_old() -> Error {
+    Error::Unavailable("NCCL is older than 2.10".into())
+}
+
+impl Api {
+    fn check(&self, call: &'static str, result: ncclResult_t) -> Result<()> {
+        if result == ncclResult_t::ncclSuccess {
+            return Ok(());
+        }
+        // SAFETY: it gives a static C string for any result.
+        let message =
+            unsafe { CStr::from_ptr((self.ncclGetErrorString)(result)) }.to_string_lossy().into();
+        Err(Error::Library { call, message })
     }
-    // SAFETY: it gives a static C string for any result.
-    let message =
-        unsafe { CStr::from_ptr(sys::ncclGetErrorString(result)) }.to_string_lossy().into();
-    Err(Error::Library { call, message })
 }

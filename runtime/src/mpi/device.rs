@@ -27,7 +27,9 @@ pub fn is_cuda_aware() -> bool {
 /// Whether one MPI call does the op on buffers of so many bytes. Our own operators read only the host's memory.
 pub fn serves_device(call: &Mpi<'_>, dtype: DType, bytes: usize) -> bool {
     let is_built_in = |combiner| !matches!(combiner, Combiner::Custom { .. });
-    bytes <= MOST_BYTES
+    // At any other root the adapter copies the data, to avoid a fault in MPICH.
+    (call.op != Op::Reduce || call.root == 0)
+        && bytes <= MOST_BYTES
         && (!call.op.reduces() || combiner(dtype, call.reduction).is_ok_and(is_built_in))
 }
 

@@ -55,8 +55,6 @@ pub fn compile(
     let architecture = if gpu.0 == "auto" { "compute_75" } else { &gpu.0 };
     let mut options =
         vec![format!("--gpu-architecture={architecture}").into_bytes(), "--std=c++17".into()];
-    // NVRTC would also look beside the source's name, which is in the working folder.
-    options.push("--no-source-include".into());
     options
         .extend(search_path.iter().map(|folder| [b"-I", folder.as_os_str().as_bytes()].concat()));
 
@@ -69,8 +67,18 @@ pub fn compile(
     let stored = match before.as_ref().and_then(|key| cache.get(key)) {
         Some(stored) => stored,
         None => {
-            let nvrtc::Compiled { entry, ptx, cubin } =
-                nvrtc::compile(&compiler.library, &file, &text, source.symbol, &options)?;
+            // NVRTC looks for headers beside the path, and `__FILE__` must not hold this machine's folder.
+            let line = format!("#line 1 {file:?}\n");
+            let marked =
+                [line.as_bytes(), text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)]
+                    .concat();
+            let nvrtc::Compiled { entry, ptx, cubin } = nvrtc::compile(
+                &compiler.library,
+                &own.join(&*file),
+                &marked,
+                source.symbol,
+                &options,
+            )?;
             let stored = [entry.as_bytes(), &ptx, &cubin].join(&0);
             // The compiler may have seen either version of a header that changed while it ran.
             before

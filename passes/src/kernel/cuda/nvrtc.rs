@@ -30,11 +30,11 @@ macro_rules! call {
 
 type Program = *mut c_void;
 
-/// `name` is the source's in messages, and `symbol` any expression that names a kernel. The error reads
+/// `name` is the source's path, and `symbol` any expression that names a kernel. The error reads
 /// well after "op".
 pub fn compile(
     path: &Path,
-    name: &str,
+    name: &Path,
     source: &[u8],
     symbol: &str,
     options: &[Vec<u8>],
@@ -43,7 +43,8 @@ pub fn compile(
         CString::new(bytes)
             .map_err(|_| "has a NUL in its source, its symbol or its folder".to_owned())
     };
-    let (name, source, symbol) = (text(name.as_bytes())?, text(source)?, text(symbol.as_bytes())?);
+    let (name, source, symbol) =
+        (text(name.as_os_str().as_encoded_bytes())?, text(source)?, text(symbol.as_bytes())?);
     let options = options.iter().map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     let unusable = |why: String| format!("cannot use NVRTC at '{}': {why}", path.display());

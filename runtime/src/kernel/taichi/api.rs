@@ -35,7 +35,6 @@ pub struct Api {
     get_aot_module_kernel: unsafe extern "C" fn(Handle, *const c_char) -> Handle,
     import_cpu_memory: unsafe extern "C" fn(Handle, *mut u8, usize) -> Handle,
     import_cuda_memory: unsafe extern "C" fn(Handle, *mut u8, usize) -> Handle,
-    get_available_archs: unsafe extern "C" fn(&mut u32, *mut u32),
     launch_kernel: unsafe extern "C" fn(Handle, Handle, u32, *const MaybeUninit<Argument>),
     get_last_error: unsafe extern "C" fn(*mut u64, *mut u8) -> i32,
     set_last_error: unsafe extern "C" fn(i32, *const c_char),
@@ -65,7 +64,7 @@ impl Api {
                 };
             }
             let api = api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory import_cuda_memory
-                get_available_archs launch_kernel
+                launch_kernel
                 get_last_error set_last_error);
             super::spares::install(&path, api.launch_kernel as *const c_void);
             Ok(api)
@@ -75,16 +74,8 @@ impl Api {
     pub fn create_runtime(&self, platform: Platform) -> Result<Handle, String> {
         const CUDA: u32 = 3;
         const HOST: u32 = if cfg!(target_arch = "x86_64") { 4 } else { 5 };
-        // Asked for CUDA where it finds none, Taichi quietly makes a runtime for the CPU.
         if platform == Platform::Cuda {
-            let (mut count, mut found) = (16, [0; 16]);
-            // SAFETY: it writes no more than so many.
-            unsafe { (self.get_available_archs)(&mut count, found.as_mut_ptr()) };
-            if !found.contains(&CUDA) {
-                return Err(
-                    "it finds no CUDA (it opens libcuda.so), and would run on the CPU".into()
-                );
-            }
+            check_cuda()?;
         }
         // SAFETY: it takes an architecture and a device.
         self.made(unsafe {
@@ -159,6 +150,20 @@ impl Api {
             Err(format!("error {code}: {text}"))
         }
     }
+}
+
+/// Where Taichi finds no CUDA it quietly runs on the CPU, and `ti_get_available_archs` crashes. So this
+/// looks as Taichi does. That there is a device is known from the call's stream.
+fn check_cuda() -> Result<(), String> {
+    let is_off = std::env::var("TI_ENABLE_CUDA")
+        .is_ok_and(|text| !text.trim().parse().is_ok_and(|on: i32| on != 0));
+    // SAFETY: it is the driver under another name, and that is loaded already.
+    let why = match unsafe { Library::new("libcuda.so") } {
+        _ if is_off => "TI_ENABLE_CUDA turns CUDA off",
+        Ok(_) => return Ok(()),
+        Err(_) => "it opens the driver as libcuda.so, a name that this machine lacks",
+    };
+    Err(format!("it would run on the CPU, since {why}"))
 }
 
 #[repr(C)]
