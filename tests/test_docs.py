@@ -25,4 +25,5 @@ def test_links_lead_somewhere_and_modules_lower(page):
         code for code in re.findall(r"```mlir\n(.*?)```", text, re.DOTALL) if "func.func" in code
     ]
     modules = [module for module in modules if "dense<...>" not in module]
-    assert [opt(module, "--hlolink-lower").stderr for module in modules] == [""] * len(modules)
+    lower = "--hlolink-lower" + "=platform=cuda" * (page.name == "gpu.md")
+    assert [opt(module, lower).stderr for module in modules] == [""] * len(modules)

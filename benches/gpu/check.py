@@ -4,7 +4,7 @@
     mpirun -n 2 python check.py         on 2, 4 or 8 ranks, if the machine has an MPI
     python check.py --platform cpu      the same programs on the CPU
 
-It needs JAX with CUDA, and for one check Taichi. bundle.py lowers the programs that are defined here.
+It needs JAX with CUDA, and for one check Taichi. bundle.py lowers the programs defined here.
 """
 
 import argparse

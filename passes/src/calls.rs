@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 
 use hlolink_dialect::ir::{Error, Op, attributes, structure};
-use melior::ir::operation::OperationLike;
 
 /// The ops whose regions XLA compiles into a function on scalars, which cannot hold a custom call.
 const SCALAR_REGIONS: [&str; 9] = [

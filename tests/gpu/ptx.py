@@ -200,7 +200,7 @@ class Translation:
 
     def variable(self, text):
         found = re.fullmatch(r"(.*?)\.([a-z]+)(\d+)(?:x2)?\s+([\w$]+)\s*(?:\[(\d*)\])?(?:\s*=\s*(.*))?", text, re.S)  # fmt: skip
-        space, kind, width, name, count, initial = found.groups()
+        space, _, width, name, count, initial = found.groups()
         name, size = identifier(name), int(width) // 8 * int(count or 1)
         if ".shared" not in space:
             if ".param" in space or ".local" in space:
