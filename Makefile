@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test build plugin bench gpu-bundle docs lint compile
+.PHONY: demo test build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -15,7 +15,7 @@ LOCAL = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps
 demo: build
 	@$(RUN) $(LOCAL) examples/train/demo.sh target/demo
 
-test: setup-test compile plugin
+test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
 	$(RUN) pytest
@@ -23,7 +23,7 @@ test: setup-test compile plugin
 	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m jax_version; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
 
-build: setup-base compile
+build: setup-base compile package
 
 # A change in how MLIR is linked triggers no rebuild, so the plugin has a target folder of its own.
 plugin: setup-base
@@ -33,7 +33,7 @@ plugin: setup-base
 docs: build
 	$(RUN) python scripts/reference.py
 
-bench: setup-bench compile
+bench: setup-bench compile package
 	$(RUN) $(LOCAL) python benches/run.py $(ONLY)
 
 gpu-bundle: build
@@ -50,6 +50,13 @@ lint: setup-base
 compile:
 	$(RUN) cargo build --release --locked
 	@cp target/nested/libhlolink_mpi_*.so target/release/
+
+# Builds the wheel, and installs it into each environment that set-up has made.
+package:
+	@rm -rf target/wheels
+	$(RUN) maturin build --release --locked --quiet
+	@for pip in .venv/bin/pip .venv/newest/bin/pip; do \
+	  [ ! -x $$pip ] || $$pip install -q --disable-pip-version-check --no-deps --force-reinstall target/wheels/*.whl || exit; done
 
 setup-%:
 	@scripts/setup.sh $*

@@ -16,6 +16,7 @@ NOTICE = "<!-- `make docs` writes this page. Edit {} instead. -->"
 PASSES = {
     "hlolink-lower": "lit/passes/pipeline.mlir",
     "hlolink-upgrade": "lit/passes/upgrade.mlir",
+    "stablehlo-collectives-to-mpi": "lit/passes/collectives.mlir",
     "mpi-fuse-allreduce": "lit/passes/mpi/fuse.mlir",
     "mpi-thread-tokens": "lit/passes/mpi/tokens.mlir",
     "kernel-compile": "lit/passes/kernel/compile.mlir",

@@ -69,7 +69,10 @@ def test_long_tensors_on_every_axis(gpu, route):
         body += f"%y{index} = mpi.{op} : {tensor(total)}" + f" -> {tensor(result(0))}" * (index > 3) + "\n"  # fmt: skip
     expected = [[result(rank) for result in rows.values()] for rank in range(3)]
     gpu.check(body, [[x] for x in xs], expected, env=LOG)
-    lacking = {"nccl": ["scan", "sendrecv"], "direct": ["reduce"]}.get(route, [])
+    lacking = {
+        "nccl": ["scan", "sendrecv"],
+        "direct": ["reduce", "allgather", "scatter", "reduce_scatter", "alltoall"],
+    }.get(route, [])
     assert dict(routes(gpu)) == dict((op, "staged" if op in lacking else route) for op, *_ in map(str.split, rows))  # fmt: skip
 
 

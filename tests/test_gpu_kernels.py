@@ -86,6 +86,48 @@ def test_the_bodies_of_the_examples_and_benchmarks_agree_with_the_cpu(gpu):
     gpu.compare(source, [inputs], Job(gpu.folder).run(source, [inputs], 3))
 
 
+def test_double_buffers_unsigned_loops_and_a_threads_own_memory(gpu):
+    t = "memref<16xf32>"
+    body = f"""memref.global constant @WARP_SZ : memref<1xf32> = dense<1.0>
+    kernel.func @k(%x: {t}) outs(%y: {t}) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %a = memref.alloc() : {t}
+      %b = memref.alloc() : {t}
+      memref.copy %x, %a : {t} to {t}
+      affine.for %step = 0 to 4 {{
+        %bit = arith.andi %step, %c1 : index
+        %odd = arith.cmpi eq, %bit, %c1 : index
+        %from = arith.select %odd, %b, %a : {t}
+        %to = arith.select %odd, %a, %b : {t}
+        scf.forall (%i) in (16) {{
+          %own = memref.alloc() : {t}
+          memref.copy %from, %own : {t} to {t}
+          %j = arith.xori %i, %c1 : index
+          %v = memref.load %own[%j] : {t}
+          %w = arith.addf %v, %v : f32
+          memref.store %w, %to[%i] : {t}
+        }}
+      }}
+      memref.copy %a, %y : {t} to {t}
+      %ones = memref.get_global @WARP_SZ : memref<1xf32>
+      %first = arith.constant 100 : i8
+      %last = arith.constant 200 : i8
+      %stride = arith.constant 1 : i8
+      scf.for unsigned %trip = %first to %last step %stride : i8 {{
+        scf.forall (%i) in (16) {{
+          %v = memref.load %y[%i] : {t}
+          %one = memref.load %ones[%c0] : memref<1xf32>
+          %w = arith.addf %v, %one : f32
+          memref.store %w, %y[%i] : {t}
+        }}
+      }}
+      kernel.return
+    }}\n"""
+    gpu.check(*kernel_calls(("k", [X], [16 * X + 100])), body)
+    assert b"malloc" not in standin.images(gpu.lower(module(body, attributes="")))[0]
+
+
 def test_neighbouring_threads_store_neighbouring_elements(gpu):
     x = np.zeros((1024, 1024), "f4")
     lowered = gpu.lower(function(kernel_call("copy", [x], [x]), [x], [x], BODIES))
@@ -195,7 +237,10 @@ def test_the_cache_sees_every_header(gpu):
     [
         (module(inline("__global__ void k() {\n oops; }")), r'main.mlir:1:1: error: .*does not compile:\s+text\(2\): error: identifier "oops"'),
         (module(inline("__global__ void other() {}")), 'identifier "k" is undefined'),
-        (module(inline("__global__ void k(float *x, int n, float *a, float *y) {}")), "takes parameter 1 by value"),
+        (module(inline("__global__ void k(float *x, size_t n, float *a, float *y) {}")), "takes a parameter by value"),
+        (module(elementwise("k", "f32", "%w = arith.extf %v : f32 to f128 %p = arith.mulf %w, %w : f128 %r = arith.truncf %p : f128 to f32"), attributes=""), "main.mlir:6:.* cannot work on 'f128' on a GPU"),
+        (module(elementwise("k", "f32", "%w = arith.fptosi %v : f32 to i128 %r = arith.sitofp %w : i128 to f32"), attributes=""), "cannot work on 'i128' on a GPU"),
+        (module(elementwise("k", "f32", "%m = memref.alloca() : memref<4xf32, 3> %r = memref.load %m[%i] : memref<4xf32, 3>"), attributes=""), "cannot work on 'memref<4xf32, 3>'"),
         (module(inline("__global__ void k(float *x) {}")), "has 3 inputs and 1 results, but its kernel has 1 parameters"),
         (module(SOURCES, "widen", ""), "needs 'grid' and 'block'"),
         (module(SOURCES, "widen", "grid = [1, 1, 1], block = [64, 32, 1]"), "CUDA allows 1024 threads"),

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from check import CHAIN, HERE, RANKS, Case, collectives, kernels, tensor, timed
+from check import HERE, RANKS, Case, collectives, kernels, tensor, timed
 
 ROOT = HERE.parent.parent
 KERNELS = ROOT / "tests/kernels"
@@ -28,7 +28,9 @@ def typed(op: str, operands: list[str], results: list[str]) -> str:
     return f"{op} : {', '.join(results)}"
 
 
-def once(case: Case) -> str:
+def program(case: Case) -> str:
+    if case.chain > 1:
+        return chained(case)
     operands, results = (list(map(tensor, side)) for side in (case.inputs, case.expected))
     op = case.op.replace("{}", ", ".join(f"%x{i}" for i in range(len(operands))))
     defined = ", ".join(f"%y{i}" for i in range(len(results))) + " ="
@@ -36,9 +38,9 @@ def once(case: Case) -> str:
     return function(case, body.replace("{y}", defined) if "{y}" in op else defined + body, results)
 
 
-def chained(case: Case, length: int) -> str:
+def chained(case: Case) -> str:
     """The barriers keep XLA from fusing its own ops, and from merging any."""
-    types, lines = [tensor(case.inputs[0])], []
+    types, length, lines = [tensor(case.inputs[0])], case.chain, []
     names = ["%x0", *(f"%v{link}" for link in range(1, length)), "%y0"]
     for link in range(length):
         lines.append(f"%w{link} = {typed(case.op.replace('{}', names[link]), types, types)}")
@@ -59,12 +61,11 @@ def main(folder: Path) -> None:
     shutil.copy(ROOT / "target/release/libhlolink_runtime.so", folder)
     shutil.copy(HERE / "check.py", folder)
     groups = {str(size): collectives(0, size) for size in RANKS} | {"kernels": kernels()}
-    sources = {f"{g}/{name}": once(case) for g in groups for name, case in groups[g].items()}
+    sources = {f"{g}/{name}": program(case) for g in groups for name, case in groups[g].items()}
     for platform in ["cuda", "cpu"]:
         options = f"platform={platform} cpu=x86-64-v2"
         lower(sources, folder / platform / "legacy", f"{options} abi=legacy")
-        chains = timed(platform).items()
-        ffi = {f"timed/{name}": chained(case, CHAIN[name.split("_")[0]]) for name, case in chains}
+        ffi = {f"timed/{name}": program(case) for name, case in timed(platform).items()}
         # The typed call would embed a Taichi module, and only a GPU can build one.
         ffi |= {name: source for name, source in sources.items() if name != "kernels/taichi"}
         lower(ffi, folder / platform / "ffi", options)

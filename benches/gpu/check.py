@@ -27,7 +27,6 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 HERE = Path(__file__).resolve().parent
 RANKS = (1, 2, 4, 8)
-CHAIN = {"launch": 200, "bandwidth": 10, "allreduce": 10}
 TAICHI = """import taichi as ti
 ti.init(arch=ti.{platform}, enable_fallback=False, offline_cache=False)
 @ti.kernel
@@ -52,6 +51,8 @@ class Case:
     op: str
     inputs: list[Array]
     expected: list[Array] = field(default_factory=list)
+    # How many of the op follow one another. XLA records a command buffer from five on.
+    chain: int = 1
 
 
 def collectives(rank: int, size: int) -> dict[str, Case]:
@@ -103,6 +104,7 @@ def kernels() -> dict[str, Case]:
         "func_reduction": Case("kernel.call @statistics({})", [values * 1.0], sums),
         "func_stages": Case("kernel.call @relay({})", [start], [relayed - relayed.sum()]),
         "func_math": Case("kernel.call @sine({})", [x[:999]], [np.sin(x[:999])]),
+        "func_recorded": Case("kernel.call @twice({})", [x], [256 * x], chain=8),
         "func_empty": Case("kernel.call @sine({})", [x[:0]], [x[:0]]),
         "source": Case(f"kernel.call @counts({{}}) {{{counted}, {launch}}}", [values], [bins]),
         "extern": Case("kernel.call @duplicate({})", [x], [x]),
@@ -117,12 +119,12 @@ def timed(platform: str) -> dict[str, Case]:
     ours, own = "kernel.call @twice({}) {uninitialized}", "stablehlo.add {}, {}"
     copy = "kernel.call @duplicate({}) {uninitialized}"
     return {
-        "launch_hlolink": Case(ours, [short]),
-        "launch_xla": Case(own, [short]),
-        "bandwidth_hlolink": Case(ours, [long]),
-        "bandwidth_xla": Case(own, [long]),
-        "bandwidth_copy": Case(copy, [long]),
-        "allreduce_hlolink": Case("mpi.allreduce sum {}", [long]),
+        "launch_hlolink": Case(ours, [short], chain=200),
+        "launch_xla": Case(own, [short], chain=200),
+        "bandwidth_hlolink": Case(ours, [long], chain=10),
+        "bandwidth_xla": Case(own, [long], chain=10),
+        "bandwidth_copy": Case(copy, [long], chain=10),
+        "allreduce_hlolink": Case("mpi.allreduce sum {}", [long], chain=10),
     }
 
 
@@ -212,28 +214,38 @@ def build_taichi(platform: str) -> bool:
     return done.returncode == 0
 
 
+def count_wrong(machine: Machine, module: Path, case: Case) -> int:
+    executable, inputs = machine.compile(module, case)
+    # More than once, so that a command buffer is replayed, and memory is used again.
+    runs = [executable.execute(inputs) for _ in range(3)]
+    pairs = [pair for run in runs for pair in zip(run, case.expected, strict=True)]
+    slack = 1e-6 * (module.stem == "func_math")
+    return sum(int(np.sum(~np.isclose(a, b, 0, slack, True))) for a, b in pairs)
+
+
 def check(machine: Machine, abi: str) -> int:
-    wrong = 0
-    groups = {str(machine.size): collectives(machine.rank, machine.size), "kernels": kernels()}
+    """Counts the cases that go wrong. One that fails does not keep the rest from running."""
+    faults = 0
+    groups = {"kernels": kernels(), str(machine.size): collectives(machine.rank, machine.size)}
+    if abi == "ffi":
+        del groups["kernels"]["taichi"]
+    elif machine.size > 1 or not build_taichi(machine.platform):
+        del groups["kernels"]["taichi"]
+        machine.say(f"{abi:8}{'taichi':18}skipped: it needs one rank, and Taichi for this device")
     for group, cases in groups.items():
         for name, case in cases.items():
-            if name == "taichi" and abi == "ffi":
-                continue
-            if name == "taichi" and not build_taichi(machine.platform):
-                machine.say(f"{abi:8}{name:18}skipped: Taichi cannot build a module here")
-                continue
             module = HERE / machine.platform / abi / group / f"{name}.mlir"
-            executable, inputs = machine.compile(module, case)
-            # More than once, so that a command buffer is replayed, and memory is used again.
-            runs = [executable.execute(inputs) for _ in range(3)]
-            pairs = [pair for run in runs for pair in zip(run, case.expected, strict=True)]
-            slack = 1e-6 * (name == "func_math")
-            count = sum(int(np.sum(~np.isclose(a, b, 0, slack, True))) for a, b in pairs)
-            if count:
-                print(f"rank {machine.rank}: {abi} {name} has {count} wrong", flush=True)
-            machine.say(f"{abi:8}{name:18}{'WRONG' if count else 'right'}")
-            wrong += count
-    return wrong
+            try:
+                wrong = count_wrong(machine, module, case)
+                fault = f"WRONG in {wrong} elements" if wrong else ""
+            except RuntimeError as error:
+                fault = f"FAILED: {error}"
+            if fault:
+                print(f"{abi:8}{name:18}{fault}, on rank {machine.rank}", flush=True)
+            else:
+                machine.say(f"{abi:8}{name:18}right")
+            faults += bool(fault)
+    return faults
 
 
 def measure(machine: Machine) -> None:
@@ -245,19 +257,20 @@ def measure(machine: Machine) -> None:
         for name, (executable, inputs) in programs.items():
             start = time.perf_counter()
             executable.execute(inputs)[0].block_until_ready()
-            samples[name].append((time.perf_counter() - start) / CHAIN[name.split("_")[0]])
+            samples[name].append((time.perf_counter() - start) / cases[name].chain)
     us = {name: 1e6 * statistics.median(times[3:]) for name, times in samples.items()}
     for name, case in cases.items():
         machine.say(f"{name:20}{case.inputs[0].nbytes:11} bytes {us[name]:10.2f} us")
     for row in ["launch", "bandwidth"]:
         kernels = programs[f"{row}_xla"][0].hlo_modules()[0].to_string().split("ENTRY")[1]
-        if len(re.findall(r" (?:fusion|add)\(", kernels)) < CHAIN[row]:
+        if len(re.findall(r" (?:fusion|add)\(", kernels)) < cases[f"{row}_xla"].chain:
             machine.say(f"XLA has fused its {row} chain, so that figure is not for one kernel")
     launch = us["launch_hlolink"] / us["launch_xla"]
-    share, allreduce = (us["bandwidth_copy"] / us[f"{row}_hlolink"] for row in list(CHAIN)[1:])
+    share = us["bandwidth_copy"] / us["bandwidth_hlolink"]
+    allreduce = us["allreduce_hlolink"] / us["bandwidth_copy"]
     machine.say(f"a launch takes {launch:.2f} of XLA's own (aim on an H100: at most 1.2)")
     machine.say(f"a kernel.func has {share:.0%} of a copy's bandwidth (aim: at least 85%)")
-    machine.say(f"an allreduce on {machine.size} ranks takes {1 / allreduce:.2f} of a copy's time")
+    machine.say(f"an allreduce on {machine.size} ranks takes {allreduce:.2f} of a copy's time")
 
 
 def main() -> int:

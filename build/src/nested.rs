@@ -25,6 +25,15 @@ impl Nested {
         Self { manifest: Path::new(folder).join("Cargo.toml"), target_dir: root().join(name) }
     }
 
+    /// Builds the runtime into a folder, for a package that lies beside it in the workspace.
+    pub fn build_runtime(folder: &Path) -> Result<()> {
+        const RUNTIME: &str = "libhlolink_runtime.so";
+        println!("cargo:rerun-if-changed=../runtime");
+        println!("cargo:rerun-if-env-changed=MPICC");
+        let nested = Self::new("../runtime", "runtime");
+        nested.build(&mut nested.cargo("build"), RUNTIME, &folder.join(RUNTIME))
+    }
+
     /// A Cargo command on the package, free of the outer build's settings.
     pub fn cargo(&self, subcommand: &str) -> Command {
         let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));

@@ -18,6 +18,7 @@
 
 mod build;
 mod calls;
+mod collectives;
 mod context;
 mod custom_call;
 mod entry;
@@ -28,6 +29,7 @@ mod options;
 mod registry;
 mod site;
 pub mod source;
+mod symbols;
 mod text;
 mod upgrade;
 

@@ -22,12 +22,23 @@ pub struct Options {
     /// Whether the whole lowering fuses allreduces, and the most bytes that it puts in one.
     pub fuse: bool,
     pub fuse_bytes: u32,
+    /// Whether the whole lowering first maps StableHLO's own collectives to MPI.
+    pub collectives: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (platform, abi, cpu, gpu) = Default::default();
-        Self { platform, abi, cpu, gpu, checked: false, fuse: true, fuse_bytes: 1 << 20 }
+        Self {
+            platform,
+            abi,
+            cpu,
+            gpu,
+            checked: false,
+            fuse: true,
+            fuse_bytes: 1 << 20,
+            collectives: false,
+        }
     }
 }
 
@@ -54,6 +65,10 @@ impl Options {
 
     pub fn fuse(self, fuse: bool) -> Self {
         Self { fuse, ..self }
+    }
+
+    pub fn collectives(self, collectives: bool) -> Self {
+        Self { collectives, ..self }
     }
 
     pub fn fuse_bytes(self, fuse_bytes: u32) -> Self {
@@ -129,6 +144,14 @@ pub const FUSE_BYTES: Spelling = Spelling {
             .map(|bytes| options.fuse_bytes = bytes)
             .ok_or(format!("must be a number below 2^32, got '{text}'"))
     },
+};
+
+pub const COLLECTIVES: Spelling = Spelling {
+    name: "collectives",
+    description: "Run --stablehlo-collectives-to-mpi: true or false (the default)",
+    initial: "false",
+    get: |options| options.collectives.to_string(),
+    set: |options, text| switch(text).map(|collectives| options.collectives = collectives),
 };
 
 /// A bare name is on, as for upstream's passes.

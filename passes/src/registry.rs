@@ -8,7 +8,9 @@ use melior::ir::operation::OperationLike;
 use melior::pass::{OperationPassManager, PassManager};
 use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
 
-use crate::options::{ABI, CHECKED, CPU, FUSE, FUSE_BYTES, GPU, Options, PLATFORM, Spelling};
+use crate::options::{
+    ABI, CHECKED, COLLECTIVES, CPU, FUSE, FUSE_BYTES, GPU, Options, PLATFORM, Spelling,
+};
 use crate::{kernel, mpi};
 
 /// A pass on a `builtin.module`, whose context has been through [`crate::register`].
@@ -27,6 +29,8 @@ pub enum Pass {
     KernelToStablehlo,
     /// `--hlolink-upgrade`
     Upgrade,
+    /// `--stablehlo-collectives-to-mpi`
+    CollectivesToMpi,
 }
 
 /// Adds the passes of `--hlolink-lower` to a pass manager that runs on modules.
@@ -47,7 +51,8 @@ pub fn register_passes() {
 }
 
 impl Pass {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
+        Self::CollectivesToMpi,
         Self::FuseAllreduce,
         Self::ThreadTokens,
         Self::KernelCompile,
@@ -110,6 +115,12 @@ impl Pass {
                 options: &[PLATFORM, ABI, CPU, GPU, CHECKED],
                 run: kernel::lower,
             },
+            Self::CollectivesToMpi => &Row {
+                argument: "stablehlo-collectives-to-mpi",
+                description: "Rewrite StableHLO's collectives, and a shard_map around them, as one rank's mpi ops",
+                options: &[],
+                run: |module, _| crate::collectives::to_mpi(module),
+            },
             Self::Upgrade => &Row {
                 argument: "hlolink-upgrade",
                 description: "Raise other tools' legacy custom calls to mpi and kernel ops",
@@ -123,7 +134,7 @@ impl Pass {
 static LOWER: Row = Row {
     argument: "hlolink-lower",
     description: "Lower mpi and kernel ops to ordered stablehlo.custom_call ops",
-    options: &[PLATFORM, ABI, CPU, GPU, CHECKED, FUSE, FUSE_BYTES],
+    options: &[PLATFORM, ABI, CPU, GPU, CHECKED, FUSE, FUSE_BYTES, COLLECTIVES],
     // A pipeline never runs: `hlolink_pipeline_build` puts its passes in its place.
     run: |_, _| Ok(()),
 };
@@ -132,7 +143,9 @@ fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
     let interim = [Pass::ThreadTokens, Pass::KernelCompile, Pass::MpiToStablehlo]
         .map(|pass| pass.instance(options, true));
     let fusion = options.fuse.then(|| Pass::FuseAllreduce.instance(options, true));
-    fusion.into_iter().chain(interim).chain([Pass::KernelToStablehlo.create(options)])
+    // This one is verified, since its input's types are the user's.
+    let import = options.collectives.then(|| Pass::CollectivesToMpi.create(options));
+    import.into_iter().chain(fusion).chain(interim).chain([Pass::KernelToStablehlo.create(options)])
 }
 
 struct Row {

@@ -160,6 +160,9 @@ static PJRT_Error *create(PJRT_Client_Create_Args *args) {
 
 // The CPU passes no string to a legacy call, so each becomes a typed one that holds it.
 static PJRT_Error *compile(PJRT_Client_Compile_Args *args) {
+  std::string_view options(args->compile_options, args->compile_options_size);
+  if (standin::chosen_device && options.find("\x08\xff") == options.npos)
+    standin::fault("the program is compiled for device 0, which is not visible");
   const std::string legacy = "api_version = 2 : i32, backend_config = \"";
   std::string text(args->program->code, args->program->code_size);
   for (size_t at; (at = text.find(legacy)) != std::string::npos;) {

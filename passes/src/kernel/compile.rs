@@ -9,9 +9,9 @@ use hlolink_dialect::ops::{Declaration, KernelCall, KernelFunc, Language, Source
 use melior::ir::operation::OperationLike;
 
 use super::func::{self, Specialisation};
-use super::symbols::{Symbols, references};
 use super::{brainpy::check_module, c, cuda};
 use crate::calls::symbol_name;
+use crate::symbols::{Symbols, references};
 use crate::{Options, build, source};
 
 pub fn compile<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {

@@ -13,10 +13,10 @@ use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::OperationLike;
 
 use super::brainpy;
-use super::symbols::Symbols;
 use crate::calls::symbol_name;
 use crate::custom_call::{self, CustomCall, Emitter};
 use crate::lowering::ops_to_lower;
+use crate::symbols::Symbols;
 use crate::{Options, build};
 
 pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {

@@ -7,7 +7,6 @@ mod cpu;
 mod cuda;
 mod func;
 mod lower;
-mod symbols;
 
 use std::path::Path;
 
@@ -18,7 +17,6 @@ pub use cuda::Gpu;
 pub use cuda::toolkit::describe_nvrtc;
 use hlolink_cache::{Key, Kind};
 pub use lower::lower;
-pub use symbols::Symbols;
 
 /// How the cache key of every compiled kernel begins.
 fn key(name: &str) -> Key {

@@ -9,7 +9,7 @@ use hlolink_dialect::ops;
 use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, BlockLike, Identifier, ValueLike};
 
-use crate::kernel::Symbols;
+use crate::symbols::Symbols;
 use crate::{Options, build, calls, custom_call};
 
 const ALLREDUCE: &str = "mpi.allreduce";

@@ -8,7 +8,8 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{Type, ValueLike};
 
 use crate::build;
-use crate::kernel::{Symbols, leading_constants};
+use crate::kernel::leading_constants;
+use crate::symbols::Symbols;
 
 /// `calls` are custom calls of BrainPy's targets, with those targets' names.
 pub fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(), Error<'c>> {

@@ -82,6 +82,34 @@ impl DType {
         }
     }
 
+    pub const fn numpy_name(self) -> &'static str {
+        match self {
+            Self::I1 => "bool",
+            Self::I8 => "int8",
+            Self::I16 => "int16",
+            Self::I32 => "int32",
+            Self::I64 => "int64",
+            Self::UI8 => "uint8",
+            Self::UI16 => "uint16",
+            Self::UI32 => "uint32",
+            Self::UI64 => "uint64",
+            Self::F16 => "float16",
+            Self::F32 => "float32",
+            Self::F64 => "float64",
+            Self::BF16 => "bfloat16",
+            Self::C64 => "complex64",
+            Self::C128 => "complex128",
+            Self::F8E5M2 => "float8_e5m2",
+            Self::F8E4M3FN => "float8_e4m3fn",
+            Self::F8E4M3B11FNUZ => "float8_e4m3b11fnuz",
+            Self::F8E5M2FNUZ => "float8_e5m2fnuz",
+            Self::F8E4M3FNUZ => "float8_e4m3fnuz",
+            Self::F8E4M3 => "float8_e4m3",
+            Self::F8E3M4 => "float8_e3m4",
+            Self::F8E8M0FNU => "float8_e8m0fnu",
+        }
+    }
+
     pub const fn kind(self) -> Kind {
         match self {
             Self::I1 => Kind::Bool,

@@ -6,7 +6,8 @@ use crate::{DecodeError, Op, Params, Reduction, Value};
 
 /// An `mpi` op with its parameters. Those that the op lacks keep the values of [`Mpi::new`].
 ///
-/// Its operands are its tensors, then its destination, then its source unless it has `any_source`.
+/// Its operands are its tensors, then its destination, then its source unless it has `any_source`. An op
+/// that receives may have a second result, a `tensor<2xi32>` for the message's source and tag, or two -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mpi<'a> {
     pub op: Op,
@@ -122,19 +123,31 @@ impl<'a> Mpi<'a> {
 
     /// Checks that an op that splits or joins takes `operand` to `result` on this many ranks.
     pub fn fits(&self, operand: &[i64], result: &[i64], ranks: i64) -> bool {
-        let [operand, result] = [operand, result].map(as_blocks);
+        self.each_result_dim(operand, ranks)
+            .is_some_and(|dims| dims.eq(as_blocks(result).iter().copied().map(Some)))
+    }
+
+    /// What such an op makes of `operand`, if it can take that.
+    pub fn result_dims(&self, operand: &[i64], ranks: i64) -> Option<Vec<i64>> {
+        self.each_result_dim(operand, ranks)?.collect()
+    }
+
+    #[inline]
+    fn each_result_dim(
+        &self,
+        operand: &[i64],
+        ranks: i64,
+    ) -> Option<impl Iterator<Item = Option<i64>>> {
+        let operand = as_blocks(operand);
         let is_axis = |used: bool, axis: i64| !used || (0..operand.len() as i64).contains(&axis);
-        let dimension = |(axis, (&from, &to)): (usize, (&i64, &i64))| {
-            let is_split = self.op.splits() && axis as i64 == self.split_axis;
-            let is_joined = self.op.joins() && axis as i64 == self.concat_axis;
-            let (cut, joined) =
-                (if is_split { ranks } else { 1 }, if is_joined { ranks } else { 1 });
-            from % cut == 0 && (from / cut).checked_mul(joined) == Some(to)
+        let dimension = move |(axis, &from): (i64, &i64)| {
+            let cut = if self.op.splits() && axis == self.split_axis { ranks } else { 1 };
+            let joined = if self.op.joins() && axis == self.concat_axis { ranks } else { 1 };
+            (from / cut).checked_mul(joined).filter(|_| from % cut == 0)
         };
-        operand.len() == result.len()
-            && is_axis(self.op.splits(), self.split_axis)
-            && is_axis(self.op.joins(), self.concat_axis)
-            && operand.iter().zip(result).enumerate().all(dimension)
+        let has_axes = is_axis(self.op.splits(), self.split_axis)
+            && is_axis(self.op.joins(), self.concat_axis);
+        has_axes.then(|| (0..).zip(operand).map(dimension))
     }
 
     /// The number of ranks that these shapes are made for, where they say.

@@ -8,7 +8,7 @@ use super::Located;
 use crate::collectives::{Blocks, Communicator, Request, Work};
 use crate::error::{Error, Result};
 use crate::frame::{Frame, Shape};
-use crate::mailbox::{Channel, Incoming, Outgoing};
+use crate::mailbox::{Arrival, Channel, Incoming, Outgoing};
 use crate::{mpi, world};
 
 const NUMBER: Shape<'static> = Shape { dtype: DType::I32, dims: &[] };
@@ -80,14 +80,17 @@ fn transfer(channel: Channel<'_>, call: &Mpi<'_>, site: &str, frame: &mut Frame<
         _ => frame.apart(0, 0).map(|(send, receive)| (Some(send), Some(receive)))?,
     };
     let send = to.zip(send).map(|(to, (shape, data))| Outgoing { to, shape, data, device: None });
-    channel
-        .transfer(
-            call,
-            site,
-            send,
-            receive.map(|(shape, data)| Incoming { from, shape, data, device: None }),
-        )
-        .map(drop)
+    let arrival = channel.transfer(
+        call,
+        site,
+        send,
+        receive.map(|(shape, data)| Incoming { from, shape, data, device: None }),
+    )?;
+    if frame.results.len() > 1 {
+        let (shape, bytes) = frame.result(1)?;
+        bytes.copy_from_slice(bytemuck::bytes_of(&status(shape, arrival)?));
+    }
+    Ok(())
 }
 
 /// The result of a `comm_rank` or a `comm_size`.
@@ -100,6 +103,15 @@ pub fn query(call: &Call<'_>, parameters: &Mpi<'_>) -> Result<i32> {
         }
     };
     Ok(if parameters.op == Op::CommRank { rank } else { size } as i32)
+}
+
+/// The value of a receive's second result.
+pub fn status(shape: Shape<'_>, arrival: Option<Arrival>) -> Result<[i32; 2]> {
+    const STATUS: Shape<'static> = Shape { dtype: DType::I32, dims: &[2] };
+    match shape == STATUS {
+        true => Ok(arrival.map_or([-1; 2], |arrival| [arrival.from as i32, arrival.tag as i32])),
+        false => Err(Error::Malformed(format!("a status must be {STATUS}, not {shape}"))),
+    }
 }
 
 /// Which operands are the destination and the source.

@@ -62,6 +62,9 @@ pub struct Incoming<'a> {
 /// How a message was received.
 #[derive(Clone, Copy)]
 pub struct Arrival {
+    /// A rank of the channel, once [`Channel::transfer`] has returned.
+    pub from: usize,
+    pub tag: i64,
     pub is_on_device: bool,
 }
 
@@ -113,6 +116,22 @@ impl Mailbox {
 impl Channel<'_> {
     /// Sends and receives at once, so that neither waits for the other.
     pub fn transfer(
+        self,
+        call: &Mpi<'_>,
+        site: &str,
+        send: Option<Outgoing<'_>>,
+        receive: Option<Incoming<'_>>,
+    ) -> Result<Option<Arrival>> {
+        let members = self.members.unwrap_or_default();
+        let in_channel =
+            |from| members.iter().position(|&member| member as usize == from).unwrap_or(from);
+        Ok(self
+            .exchange(call, site, send, receive)?
+            .map(|arrival| Arrival { from: in_channel(arrival.from), ..arrival }))
+    }
+
+    #[inline]
+    fn exchange(
         self,
         call: &Mpi<'_>,
         site: &str,
@@ -246,7 +265,7 @@ impl Wanted<'_> {
             )));
         }
         self.data.copy_from_slice(data);
-        Ok(Arrival { is_on_device: false })
+        Ok(Arrival { from, tag: envelope.tag, is_on_device: false })
     }
 
     /// Takes messages from MPI until the wanted one comes, and keeps the others for later.
@@ -265,7 +284,11 @@ impl Wanted<'_> {
                 Some(inline) => inline.into(),
                 None if is_wanted && envelope.fits(self.shape) => {
                     comm.receive(Some(from), PAYLOAD_TAG, self.device.unwrap_or(self.data.into()))?;
-                    return Ok(Arrival { is_on_device: self.device.is_some() });
+                    return Ok(Arrival {
+                        from,
+                        tag: envelope.tag,
+                        is_on_device: self.device.is_some(),
+                    });
                 }
                 None => {
                     let mut data = vec![0; bytes];

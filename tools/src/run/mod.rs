@@ -40,6 +40,9 @@ pub struct Arguments {
     /// Check the accesses and divisions of every kernel.func, in a module that is not lowered yet
     #[arg(long)]
     checked: bool,
+    /// Run StableHLO's own collectives on MPI, as for a shard_map that JAX exported; inputs and outputs are then one rank's shards
+    #[arg(long)]
+    collectives: bool,
     /// Keep allreduces apart, as ranks that run different modules need
     #[arg(long)]
     no_fuse: bool,
@@ -88,7 +91,8 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
         &Options::default()
             .platform(arguments.platform.unwrap_or_default())
             .checked(arguments.checked)
-            .fuse(!arguments.no_fuse),
+            .fuse(!arguments.no_fuse)
+            .collectives(arguments.collectives),
     )?;
     let platform = platform(arguments, &program)?;
     check(arguments, &program)?;

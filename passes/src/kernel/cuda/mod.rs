@@ -32,6 +32,18 @@ pub struct Image {
     pub parameters: Option<usize>,
 }
 
+/// PTX cannot tell a pointer from an integer of 64 bits.
+const ONLY_POINTERS: &str = r#"
+
+#line 1 "parameters"
+template <class T> constexpr bool hlolink_is_pointer = false;
+template <class T> constexpr bool hlolink_is_pointer<T *> = true;
+template <class F> constexpr bool hlolink_takes_pointers = true;
+template <class... T> constexpr bool hlolink_takes_pointers<void(T...)> = (hlolink_is_pointer<T> && ...);
+static_assert(hlolink_takes_pointers<decltype(KERNEL)>,
+              "the kernel takes a parameter by value, but gets a device pointer for each buffer, constants too");
+"#;
+
 /// `folder` is what relative names are resolved against. The error reads well after "op".
 pub fn compile(
     name: &str,
@@ -69,9 +81,13 @@ pub fn compile(
         None => {
             // NVRTC looks for headers beside the path, and `__FILE__` must not hold this machine's folder.
             let line = format!("#line 1 {file:?}\n");
-            let marked =
-                [line.as_bytes(), text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)]
-                    .concat();
+            let check = ONLY_POINTERS.replace("KERNEL", source.symbol);
+            let marked = [
+                line.as_bytes(),
+                text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text),
+                check.as_bytes(),
+            ]
+            .concat();
             let nvrtc::Compiled { entry, ptx, cubin } = nvrtc::compile(
                 &compiler.library,
                 &own.join(&*file),

@@ -1,5 +1,6 @@
 //! Keeps a kernel's own memory from piling up, on the stack within a call or on the heap across calls.
 
+use hlolink_contract::Platform;
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Type, ValueLike};
@@ -8,12 +9,13 @@ use super::memory;
 use super::unit::{Outcome, Unit};
 use crate::build;
 
-/// What one function may put on the stack of one of XLA's threads.
-const MOST_STACK_BYTES: usize = 128 << 10;
-
-pub fn place<'c>(unit: &Unit<'c>) -> Outcome<'c> {
+pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
     for function in structure::find_all(unit.module(), &["func.func"]) {
-        let mut room = MOST_STACK_BYTES;
+        // What one function may put on the stack. A GPU sets that aside for each thread that it can hold.
+        let mut room = if platform == Platform::Cpu { 128 << 10 } else { 8 << 10 };
+        if platform == Platform::Cuda {
+            move_to_stack(function, room);
+        }
         for op in structure::find_all(function, &memory::ALLOCATIONS) {
             let memref = structure::results(op)[0];
             let users = memory::users(function, memref);
@@ -37,16 +39,7 @@ pub fn place<'c>(unit: &Unit<'c>) -> Outcome<'c> {
                         .for_each(|first| structure::move_before(op, first));
                 }
                 ("memref.alloca", None, Some(end)) => {
-                    let kept = ["operandSegmentSizes", "alignment"].into_iter();
-                    let kept: Vec<_> =
-                        kept.filter_map(|name| Some((name, attributes::get(op, name)?))).collect();
-                    let heap = build::insert(
-                        op,
-                        "memref.alloc",
-                        &structure::operands(op),
-                        &[memref.r#type()],
-                        &kept,
-                    );
+                    let heap = respell(op, "memref.alloc");
                     build::insert(end, "memref.dealloc", &structure::results(heap), &[], &[]);
                     // SAFETY: the new op has the old one's result, and each op is read only when its turn comes.
                     unsafe { structure::replace(op, &structure::results(heap)) }
@@ -81,7 +74,39 @@ pub fn place<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     Ok(())
 }
 
-pub fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
+/// A GPU's heap is small and slow, and all of its threads share it.
+fn move_to_stack(function: Op<'_>, mut room: usize) {
+    for op in structure::find_all(function, &["memref.alloc"]) {
+        let memref = structure::results(op)[0];
+        let users = memory::users(function, memref);
+        let fits = |&bytes: &usize| {
+            bytes <= room && op.operand_count() == 0 && stays_in_its_block(op, &users)
+        };
+        let Some(bytes) = bytes(memref.r#type()).filter(fits) else { continue };
+        room -= bytes;
+        let frees = users.into_iter().filter(|&user| structure::name(user) == "memref.dealloc");
+        // SAFETY: a `dealloc` has no results, and each op is read only when its turn comes.
+        unsafe {
+            frees.for_each(|free| structure::replace(free, &[]));
+            structure::replace(op, &structure::results(respell(op, "memref.alloca")));
+        }
+    }
+}
+
+/// The other kind of allocation, in front of this one.
+fn respell<'c>(op: Op<'c>, name: &str) -> Op<'c> {
+    let kept = ["operandSegmentSizes", "alignment"].into_iter();
+    let kept: Vec<_> = kept.filter_map(|name| Some((name, attributes::get(op, name)?))).collect();
+    build::insert(
+        op,
+        name,
+        &structure::operands(op),
+        &structure::types(&structure::results(op)),
+        &kept,
+    )
+}
+
+fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
     let is_only_block =
         op.block().and_then(|block| structure::only_block(block.parent_region()?)).is_some();
     let hands_it_on = |&user: &Op<'_>| {

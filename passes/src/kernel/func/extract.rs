@@ -4,8 +4,8 @@ use hlolink_dialect::ir::{Error, Op, attributes, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module, Operation, Type, TypeLike, ValueLike};
 
-use crate::kernel::symbols::{Symbols, references};
 use crate::site;
+use crate::symbols::{Symbols, references};
 
 pub struct Extract<'c> {
     /// A module whose first op is the kernel. In place of a location each op has an index into the

@@ -32,8 +32,8 @@ pub use specialise::Specialisation;
 
 use self::extract::Extract;
 use self::unit::{Outcome, Unit};
-use super::Symbols;
 use super::cuda::toolkit;
+use crate::symbols::Symbols;
 use crate::{Options, context};
 
 /// For CUDA it gives a packed [`gpu::Program`].
@@ -97,7 +97,7 @@ fn build<'c>(
         return gpu::build(unit, name, specialisation, sites).map(|program| program.pack());
     }
     let loops = parallel::outline(unit)?;
-    allocations::place(unit)?;
+    allocations::place(unit, Platform::Cpu)?;
     convert::to_basic_ops(unit)?;
     let messages = checks::lower_assertions(unit, sites)?;
     convert::to_llvm_dialect(unit)?;

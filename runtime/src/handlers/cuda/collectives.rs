@@ -46,7 +46,19 @@ pub fn run(
             stream.copy(into, from).map(|()| "-")
         };
     };
-    let way = routes.choose(call, dtypes, from.bytes.max(into.bytes));
+    let runs = |is_cut: bool, buffer: &Buffer<'_>, axis: i64| match is_cut {
+        true => as_blocks(buffer.shape().dims)[..axis as usize].iter().product::<i64>() as usize,
+        false => 1,
+    };
+    let (split, joined) = (
+        runs(call.op.splits(), &operand, call.split_axis),
+        runs(call.op.joins(), &result, call.concat_axis),
+    );
+    let way = match routes.choose(call, dtypes, from.bytes.max(into.bytes)) {
+        // Packed blocks lie in a stream's own pool, which many an MPI cannot share between processes.
+        Way::Direct if split.max(joined) > 1 => Way::Staged,
+        way => way,
+    };
     let mut request = Request::new(call, site, Some(operand.shape()));
     let has_result = request.has_result(rank);
 
@@ -72,21 +84,9 @@ pub fn run(
         (_, all @ [_, _, ..]) => staged::in_batches(communicator, call, site, stream, all)?,
         _ if from.bytes == 0 => {}
         _ if call.op.works_in_place() => travel(into, into)?,
-        _ => {
-            let runs = |is_cut: bool, buffer: &Buffer<'_>, axis: i64| match is_cut {
-                true => {
-                    as_blocks(buffer.shape().dims)[..axis as usize].iter().product::<i64>() as usize
-                }
-                false => 1,
-            };
-            let (split, joined) = (
-                runs(call.op.splits(), &operand, call.split_axis),
-                runs(call.op.joins(), &result, call.concat_axis),
-            );
-            packed(stream, from, [split, size], |from| {
-                unpacked(stream, into, [size, joined], |into| travel(from, into))
-            })?
-        }
+        _ => packed(stream, from, [split, size], |from| {
+            unpacked(stream, into, [size, joined], |into| travel(from, into))
+        })?,
     }
     if !has_result {
         stream.zero(into)?;

@@ -5,8 +5,8 @@ use hlolink_contract::Mpi;
 use crate::cuda::{Memory, allows_direct, with_slots};
 use crate::error::Result;
 use crate::frame::DeviceFrame;
-use crate::handlers::mpi::{expect_number, peer_operands};
-use crate::mailbox::{Channel, Incoming, Outgoing};
+use crate::handlers::mpi::{expect_number, peer_operands, status};
+use crate::mailbox::{Arrival, Channel, Incoming, Outgoing};
 
 pub fn transfer(
     channel: Channel<'_>,
@@ -14,6 +14,21 @@ pub fn transfer(
     site: &str,
     frame: &DeviceFrame<'_>,
 ) -> Result<&'static str> {
+    let (route, arrival) = exchange(channel, call, site, frame)?;
+    if let Some(buffer) = frame.results.get(1) {
+        for (index, number) in status(buffer.shape(), arrival)?.into_iter().enumerate() {
+            frame.stream.set(Memory::of(buffer).block(index, 2), number as u32)?;
+        }
+    }
+    Ok(route)
+}
+
+fn exchange(
+    channel: Channel<'_>,
+    call: &Mpi<'_>,
+    site: &str,
+    frame: &DeviceFrame<'_>,
+) -> Result<(&'static str, Option<Arrival>)> {
     let stream = frame.stream;
     let [to, from] = read_peers(call, frame)?;
     let operand = call.op.sends().then(|| frame.operand(0)).transpose()?.filter(|_| to != Some(-1));
@@ -22,11 +37,13 @@ pub fn transfer(
         stream.zero(Memory::of(&result))?;
     }
     match (operand, result) {
-        (None, None) => return Ok("-"),
+        (None, None) => return Ok(("-", None)),
         (Some(operand), Some(result))
             if operand.shape() == result.shape() && channel.is_echo(call, to, from) =>
         {
-            return stream.copy(Memory::of(&result), Memory::of(&operand)).map(|()| "-");
+            let echo =
+                to.map(|to| Arrival { from: to as usize, tag: call.send_tag, is_on_device: true });
+            return stream.copy(Memory::of(&result), Memory::of(&operand)).map(|()| ("-", echo));
         }
         _ => {}
     }
@@ -68,7 +85,7 @@ pub fn transfer(
         let arrival = channel.transfer(call, site, send, receive)?;
         let is_staged = arrival.is_some_and(|arrival| !arrival.is_on_device);
         inbox.upload(stream, received.filter(|_| is_staged).map(|memory| (0, memory)))?;
-        Ok(if is_staged || staged.is_some() { "staged" } else { "direct" })
+        Ok((if is_staged || staged.is_some() { "staged" } else { "direct" }, arrival))
     })
 }
 

@@ -16,9 +16,10 @@ use super::Host;
 use crate::dtypes::names;
 use crate::runtime::Runtime;
 
-/// A `CompileOptionsProto` whose build options (field 3) ask for one replica (4), one partition (5)
-/// and the Shardy partitioner (19).
-const COMPILE_OPTIONS: &[u8] = &[0x1a, 7, 0x20, 1, 0x28, 1, 0x98, 0x01, 1];
+/// A `CompileOptionsProto` whose build options (field 3) ask for one replica (4), one partition (5) and
+/// the Shardy partitioner (19). The device ordinal (1) is -1, since the default of 0 may not be visible.
+const COMPILE_OPTIONS: &[u8] =
+    b"\x1a\x12\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x20\x01\x28\x01\x98\x01\x01";
 
 pub struct Pjrt {
     runtime: &'static Runtime,

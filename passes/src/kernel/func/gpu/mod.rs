@@ -5,8 +5,9 @@ mod scratch;
 mod stages;
 mod threads;
 
-use hlolink_contract::Step;
-use hlolink_dialect::ir::structure;
+use hlolink_contract::{Platform, Step};
+use hlolink_dialect::ir::{Error, structure};
+use melior::ir::TypeLike;
 
 use super::unit::{Outcome, Unit};
 use super::{Specialisation, allocations, checks, convert, glue, llvm};
@@ -35,6 +36,7 @@ pub fn build<'c>(
     specialisation: &Specialisation,
     sites: &[String],
 ) -> Outcome<'c, Program> {
+    check_types(unit)?;
     let stages::Staged { functions, steps, scratch_bytes } =
         stages::cut(unit, specialisation.inputs)?;
     // LLVM has it only as a call of the host's library.
@@ -44,7 +46,7 @@ pub fn build<'c>(
         // SAFETY: the two have the op's results, and each op is read only when its turn comes.
         unsafe { structure::replace(op, &both) }
     }
-    allocations::place(unit)?;
+    allocations::place(unit, Platform::Cuda)?;
     convert::to_basic_ops(unit)?;
     let messages = checks::lower_assertions(unit, sites)?;
     convert::to_llvm_dialect(unit)?;
@@ -58,6 +60,45 @@ pub fn build<'c>(
         &messages,
     )?;
     Ok(Program { ptx: llvm::ptx::emit(unit, &entries, threads::MOST)?, steps, scratch_bytes })
+}
+
+/// LLVM ends the process where it needs a library for a type, and takes a memory space for another.
+fn check_types<'c>(unit: &Unit<'c>) -> Outcome<'c> {
+    let mut ops = Vec::new();
+    structure::walk(unit.module(), &mut |op| ops.push(op));
+    for op in ops {
+        let name = structure::name(op);
+        let converts = name.starts_with("arith.")
+            && (name.contains("tofp") || name.contains("fpto"))
+            || name == "math.fpowi";
+        for r#type in structure::types(&[structure::operands(op), structure::results(op)].concat())
+        {
+            let text = r#type.to_string();
+            let element = text
+                .split(',')
+                .next()
+                .unwrap_or_default()
+                .trim_end_matches('>')
+                .rsplit(['x', '<'])
+                .next()
+                .unwrap_or_default();
+            let is_wide = |kind| {
+                element
+                    .strip_prefix(kind)
+                    .and_then(|bits| bits.parse().ok())
+                    .is_some_and(|bits: u32| bits > 64)
+            };
+            // SAFETY: the read follows the check that it is a memref.
+            let has_space = r#type.is_mem_ref()
+                && unsafe {
+                    !mlir_sys::mlirMemRefTypeGetMemorySpace(r#type.to_raw()).ptr.is_null()
+                };
+            if is_wide('f') || converts && is_wide('i') || has_space {
+                return Err(Error::new(op, format!("cannot work on '{type}' on a GPU")).into());
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Program {

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use hlolink_contract::{Launches, Step};
-use hlolink_dialect::ir::{Error, Id, Op, Val, structure};
+use hlolink_dialect::ir::{Error, Id, Op, Val, attributes, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Operation, ValueLike};
 
@@ -13,7 +13,7 @@ use super::scratch::{self, Place, Scratch};
 use super::threads;
 use crate::build;
 use crate::kernel::func::unit::{MAIN, Outcome, Unit, parameters};
-use crate::kernel::func::{allocations, cost, memory};
+use crate::kernel::func::{cost, memory};
 
 pub struct Staged {
     /// In the order of the launches among the steps.
@@ -137,15 +137,21 @@ impl<'c> Cutter<'_, 'c> {
         if !memory::ALLOCATIONS.contains(&name) || op.operand_count() > 0 {
             return Ok(false);
         }
-        let (memref, parent) = (structure::results(op)[0], op.parent_operation().unwrap_or(op));
-        let users = memory::users(parent, memref);
-        let is_freed_within = |user: &Op<'c>| {
-            structure::name(*user) == "memref.dealloc"
-                && user.parent_operation().map(structure::id) != Some(structure::id(parent))
+        let memref = structure::results(op)[0];
+        // Scratch memory cannot be freed, so whatever might free this must be an op that can be dropped.
+        let parent = op.parent_operation().unwrap_or(op);
+        let may_free = |&other: &Op<'c>| {
+            let freed = memory::root(structure::operands(other)[0]);
+            let is_dropped = structure::name(other) == "memref.dealloc"
+                && other.parent_operation().map(structure::id) == Some(structure::id(parent));
+            let is_another = structure::definition(freed)
+                .is_some_and(|maker| structure::name(maker) == "memref.alloc");
+            if freed == memref { !is_dropped } else { !is_another }
         };
         if memory::has_layout(memref.r#type())
-            || !allocations::stays_in_its_block(op, &users)
-            || users.iter().any(is_freed_within)
+            || structure::find_all(parent, &["memref.dealloc", "memref.realloc"])
+                .iter()
+                .any(may_free)
         {
             return Ok(false);
         }
@@ -157,6 +163,7 @@ impl<'c> Cutter<'_, 'c> {
     fn trips_on_host(&self, op: Op<'c>) -> Option<i64> {
         let fits = structure::name(op) == "scf.for"
             && op.result_count() == 0
+            && attributes::get(op, "unsignedCmp").is_none()
             && self.repeats.len() < Launches::MOST_DEPTH
             && !structure::find_all(op, &["scf.parallel"]).is_empty();
         cost::trips(cost::ranges(fits.then_some(op)?)[0])?.try_into().ok()
@@ -247,7 +254,7 @@ impl<'c> Cutter<'_, 'c> {
                 Some(maker) if memory::is_memref(value) => match self.places.get(&id) {
                     Some(place) => place.view(self.unit, anchor),
                     None => {
-                        let mend = "on a GPU, a buffer that is used across parallel loops must be a parameter, or be allocated with a static shape";
+                        let mend = "on a GPU, a buffer that outlasts a parallel loop must be a parameter or be allocated with a static shape, and only views and arith.select may hand it on";
                         return Err(Error::new(
                             maker,
                             format!("gives a memref that a later launch needs; {mend}"),

@@ -52,6 +52,12 @@ pub fn emit<'c>(unit: &Unit<'c>, entries: &[String], threads: u32) -> Outcome<'c
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|op| adapt(module, op));
+        // PTX reserves some names, and refuses others.
+        let globals =
+            std::iter::successors(super::present(LLVMGetFirstGlobal(module)), |&global| {
+                super::present(LLVMGetNextGlobal(global))
+            });
+        globals.for_each(|global| LLVMSetValueName2(global, c"global".as_ptr(), 6));
         if let Some(first) = undefined(module).next() {
             let needs =
                 |what| format!("'{}' needs {what}", name(first).trim_start_matches("__nv_"));

@@ -1,4 +1,4 @@
-//! Finds what a kernel op names.
+//! Finds what an op names.
 
 use std::collections::HashMap;
 

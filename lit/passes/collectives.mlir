@@ -1,0 +1,92 @@
+/// Rewrites `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `collective_permute`,
+/// `collective_broadcast`, `replica_id` and `partition_id` into `mpi` ops. A rank is a process's flattened id,
+/// `replica * partitions + partition`. `mhlo.num_replicas` and `mhlo.num_partitions` give the grid; without them it
+/// has one axis, as long as the ops' ids need. A reducer must be one `add`, `multiply`, `minimum`, `maximum`, `and`,
+/// `or` or `xor`.
+///
+/// A `main` that is one fully manual `shard_map` becomes the program of one rank, which takes and returns that
+/// device's shards. Any other sharding is an error. Lowering runs this pass only with `collectives=true`, and
+/// `hlolink run` with `--collectives`.
+
+// RUN: hlolink-opt %s --split-input-file --verify-diagnostics --stablehlo-collectives-to-mpi | FileCheck %s
+
+// CHECK-LABEL: func.func @main(%arg0: tensor<2xf32>) -> tensor<4xf32>
+// CHECK-NEXT{LITERAL}: mpi.allgather %arg0 {axis = 0 : i64, groups = [[0, 2], [1, 3]]}
+module attributes {mhlo.num_partitions = 4 : i32} {
+  sdy.mesh @mesh = <["x"=2, "y"=2]>
+  func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+    %y = sdy.manual_computation(%x) in_shardings=[<@mesh, [{"x"}]>] out_shardings=[<@mesh, [{}]>]
+        manual_axes={"x", "y"} (%shard: tensor<2xf32>) {
+      %all = "stablehlo.all_gather"(%shard) {all_gather_dim = 0, use_global_device_ids,
+          replica_groups = #stablehlo.replica_group_mesh_axes<mesh = @mesh, axes = [#stablehlo.axis_ref<name = "x">]>,
+          channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>} : (tensor<2xf32>) -> tensor<4xf32>
+      sdy.return %all : tensor<4xf32>
+    } : (tensor<4xf32>) -> tensor<4xf32>
+    return %y : tensor<4xf32>
+  }
+}
+
+// -----
+
+// Each way of reading ids, on two replicas of two partitions.
+// CHECK-LABEL: func.func @modes
+// CHECK{LITERAL}: groups = [[2, 0], [3, 1]]
+// CHECK{LITERAL}: groups = [[2, 0, 3, 1]]
+// CHECK{LITERAL}: groups = [[1, 0], [3, 2]]
+// CHECK{LITERAL}: groups = [[0, 2], [1, 3]]
+#channel = #stablehlo.channel_handle<handle = 1, type = 0>
+module attributes {mhlo.num_partitions = 2 : i32, mhlo.num_replicas = 2 : i32} {
+  func.func @modes(%x: tensor<2xf32>) {
+    %a = "stablehlo.all_gather"(%x) {all_gather_dim = 0, replica_groups = dense<[[1, 0]]> : tensor<1x2xi64>} : (tensor<2xf32>) -> tensor<4xf32>
+    %b = "stablehlo.all_gather"(%x) {all_gather_dim = 0, replica_groups = dense<[[1, 0]]> : tensor<1x2xi64>, channel_handle = #channel} : (tensor<2xf32>) -> tensor<8xf32>
+    %c = "stablehlo.all_to_all"(%x) {split_dimension = 0, concat_dimension = 0, split_count = 2, replica_groups = dense<[[1, 0]]> : tensor<1x2xi64>, channel_handle = #channel} : (tensor<2xf32>) -> tensor<2xf32>
+    %d = "stablehlo.all_gather"(%x) {all_gather_dim = 0, replica_groups = dense<> : tensor<0x0xi64>} : (tensor<2xf32>) -> tensor<4xf32>
+    return
+  }
+}
+
+// -----
+
+// Part of an axis, a mesh's own order of devices, and a mesh that is spelled in place.
+// CHECK-LABEL: func.func @axes
+// CHECK{LITERAL}: groups = [[7, 3, 6, 2], [5, 1, 4, 0]]
+// CHECK{LITERAL}: groups = [[0, 1], [2, 3], [4, 5], [6, 7]]
+sdy.mesh @"a mesh" = <["x"=4, "y"=2], device_ids=[7, 6, 5, 4, 3, 2, 1, 0]>
+func.func @axes(%x: tensor<2xf32>) {
+  %a = "stablehlo.all_gather"(%x) {all_gather_dim = 0, use_global_device_ids, replica_groups = #stablehlo.replica_group_mesh_axes<mesh = @"a mesh",
+      axes = [#stablehlo.axis_ref<name = "y">, #stablehlo.axis_ref<name = "x", sub_axis_info = (1)2>]>} : (tensor<2xf32>) -> tensor<8xf32>
+  %b = "stablehlo.all_gather"(%x) {all_gather_dim = 0, use_global_device_ids, replica_groups = #stablehlo.replica_group_mesh_axes<
+      mesh = #stablehlo.mesh<axes = [#stablehlo.mesh_axis<name = "a", size = 4>, #stablehlo.mesh_axis<name = "b", size = 2>]>,
+      axes = [#stablehlo.axis_ref<name = "b">]>} : (tensor<2xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @unknown_reducer(%x: tensor<2xf32>) {
+  // expected-error @below {{has a reducer that no MPI reduction matches}}
+  %y = "stablehlo.all_reduce"(%x) ({
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %c = stablehlo.add %a, %a : tensor<f32>
+    stablehlo.return %c : tensor<f32>
+  }) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (tensor<2xf32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @twice(%x: tensor<2xf32>) {
+  // expected-error @below {{no source and no target comes twice}}
+  %y = "stablehlo.collective_permute"(%x) {source_target_pairs = dense<[[0, 1], [2, 1]]> : tensor<2x2xi64>} : (tensor<2xf32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+module attributes {mhlo.num_replicas = 2 : i32} {
+  func.func @too_high(%x: tensor<2xf32>) {
+    // expected-error @below {{names the id 2, but there are 2}}
+    %y = "stablehlo.collective_broadcast"(%x) {replica_groups = dense<[[0, 2]]> : tensor<1x2xi64>} : (tensor<2xf32>) -> tensor<2xf32>
+    return
+  }
+}

@@ -1,0 +1,163 @@
+//! StableHLO's grid of replicas by partitions, and the groups that an op makes of it.
+//!
+//! A process's rank is its flattened id: `replica * partitions + partition`.
+
+use hlolink_dialect::ir::{Error, Op, attributes, structure};
+
+use super::mesh::{self, MOST_RANKS, Mesh};
+use crate::symbols::Symbols;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Axis {
+    Replicas,
+    Partitions,
+}
+
+pub enum Grid {
+    Known {
+        replicas: i64,
+        partitions: i64,
+    },
+    /// The module says nothing of its size. All ranks lie along this axis.
+    Open(Axis),
+}
+
+/// What an op's ids are, as the specification names it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Cross(Axis),
+    CrossReplicaAndPartition,
+    FlattenedIds,
+}
+
+type Groups = Vec<Vec<i64>>;
+
+impl Grid {
+    /// The module's attributes give it. Without them it has one axis, as long as the ops' ids need.
+    pub fn of<'c>(
+        module: Op<'c>,
+        ops: &[Op<'c>],
+        symbols: &Symbols<'c>,
+    ) -> Result<Self, Error<'c>> {
+        let stated = ["mhlo.num_replicas", "mhlo.num_partitions"]
+            .map(|name| attributes::get(module, name).and_then(attributes::as_number));
+        let [replicas, partitions] = if stated == [None; 2] {
+            let has_partitions = ops.iter().any(|&op| mode(op) == Mode::Cross(Axis::Partitions));
+            let axis = if has_partitions { Axis::Partitions } else { Axis::Replicas };
+            let listed = ops.iter().map(|&op| ids(op, symbols)).collect::<Result<Vec<_>, _>>()?;
+            match listed.concat().concat().into_iter().max().map(|last| last.saturating_add(1)) {
+                None => return Ok(Self::Open(axis)),
+                Some(count) if has_partitions => [1, count],
+                Some(count) => [count, 1],
+            }
+        } else {
+            stated.map(|count| count.unwrap_or(1))
+        };
+        match replicas.checked_mul(partitions) {
+            Some(..=MOST_RANKS) if replicas > 0 && partitions > 0 => {
+                Ok(Self::Known { replicas, partitions })
+            }
+            _ => Err(Error::new(
+                module,
+                format!(
+                    "has {replicas} replicas of {partitions} partitions; there may be 1 to {MOST_RANKS} in all"
+                ),
+            )),
+        }
+    }
+
+    pub fn ranks(&self) -> Option<i64> {
+        match *self {
+            Self::Known { replicas, partitions } => Some(replicas * partitions),
+            Self::Open(_) => None,
+        }
+    }
+
+    /// An op's groups or pairs, in ranks. `None` stands for one group of all, however many they are.
+    pub fn groups<'c>(
+        &self,
+        op: Op<'c>,
+        symbols: &Symbols<'c>,
+    ) -> Result<Option<Groups>, Error<'c>> {
+        let (mode, mut ids) = (mode(op), ids(op, symbols)?);
+        let (replicas, partitions) = match *self {
+            Self::Known { replicas, partitions } => (replicas, partitions),
+            Self::Open(own) if !matches!(mode, Mode::Cross(axis) if axis != own) => {
+                return Ok(None);
+            }
+            Self::Open(_) => {
+                return Err(Error::new(
+                    op,
+                    "needs the module to have 'mhlo.num_replicas' and 'mhlo.num_partitions'",
+                ));
+            }
+        };
+        let count = match mode {
+            Mode::Cross(Axis::Partitions) => partitions,
+            Mode::FlattenedIds => replicas * partitions,
+            _ => replicas,
+        };
+        if let Some(id) = ids.iter().flatten().find(|id| !(0..count).contains(id)) {
+            return Err(Error::new(op, format!("names the id {id}, but there are {count}")));
+        }
+        if ids.is_empty() && structure::name(op) != "stablehlo.collective_permute" {
+            ids.push((0..count).collect());
+        }
+        let of_replicas = |group: &Vec<i64>, partition| {
+            Vec::from_iter(group.iter().map(|replica| replica * partitions + partition))
+        };
+        let expand = |group: &Vec<i64>| match mode {
+            Mode::Cross(Axis::Replicas) => {
+                (0..partitions).map(|partition| of_replicas(group, partition)).collect()
+            }
+            Mode::Cross(Axis::Partitions) => (0..replicas)
+                .map(|replica| {
+                    group.iter().map(|partition| replica * partitions + partition).collect()
+                })
+                .collect(),
+            Mode::CrossReplicaAndPartition => {
+                vec![(0..partitions).flat_map(|partition| of_replicas(group, partition)).collect()]
+            }
+            Mode::FlattenedIds => vec![group.clone()],
+        };
+        Ok(Some(ids.iter().flat_map(expand).collect()))
+    }
+}
+
+fn mode(op: Op<'_>) -> Mode {
+    let has_channel = attributes::get(op, "channel_handle")
+        .and_then(mesh::first_number)
+        .is_some_and(|handle| handle > 0);
+    match structure::name(op).trim_start_matches("stablehlo.") {
+        "partition_id" => Mode::Cross(Axis::Partitions),
+        _ if attributes::get(op, "use_global_device_ids").is_some() => Mode::FlattenedIds,
+        _ if !has_channel => Mode::Cross(Axis::Replicas),
+        "all_gather" | "all_reduce" | "reduce_scatter" => Mode::CrossReplicaAndPartition,
+        _ => Mode::Cross(Axis::Partitions),
+    }
+}
+
+/// The ids as the op lists them, without the -1 that pads a short group.
+fn ids<'c>(op: Op<'c>, symbols: &Symbols<'c>) -> Result<Groups, Error<'c>> {
+    let Some(value) =
+        attributes::get(op, "replica_groups").or(attributes::get(op, "source_target_pairs"))
+    else {
+        return Ok(Vec::new());
+    };
+    let groups = match attributes::as_i64_tensor(value) {
+        Some((_, ids)) if ids.is_empty() => Some(Vec::new()),
+        Some((dims, ids)) => (dims.len() == 2).then(|| {
+            let rows = ids
+                .chunks(dims[1] as usize)
+                .map(|row| Vec::from_iter(row.iter().copied().filter(|&id| id != -1)));
+            rows.filter(|row| !row.is_empty()).collect()
+        }),
+        None => Mesh::in_attribute(op, value, symbols).and_then(|mesh| mesh.groups(value)),
+    };
+    groups.ok_or_else(|| {
+        Error::new(
+            op,
+            format!("has groups that are neither a table of ids nor axes of a known mesh: {value}"),
+        )
+    })
+}

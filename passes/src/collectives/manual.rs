@@ -1,0 +1,200 @@
+//! Makes a `main` that is one `shard_map` take and return one device's shards.
+
+use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
+use melior::ir::attribute::TypeAttribute;
+use melior::ir::operation::OperationLike;
+use melior::ir::{Type, ValueLike};
+
+use super::mesh::{self, Mesh};
+use crate::calls::{callee, symbol_name};
+use crate::symbols::Symbols;
+
+const MANUAL: &str = "sdy.manual_computation";
+const SHARDINGS: [&str; 2] = ["sdy.sharding", "mhlo.sharding"];
+const AUTOMATIC: &str = "only a program that is one fully manual shard_map can run on MPI";
+
+pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
+    // Where all is manual these say nothing, and anywhere else they end in an error below.
+    for op in structure::find_all(module, &["sdy.sharding_constraint"]) {
+        if op.operand_count() == op.result_count() {
+            // SAFETY: the operands stand for the results, and each op is read only when its turn comes.
+            unsafe { structure::replace(op, &structure::operands(op)) }
+        }
+    }
+    let manual = match structure::find_all(module, &[MANUAL])[..] {
+        [] => return check_unsharded(module),
+        [manual] => manual,
+        [_, second, ..] => {
+            return Err(Error::new(second, format!("is a second shard_map; {AUTOMATIC}")));
+        }
+    };
+    check_fully_manual(manual, symbols)?;
+    let body = structure::blocks(manual).next().ok_or_else(|| Error::new(manual, "has no body"))?;
+    let (arguments, mut inner) = (structure::arguments(body), Vec::from_iter(structure::ops(body)));
+    let returned = inner.pop().map(structure::operands).unwrap_or_default();
+    if (arguments.len(), returned.len()) != (manual.operand_count(), manual.result_count()) {
+        return Err(Error::new(
+            manual,
+            "must have an argument for each operand, and return each result",
+        ));
+    }
+
+    // Each `jit` around it is a function that only calls the next.
+    let calls = structure::find_all(module, &["func.call"]);
+    let (mut core, mut signature) =
+        (manual, [structure::types(&arguments), structure::types(&returned)]);
+    for _ in 0..=calls.len() {
+        let function = shrink(core, &signature)?;
+        let mut callers = calls.iter().filter(|&&call| callee(call) == symbol_name(function));
+        match (callers.next(), callers.next()) {
+            (None, _) => break,
+            (Some(&caller), None) => (core, signature) = (caller, structure::signature(function)),
+            (_, Some(&second)) => {
+                return Err(Error::new(second, format!("runs a shard_map again; {AUTOMATIC}")));
+            }
+        }
+    }
+
+    arguments
+        .into_iter()
+        .zip(structure::operands(manual))
+        .for_each(|(argument, operand)| structure::replace_uses(argument, operand));
+    inner.into_iter().for_each(|op| structure::move_before(op, manual));
+    let returned = structure::ops(body).next().map(structure::operands).unwrap_or_default();
+    // SAFETY: those stand for its results, and all else has left its body.
+    unsafe { structure::replace(manual, &returned) };
+    Ok(())
+}
+
+/// Removes what would have XLA partition the program again.
+pub fn forget_devices(module: Op<'_>) -> Result<(), Error<'_>> {
+    let (context, mut ops) = (module.context(), Vec::new());
+    structure::walk(module, &mut |op| ops.push(op));
+    for op in ops {
+        SHARDINGS.into_iter().for_each(|name| attributes::remove(op, name));
+        for side in ["arg_attrs", "res_attrs"] {
+            let Some(list) = attributes::get(op, side).and_then(attributes::as_list) else {
+                continue;
+            };
+            let keep = |entries| {
+                let mut entries = attributes::as_dictionary(entries).unwrap_or_default();
+                entries.retain(|(name, _)| !SHARDINGS.contains(name));
+                attributes::dictionary(context, &entries)
+            };
+            attributes::set(
+                op,
+                side,
+                attributes::list(context, &Vec::from_iter(list.into_iter().map(keep))),
+            );
+        }
+        match structure::name(op) {
+            // SAFETY: it has no results and no regions, and this is its last use.
+            "sdy.mesh" if op.result_count() + op.region_count() == 0 => unsafe {
+                structure::replace(op, &[])
+            },
+            name if name.starts_with("sdy.") => {
+                return Err(Error::new(op, format!("shards automatically; {AUTOMATIC}")));
+            }
+            "stablehlo.collective_reduce" | "stablehlo.cross-replica-sum" => {
+                return Err(Error::new(op, "has no mapping to MPI"));
+            }
+            _ => {}
+        }
+    }
+    for name in ["mhlo.num_replicas", "mhlo.num_partitions"]
+        .into_iter()
+        .filter(|name| attributes::get(module, name).is_some())
+    {
+        attributes::set(module, name, attributes::int(context, 32, 1));
+    }
+    Ok(())
+}
+
+/// With no `shard_map`, a sharding on several partitions leaves the collectives to XLA's partitioner.
+fn check_unsharded(module: Op<'_>) -> Result<(), Error<'_>> {
+    let partitions = attributes::get(module, "mhlo.num_partitions").and_then(attributes::as_number);
+    let has_mesh = !structure::find_all(module, &["sdy.mesh"]).is_empty();
+    let mut first = None;
+    structure::walk(module, &mut |op| {
+        let described = ["arg_attrs", "res_attrs"]
+            .into_iter()
+            .filter_map(|side| attributes::as_list(attributes::get(op, side)?));
+        let described: Vec<_> = described.flatten().collect();
+        let has = |name| {
+            attributes::get(op, name).is_some()
+                || described.iter().any(|&entries| attributes::entry(entries, name).is_some())
+        };
+        first = first
+            .or((SHARDINGS.into_iter().any(has) || has_mesh && structure::name(op) == "func.func")
+                .then_some(op));
+    });
+    match first.filter(|_| partitions != Some(1)) {
+        Some(op) => {
+            Err(Error::new(op, format!("is sharded automatically, or without Shardy; {AUTOMATIC}")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_fully_manual<'c>(manual: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
+    let shardings = ["in_shardings", "out_shardings"]
+        .into_iter()
+        .filter_map(|name| attributes::get(manual, name));
+    let mesh = shardings
+        .filter_map(|value| Mesh::in_attribute(manual, value, symbols))
+        .max_by_key(|mesh| mesh.axes.len());
+    let mesh = mesh.ok_or_else(|| Error::new(manual, "names no mesh that the module has"))?;
+    let names = attributes::get(manual, "manual_axes").map(mesh::names).unwrap_or_default();
+    match mesh.axes.iter().find(|(name, size)| *size > 1 && !names.contains(name)) {
+        Some((name, _)) => Err(Error::new(
+            manual,
+            format!("leaves the axis '{name}' to automatic sharding; {AUTOMATIC}"),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Gives an op's operands and results these types, and so the function around it, which it gives.
+fn shrink<'c>(core: Op<'c>, [inputs, outputs]: &[Vec<Type<'c>>; 2]) -> Result<Op<'c>, Error<'c>> {
+    let function = core.parent_operation().filter(|&parent| structure::name(parent) == "func.func");
+    let (function, block) = function
+        .zip(core.block())
+        .ok_or_else(|| Error::new(core, format!("is within control flow; {AUTOMATIC}")))?;
+    let is_neutral =
+        |op: &Op<'c>| ["stablehlo.constant", "func.return"].contains(&structure::name(*op));
+    if let Some(other) = structure::blocks(function)
+        .flat_map(structure::ops)
+        .find(|op| structure::id(*op) != structure::id(core) && !is_neutral(op))
+    {
+        return Err(Error::new(
+            other,
+            format!("is outside the shard_map, so it is sharded automatically; {AUTOMATIC}"),
+        ));
+    }
+    let operands = structure::operands(core);
+    let is_argument = |value: &Val<'c>| structure::definition(*value).is_none();
+    operands
+        .iter()
+        .zip(inputs)
+        .filter(|(value, _)| is_argument(value))
+        .for_each(|(value, &local)| value.set_type(local));
+    if let Some(index) =
+        operands.iter().zip(inputs).position(|(value, &local)| value.r#type() != local)
+    {
+        return Err(Error::new(
+            core,
+            format!(
+                "splits operand {index}, which is a constant or is also split another way; pass it as an argument of its own"
+            ),
+        ));
+    }
+    structure::results(core).iter().zip(outputs).for_each(|(value, &local)| value.set_type(local));
+    let returned = structure::ops(block).last().map(structure::operands).unwrap_or_default();
+    let signature = types::function(
+        core.context(),
+        &structure::types(&structure::arguments(block)),
+        &structure::types(&returned),
+    );
+    attributes::set(function, "function_type", TypeAttribute::new(signature).into());
+    Ok(function)
+}

@@ -1,0 +1,155 @@
+//! Reads meshes and their axes. They are read as text, which a real dialect and a syntax-only one both give.
+
+use hlolink_dialect::ir::{Op, attributes};
+use melior::ir::Attribute;
+use melior::ir::operation::OperationLike;
+
+use crate::symbols::Symbols;
+
+/// No machine has more devices, and a list of this many ids is still small.
+pub const MOST_RANKS: i64 = 1 << 20;
+
+pub struct Mesh {
+    /// Each axis's name and size, from major to minor.
+    pub axes: Vec<(String, i64)>,
+    /// The device at each place.
+    devices: Vec<i64>,
+}
+
+/// What matters in an attribute's text.
+#[derive(PartialEq)]
+enum Token {
+    Name(String),
+    Symbol(String),
+    Number(i64),
+    Word(String),
+}
+
+impl Mesh {
+    /// The mesh that a sharding or a list of replica groups names first, or spells out.
+    pub fn in_attribute<'c>(
+        user: Op<'c>,
+        value: Attribute<'c>,
+        symbols: &Symbols<'c>,
+    ) -> Option<Self> {
+        let mut tokens = tokens(value);
+        if let Some(Token::Symbol(name)) =
+            tokens.iter().find(|token| matches!(token, Token::Symbol(_)))
+        {
+            let name = attributes::as_bytes(attributes::string(user.context(), name))?;
+            tokens = self::tokens(attributes::get(symbols.find(user, name)?, "mesh")?);
+        } else if let Some(end) = last_axes(&tokens) {
+            tokens.truncate(end);
+        }
+        let ids = tokens.iter().position(|token| *token == Token::Word("device_ids".into()));
+        let ids = tokens.split_off(ids.unwrap_or(tokens.len()));
+        let size = |(name, numbers): (String, Vec<i64>)| {
+            Some((name, numbers.first().copied().filter(|&size| size > 0)?))
+        };
+        let axes: Vec<_> = named(&tokens).into_iter().map(size).collect::<Option<_>>()?;
+        let count = axes
+            .iter()
+            .try_fold(1i64, |count, axis| count.checked_mul(axis.1))
+            .filter(|&count| count <= MOST_RANKS)?;
+        let devices: Vec<_> = numbers(&ids).take(count as usize).collect();
+        let devices = if devices.is_empty() { (0..count).collect() } else { devices };
+        (devices.len() as i64 == count).then_some(Self { axes, devices })
+    }
+
+    /// The devices that differ only along the axes of a `#stablehlo.replica_group_mesh_axes`.
+    pub fn groups(&self, value: Attribute<'_>) -> Option<Vec<Vec<i64>>> {
+        let tokens = tokens(value);
+        // Each axis, or part of one, as the distance between its places and their number.
+        let stride = |(name, part): (String, Vec<i64>)| {
+            let at = self.axes.iter().position(|axis| axis.0 == name)?;
+            let (whole, minor) =
+                (self.axes[at].1, self.axes[at + 1..].iter().map(|axis| axis.1).product::<i64>());
+            let [before, size] = if part.is_empty() { [1, whole] } else { part.try_into().ok()? };
+            let major = before
+                .checked_mul(size)
+                .filter(|&major| before > 0 && size > 0 && whole % major == 0)?;
+            Some((minor * whole / major, size))
+        };
+        let strides: Vec<_> =
+            named(&tokens[last_axes(&tokens)?..]).into_iter().map(stride).collect::<Option<_>>()?;
+        strides
+            .iter()
+            .try_fold(1i64, |count, axis| count.checked_mul(axis.1))
+            .filter(|&count| count <= self.devices.len() as i64)?;
+        let offsets = strides.iter().fold(vec![0], |offsets: Vec<i64>, &(stride, size)| {
+            offsets
+                .iter()
+                .flat_map(|offset| (0..size).map(move |step| offset + step * stride))
+                .collect()
+        });
+        let firsts = (0..self.devices.len() as i64)
+            .filter(|place| strides.iter().all(|(stride, size)| place / stride % size == 0));
+        firsts
+            .map(|first| {
+                offsets
+                    .iter()
+                    .map(|offset| self.devices.get((first + offset) as usize).copied())
+                    .collect()
+            })
+            .collect()
+    }
+}
+
+/// The names in quotes, as of `manual_axes`.
+pub fn names(value: Attribute<'_>) -> Vec<String> {
+    named(&tokens(value)).into_iter().map(|(name, _)| name).collect()
+}
+
+/// The first number, as of a `channel_handle`.
+pub fn first_number(value: Attribute<'_>) -> Option<i64> {
+    numbers(&tokens(value)).next()
+}
+
+fn last_axes(tokens: &[Token]) -> Option<usize> {
+    tokens.iter().rposition(|token| *token == Token::Word("axes".into()))
+}
+
+fn numbers(tokens: &[Token]) -> impl Iterator<Item = i64> {
+    tokens
+        .iter()
+        .filter_map(|token| if let Token::Number(number) = token { Some(*number) } else { None })
+}
+
+/// Each name, with the numbers between it and the next.
+fn named(tokens: &[Token]) -> Vec<(String, Vec<i64>)> {
+    let runs = tokens.chunk_by(|_, next| !matches!(next, Token::Name(_)));
+    runs.filter_map(|run| {
+        if let Token::Name(name) = &run[0] {
+            Some((name.clone(), numbers(run).collect()))
+        } else {
+            None
+        }
+    })
+    .collect()
+}
+
+/// MLIR prints a quote within a string in hexadecimal, so quotes alternate.
+fn tokens(value: Attribute<'_>) -> Vec<Token> {
+    let (text, mut tokens) = (value.to_string(), Vec::new());
+    for (index, piece) in text.split('"').enumerate() {
+        if index % 2 == 1 {
+            let is_symbol = tokens.pop_if(|last| *last == Token::Symbol(String::new())).is_some();
+            tokens.push(if is_symbol {
+                Token::Symbol(piece.into())
+            } else {
+                Token::Name(piece.into())
+            });
+            continue;
+        }
+        let words =
+            piece.split(|letter: char| !letter.is_alphanumeric() && !"_$.@-".contains(letter));
+        tokens.extend(words.filter(|word| !word.is_empty()).map(|word| {
+            match (word.strip_prefix('@'), word.parse()) {
+                (Some(symbol), _) => Token::Symbol(symbol.into()),
+                (_, Ok(number)) => Token::Number(number),
+                _ => Token::Word(word.into()),
+            }
+        }));
+    }
+    tokens
+}

@@ -1,0 +1,20 @@
+//! `--stablehlo-collectives-to-mpi`: makes a program for many devices the program of one rank.
+
+mod grid;
+mod manual;
+mod mesh;
+mod rewrite;
+
+use hlolink_dialect::ir::{Error, Op, structure};
+
+use crate::symbols::Symbols;
+
+pub fn to_mpi(module: Op<'_>) -> Result<(), Error<'_>> {
+    let symbols = Symbols::of(module);
+    let ops = structure::find_all(module, &rewrite::OPS);
+    let grid = grid::Grid::of(module, &ops, &symbols)?;
+    manual::inline(module, &symbols)?;
+    // SAFETY: each op is read only when its turn comes, and none holds another.
+    ops.into_iter().try_for_each(|op| unsafe { rewrite::replace(op, &grid, &symbols) })?;
+    manual::forget_devices(module)
+}

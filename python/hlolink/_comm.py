@@ -1,0 +1,110 @@
+"""Turns what a user passes as `comm` into what a call carries."""
+
+import collections
+import functools
+import operator
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import jax
+
+from . import _native, _runtime
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Comm: TypeAlias = "MPI.Comm | Sequence[Sequence[int]] | None"
+"""The world, an mpi4py communicator, or groups of the world's ranks that hold each once."""
+
+
+class Scope(NamedTuple):
+    """The world has neither a name nor groups."""
+
+    name: str | None
+    groups: tuple[tuple[int, ...], ...] | None
+    size: int
+
+
+# How many communicators with each list of members there have been.
+_seen: collections.Counter[str] = collections.Counter()
+
+
+def init(comm: Comm = None) -> None:
+    """Starts MPI if need be, and sets up a communicator. All of its ranks must call it.
+
+    Otherwise that happens when an op on it is first traced, which all of its ranks must then do.
+    """
+    resolve(comm)
+
+
+def rank() -> int:
+    """This process's rank in the world. `comm_rank` keeps a program the same on every rank."""
+    return _runtime.ask("hlolink_rank")
+
+
+def size() -> int:
+    """The number of ranks in the world."""
+    return _runtime.ask("hlolink_size")
+
+
+def resolve(comm: Comm) -> Scope:
+    if comm is None:
+        return _world()
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and isinstance(comm, mpi.Comm):
+        return _hosted(comm)  # type: ignore[arg-type]
+    try:
+        groups = tuple(tuple(map(operator.index, group)) for group in comm)  # type: ignore[union-attr]
+    except TypeError:
+        raise TypeError(
+            f"comm must be an mpi4py communicator or lists of ranks: {comm!r}"
+        ) from None
+    members = sorted(member for group in groups for member in group)
+    if not members or not all(groups) or members != list(range(len(members))):
+        raise ValueError(f"comm's groups must hold each rank from 0 up once: {comm!r}")
+    _world()
+    # A process that only exports a program is rank 0.
+    own = next((group for group in groups if rank() in group), groups[0])
+    return Scope(None, groups, len(own))
+
+
+@functools.cache
+def _world() -> Scope:
+    _runtime.call("hlolink_init")
+    return Scope(None, None, size())
+
+
+def _hosted(comm: "MPI.Comm") -> Scope:
+    from mpi4py import MPI
+
+    if comm == MPI.COMM_NULL:
+        raise ValueError("comm has been freed, or is MPI.COMM_NULL")
+    if comm == MPI.COMM_WORLD:
+        return _world()
+    scope: Scope | None = comm.Get_attr(_attribute())
+    if scope is None:
+        if comm.Is_inter():
+            raise ValueError("comm is an intercommunicator, which hlolink does not support")
+        # The name is the same in any process that makes the same communicators in the same order,
+        # so a saved program finds it.
+        own, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
+        members = _native.digest(repr(own.Translate_ranks(None, world)).encode())[:12]
+        own.Free()
+        world.Free()
+        name = f"mpi4py-{members}-{_seen[members]}"
+        # Registering waits for the other ranks, who may be waiting in a call that is still queued.
+        jax.effects_barrier()
+        _runtime.call("hlolink_register_comm", name.encode(), comm.py2f())
+        _seen[members] += 1
+        scope = Scope(name, None, comm.Get_size())
+        comm.Set_attr(_attribute(), scope)
+    return scope
+
+
+@functools.cache
+def _attribute() -> int:
+    """MPI drops an attribute with its communicator, whose handle it may then give to another."""
+    from mpi4py import MPI
+
+    return MPI.Comm.Create_keyval()

@@ -1,0 +1,120 @@
+"""What the two primitives share: the effect that orders calls, and the writing of a custom call."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import effects
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from . import _native
+
+PACKAGE = f"{Path(__file__).parent}/"
+PLATFORMS = ("cpu", "cuda")
+
+
+class Communication(effects.Effect):
+    """Saved exports find it by its module and its name, so neither may change."""
+
+    __module__ = "hlolink"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Communication)
+
+    def __hash__(self) -> int:
+        return 1
+
+    def __repr__(self) -> str:
+        return "hlolink.Communication"
+
+
+EFFECT = Communication()
+for kinds in [
+    effects.ordered_effects,
+    effects.lowerable_effects,
+    effects.control_flow_allowed_effects,
+    effects.custom_derivatives_allowed_effects,
+    effects.remat_allowed_effects,
+    # A tangent that this rank does not use must still be sent.
+    effects.partial_eval_kept_effects,
+]:
+    kinds.add_type(Communication)
+
+
+def export_checks() -> list[jax.export.DisabledSafetyCheck]:
+    """The `disabled_checks` that `jax.export.export` needs for a function that calls hlolink."""
+    return [jax.export.DisabledSafetyCheck.custom_call(name) for name in _native.targets()]
+
+
+def site() -> str:
+    """The caller's `file:line:0`, for messages. Finding the column would cost more than the call."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename.rpartition('/')[2]}:{frame.f_lineno}:0"
+
+
+def array_type(value: Any, reduction: str | None = None) -> Any:
+    """The plain type of an array that a call can take."""
+    _native.check_element(str(value.dtype), reduction)
+    if not all(isinstance(dim, int | np.integer) for dim in value.shape):
+        raise TypeError(f"hlolink needs static shapes, not {value.shape}")
+    return jax.core.ShapedArray(tuple(value.shape), value.dtype)
+
+
+def attributes(encoded: _native.Encoded) -> dict[str, Any]:
+    def attribute(value: int | str | list[int]) -> Any:
+        if isinstance(value, str):
+            return ir.StringAttr.get(value)
+        if isinstance(value, int):
+            return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        return ir.DenseI64ArrayAttr.get(value)
+
+    config = ir.DictAttr.get({name: attribute(value) for name, value in encoded.config})
+    return {"call_target_name": ir.StringAttr.get(encoded.target), "backend_config": config}
+
+
+def tensor(aval: Any) -> Any:
+    return ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype))
+
+
+def custom_call(
+    ctx: mlir.LoweringRuleContext,
+    named: dict[str, Any],
+    operands: Sequence[Any],
+    aliases: Sequence[tuple[int, int]],
+    is_ordered: bool,
+    scratch: Sequence[Any] = (),
+) -> list[Any]:
+    """Writes the call of `attributes`, and gives its results. Each alias is (result, operand)."""
+    token = [ctx.tokens_in.get(EFFECT)] if is_ordered else []
+    operands = [*operands, *token]
+    results = [*map(tensor, ctx.avals_out), *scratch, *(value.type for value in token)]
+
+    def layouts(types: Sequence[Any]) -> Any:
+        orders = (np.arange(getattr(one, "rank", 0))[::-1].copy() for one in types)
+        index = ir.IndexType.get()
+        return ir.ArrayAttr.get([ir.DenseIntElementsAttr.get(one, type=index) for one in orders])
+
+    def alias(result: int, operand: int) -> Any:
+        # XLA sees several results as a tuple, and one as itself.
+        return stablehlo.OutputOperandAlias.get([result] * (len(results) > 1), operand, [])
+
+    named = named | {
+        "api_version": mlir.i32_attr(4),
+        "operand_layouts": layouts([value.type for value in operands]),
+        "result_layouts": layouts(results),
+    }
+    if aliases:
+        named["output_operand_aliases"] = ir.ArrayAttr.get([alias(*pair) for pair in aliases])
+    if is_ordered:
+        named["has_side_effect"] = ir.BoolAttr.get(True)
+    values = list(ir.Operation.create("stablehlo.custom_call", results, operands, named).results)
+    if is_ordered:
+        ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({EFFECT: values[-1]})))
+    return values[: len(ctx.avals_out)]

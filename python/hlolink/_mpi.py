@@ -1,0 +1,90 @@
+"""The primitive behind every `mpi` op: its types and its lowering."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax._src import dispatch
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from . import _lowering, _native
+
+ANY_TAG = -1
+IN_PLACE = ("allreduce", "reduce", "scan", "bcast")
+QUERIES = ("comm_rank", "comm_size")
+SPLITS = ("scatter", "reduce_scatter", "alltoall")
+JOINS = ("allgather", "gather", "alltoall")
+
+
+class Call(NamedTuple):
+    """An op with its parameters. Its operands are its arrays, then its destination and its source."""
+
+    op: str
+    site: str
+    comm: str | None
+    groups: tuple[tuple[int, ...], ...] | None
+    size: int
+    reduction: str = "sum"
+    root: int = 0
+    split_axis: int = 0
+    concat_axis: int = 0
+    send_tag: int = 0
+    recv_tag: int = 0
+    any_source: bool = False
+    plan: str | None = None
+    hints: tuple[tuple[str, str], ...] | None = None
+    # The type of what it receives, and whether it also gives the message's source and tag.
+    received: Any = None
+    has_status: bool = False
+    # Whether it stands for the op's transpose, which lowers to other ops.
+    is_transposed: bool = False
+
+
+mpi_p = Primitive("hlolink_mpi")
+mpi_p.multiple_results = True
+mpi_p.def_impl(functools.partial(dispatch.apply_primitive, mpi_p))
+
+
+def bind(call: Call, *operands: Any) -> list[Any]:
+    return list(mpi_p.bind(*operands, call=call))
+
+
+def reversed_blocks(call: Call) -> Call:
+    """The op that takes the result's shape of one that splits or joins back to its operand's."""
+    op = "alltoall" if call.op == "alltoall" else "gather" if call.op in SPLITS else "scatter"
+    axes = {"split_axis": call.concat_axis, "concat_axis": call.split_axis}
+    return call._replace(op=op, is_transposed=False, **axes)  # type: ignore[arg-type]
+
+
+def _result_types(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
+    array, effects = jax.core.ShapedArray, {_lowering.EFFECT}
+    if call.op in QUERIES:
+        return [array((), np.dtype("int32"))], set()
+    if call.op in IN_PLACE:
+        return [array(operand.shape, operand.dtype) for operand in operands], effects
+    if call.op in SPLITS + JOINS:
+        like = reversed_blocks(call) if call.is_transposed else call
+        shape = _native.result_shape(like, operands[0].shape, call.size)
+        return [array(tuple(shape), operands[0].dtype)], effects
+    status = [array((2,), np.dtype("int32"))] * call.has_status
+    return [] if call.received is None else [call.received, *status], effects
+
+
+def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: str) -> Any:
+    if call.is_transposed:
+        from ._rules import expand_transposed
+
+        expanded = functools.partial(expand_transposed, call._replace(is_transposed=False))
+        return mlir.lower_fun(expanded)(ctx, *operands)
+    # A `recv` takes its template only so that JAX shows it to the rules, which refuse.
+    operands = operands[call.op == "recv" :]
+    aliases = [(index, index) for index in range(len(operands))] * (call.op in IN_PLACE)
+    named = _lowering.attributes(_native.encode_mpi(call, platform))
+    return _lowering.custom_call(ctx, named, operands, aliases, call.op not in QUERIES)
+
+
+mpi_p.def_effectful_abstract_eval(_result_types)
+for _platform in _lowering.PLATFORMS:
+    mlir.register_lowering(mpi_p, functools.partial(_lower, platform=_platform), _platform)

@@ -1,0 +1,103 @@
+"""The `mpi` ops under `vmap`, `jvp` and `grad`.
+
+A result that every rank has alike counts as one value, whose cotangent every rank has alike too.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad, batching
+
+from ._mpi import ANY_TAG, JOINS, SPLITS, Call, bind, mpi_p, reversed_blocks
+
+
+def expand_transposed(call: Call, *cotangents: Any) -> list[Any]:
+    """An op's transpose, in other ops."""
+    if call.op == "allreduce":
+        return list(cotangents)
+    [cotangent], call = cotangents, call._replace(plan=None)
+    rank = bind(call._replace(op="comm_rank", hints=None))[0]
+    if call.op == "bcast":
+        return [jnp.where(rank == call.root, cotangent, jnp.zeros_like(cotangent))]
+    if call.op == "reduce":
+        return bind(call._replace(op="bcast"), cotangent)
+    if call.op == "allgather":
+        length = cotangent.shape[call.concat_axis] // call.size
+        return [jax.lax.dynamic_slice_in_dim(cotangent, rank * length, length, call.concat_axis)]
+    if call.op == "scan":
+        # The total less a prefix would lose the small terms.
+        [every] = bind(call._replace(op="allgather"), cotangent[None])
+        is_later = (jnp.arange(call.size) >= rank).reshape(-1, *[1] * cotangent.ndim)
+        return [jnp.sum(every, 0, cotangent.dtype, where=is_later)]
+    back = reversed_blocks(call)
+    return bind(back._replace(op="allgather") if call.op == "reduce_scatter" else back, cotangent)
+
+
+def _check_linear(call: Call) -> None:
+    if call.op in ("send", "recv"):
+        raise TypeError(f"hlolink.{call.op} has no derivative on its own; use sendrecv")
+    if call.reduction != "sum":
+        raise TypeError(
+            f"hlolink.{call.op} has a derivative only for op='sum', not for '{call.reduction}'"
+        )
+    if call.any_source:
+        raise TypeError("hlolink.sendrecv has no derivative when it receives from any source")
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
+    _check_linear(call)
+    results = bind(call, *primals)
+    moved = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    if call.op == "sendrecv":
+        if call.received.dtype != primals[0].dtype:
+            raise TypeError(
+                "hlolink.sendrecv has a derivative only if it receives the dtype it sends"
+            )
+        [moved[0]] = bind(call._replace(has_status=False), tangents[0], *primals[1:])
+        return results, moved
+    live = [index for index, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+    for index, tangent in zip(live, bind(call, *(tangents[i] for i in live)), strict=True):
+        moved[index] = tangent
+    return results, moved
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
+    _check_linear(call)
+    # A rank whose cotangent is zero must still take part.
+    cotangents = [ad.instantiate_zeros(cotangent) for cotangent in cotangents]
+    if call.op != "sendrecv":
+        return bind(call._replace(is_transposed=not call.is_transposed), *cotangents)
+    sent, dest, source = operands
+    received = jax.core.ShapedArray(sent.aval.shape, sent.aval.dtype)
+    back = call._replace(received=received, has_status=False)
+    if call.recv_tag != ANY_TAG:
+        back = back._replace(send_tag=call.recv_tag, recv_tag=call.send_tag)
+    return [*bind(back, cotangents[0], source, dest), None, None]
+
+
+def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -> tuple[Any, Any]:
+    if call.op in ("send", "recv"):
+        raise TypeError(f"hlolink.{call.op} cannot be mapped on its own; use sendrecv")
+    # Ranks may have the batch on different axes.
+    moved = [
+        x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(operands, dims, strict=True)
+    ]
+    dims = [None if dim is None else 0 for dim in dims]
+    if call.op == "sendrecv":
+        if 0 in dims[1:]:
+            raise TypeError("hlolink.sendrecv cannot be mapped over its peers")
+        shape = (len(moved[0]), *call.received.shape)
+        call = call._replace(received=jax.core.ShapedArray(shape, call.received.dtype))
+        dims = [0, None][: 1 + call.has_status]
+    call = call._replace(
+        split_axis=call.split_axis + (call.op in SPLITS),
+        concat_axis=call.concat_axis + (call.op in JOINS),
+    )
+    return bind(call, *moved), dims
+
+
+ad.primitive_jvps[mpi_p] = _jvp
+ad.primitive_transposes[mpi_p] = _transpose
+batching.primitive_batchers[mpi_p] = _batch

@@ -1,0 +1,178 @@
+"""C, CUDA and MLIR bodies, which `hlolink-opt` compiles."""
+
+import abc
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import jax
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+
+from .. import _lowering
+from ._call import UNINITIALIZED, Implementation, Lowered, Request
+
+Code: TypeAlias = str | os.PathLike[str]
+"""The text itself, or as a path object its file."""
+Sizes: TypeAlias = int | Sequence[int]
+
+
+class Compiled(Implementation):
+    @abc.abstractmethod
+    def declare(self) -> tuple[str, str]:
+        """MLIR that declares it, and its name there as that is spelled."""
+
+    def launch(self, request: Request) -> list[str]:
+        return []
+
+    def lower(self, request: Request) -> Lowered:
+        command = [
+            find_opt(),
+            f"--hlolink-lower=platform={request.platform} checked={int(request.checked)}",
+        ]
+        done = subprocess.run(
+            command,
+            input=self.module(request),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if done.returncode != 0:
+            raise ValueError(f"the kernel at {request.site} cannot be compiled:\n{done.stderr}")
+        module = ir.Module.parse(done.stdout)
+        bodies = {one.sym_name.value: list(one.regions[0].blocks[0]) for one in module.body}
+        [call] = [op for op in bodies["hlolink.call"] if "backend_config" in op.attributes]
+        code = [
+            ops[0].attributes["value"]
+            for name, ops in bodies.items()
+            if name.startswith("hlolink.code.")
+        ]
+        tensors = [result.type for result in call.results][
+            : len(call.results) - request.side_effect
+        ]
+        return Lowered(
+            {name: call.attributes[name] for name in ("call_target_name", "backend_config")},
+            [stablehlo.constant(value) for value in code],
+            tensors[len(request.outputs) :],
+        )
+
+    def module(self, request: Request) -> str:
+        declaration, name = self.declare()
+        inputs, outputs = (
+            [str(_lowering.tensor(one)) for one in side]
+            for side in (request.inputs, request.outputs)
+        )
+        xs, ys = (
+            [f"%{letter}{index}" for index in range(len(side))]
+            for letter, side in [("x", inputs), ("y", outputs)]
+        )
+        named = [*self.launch(request), f"aliases = {list(map(list, request.aliases))}"]
+        named += ["side_effect"] * request.side_effect + ["uninitialized"] * (
+            UNINITIALIZED in request.initial
+        )
+        file, line, column = request.site.rsplit(":", 2)
+        parameters = ", ".join(map(": ".join, zip(xs, inputs, strict=True)))
+        ins, outs, results = ", ".join(inputs), ", ".join(outputs), ", ".join(ys)
+        # The passes tell from the module whether a failure could cut communication short.
+        others = "func.func @hlolink.others() { mpi.barrier\n return }" * request.amid_communication
+        return f"""{declaration}
+func.func @hlolink.call({parameters}) -> ({outs}) {{
+  {f"{results} =" * bool(ys)} kernel.call {name}({", ".join(xs)}) {{{", ".join(named)}}}
+      : ({ins}) -> ({outs}) loc({quoted(file)}:{line}:{column})
+  return {f"{results} : {outs}" * bool(ys)}
+}}
+{others}"""
+
+
+@dataclass(frozen=True)
+class CSource(Compiled):
+    """A C function, which may include `hlolink.h`."""
+
+    code: Code
+    symbol: str
+    convention: Literal["hlolink", "xla"] = "hlolink"
+    platforms = ("cpu",)
+
+    def declare(self) -> tuple[str, str]:
+        return declare_source(self.code, self.symbol, f"convention = {quoted(self.convention)}")
+
+
+@dataclass(frozen=True)
+class CudaSource(Compiled):
+    """A `__global__` function in CUDA C++, PTX or a cubin.
+
+    Each size may also be a function, which gets the inputs' types and the constants.
+    """
+
+    code: Code
+    symbol: str
+    grid: Sizes | Callable[..., Sizes]
+    block: Sizes | Callable[..., Sizes]
+    shared_bytes: int | Callable[..., int] = 0
+    platforms = ("cuda",)
+
+    def declare(self) -> tuple[str, str]:
+        return declare_source(self.code, self.symbol, 'language = "cuda"')
+
+    def launch(self, request: Request) -> list[str]:
+        operands = request.inputs[: len(request.inputs) - len(request.constants)]
+        types = [jax.ShapeDtypeStruct(one.shape, one.dtype) for one in operands]
+
+        def sizes(given: Any, count: int) -> list[int]:
+            given = given(*types, **request.constants) if callable(given) else given
+            listed = [int(size) for size in (given if isinstance(given, Sequence) else [given])]
+            return listed + [1] * (count - len(listed))
+
+        grid, block, [shared] = (
+            sizes(self.grid, 3),
+            sizes(self.block, 3),
+            sizes(self.shared_bytes, 1),
+        )
+        return [f"grid = {grid}, block = {block}, shared_bytes = {shared}"]
+
+
+@dataclass(frozen=True)
+class Body(Compiled):
+    """A `kernel.func` with what it uses, for both platforms. `name` picks one of several."""
+
+    code: Code
+    name: str | None = None
+    serves_both = True
+
+    def declare(self) -> tuple[str, str]:
+        text = self.code if isinstance(self.code, str) else Path(self.code).read_text()
+        names = re.findall(r"^\s*kernel\.func\s+@([\w$.]+)", text, re.MULTILINE)
+        if self.name is None and len(names) != 1:
+            raise ValueError(f"a Body needs a name unless it has one kernel.func, but has {names}")
+        return text, f"@{quoted(self.name or names[0])}"
+
+
+def declare_source(code: Code, symbol: str, more: str) -> tuple[str, str]:
+    where = (
+        f"text = {quoted(code)}" if isinstance(code, str) else f"file = {quoted(os.fspath(code))}"
+    )
+    return f"kernel.source @{quoted(symbol)} {{{where}, {more}}}", f"@{quoted(symbol)}"
+
+
+def quoted(text: str) -> str:
+    return str(ir.StringAttr.get(text))
+
+
+def find_opt() -> str:
+    """On the path, beside Python, or in the checkout whose `.venv` this is."""
+    checkouts = (folder / "target/release" for folder in Path(sys.prefix).parents[:2])
+    folders = [os.environ.get("PATH", ""), Path(sys.executable).parent, *checkouts]
+    named = os.environ.get("HLOLINK_OPT")
+    if found := shutil.which(named or "hlolink-opt", path=os.pathsep.join(map(str, folders))):
+        return found
+    raise FileNotFoundError(
+        f"C, CUDA and MLIR kernels are compiled by {named or 'hlolink-opt'}, which was not found; "
+        "put hlolink-opt on the PATH, or set HLOLINK_OPT to its file"
+    )

@@ -1,0 +1,167 @@
+"""A kernel as a JAX function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._lowering import array_type, site
+from . import _taichi
+from ._call import UNINITIALIZED, ZEROED, Implementation, Request
+from ._numba import Numba
+from ._primitive import Call, kernel_p
+
+Rule: TypeAlias = Callable[..., Any]
+Code: TypeAlias = Implementation | Callable[..., Any]
+
+
+class Kernel:
+    """What `kernel` gives. Call it with arrays; each keyword but `out` is a constant."""
+
+    def __init__(
+        self,
+        cpu: Code | None = None,
+        *,
+        gpu: Code | None = None,
+        out: Any = None,
+        aliases: Mapping[int, int] | None = None,
+        uninitialized: bool = False,
+        side_effect: bool = False,
+        checked: bool = False,
+    ) -> None:
+        """Makes a JAX function of native code.
+
+        Args:
+            cpu: a function `f(outs, ins)` for numba, a Taichi kernel, a `Symbol`, a `CSource` or a
+                `Body`. A `Body` or a Taichi kernel also serves the GPU, unless `gpu` is given.
+            gpu: a `CudaSource`, a `Body`, a Taichi kernel or a `Symbol`.
+            out: anything with a shape and a dtype, or a sequence of those, or a function that gives
+                them from the inputs' types and the constants. A call's own `out` overrules it.
+            aliases: for some outputs, the input whose value and memory each starts with.
+            uninitialized: whether the other outputs may start as garbage, and not as zeros.
+            side_effect: whether a call is never dropped, and is ordered with communication.
+            checked: whether numba or a `Body` checks each access.
+        """
+        if cpu is None and gpu is None:
+            raise TypeError("a kernel needs code for the cpu or for the gpu")
+        self.name = getattr(cpu or gpu, "__name__", None) or getattr(cpu or gpu, "symbol", "body")
+        self.implementations = {
+            p: _implementation(code, p) for p, code in [("cpu", cpu), ("cuda", gpu)] if code
+        }
+        if cpu and self.implementations["cpu"].serves_both:
+            self.implementations.setdefault("cuda", self.implementations["cpu"])
+        self.out, self.aliases = out, dict(aliases or {})
+        self.uninitialized, self.side_effect, self.checked = uninitialized, side_effect, checked
+        self.jvp_rules: Sequence[Rule | None] = ()
+        self.transpose_rules: Sequence[Rule | None] = ()
+        self.batch_rule: Rule | None = None
+
+    def __call__(self, *inputs: Any, out: Any = None, **constants: Any) -> Any:
+        arrays = [one if isinstance(one, jax.Array) else jnp.asarray(one) for one in inputs]
+        call = self._call(arrays, out, constants)
+        return call.as_given(kernel_p.bind(*arrays, call=call))
+
+    def __repr__(self) -> str:
+        return f"kernel '{self.name}'"
+
+    def defjvp(self, *rules: Rule | None) -> None:
+        """Gives each input a `rule(tangent, *inputs, **constants)` for its part of the tangents."""
+        self.jvp_rules = rules
+
+    def deftranspose(self, *rules: Rule | None) -> None:
+        """Gives each input in which it is linear a `rule(cotangent, *inputs, **constants)`.
+
+        That input itself comes as a `jax.ShapeDtypeStruct`.
+        """
+        self.transpose_rules = rules
+
+    def defbatch(self, rule: Rule) -> None:
+        """Replaces `vmap`'s loop by `rule(is_mapped, *inputs, **constants)`.
+
+        The mapped inputs have the batch as their first axis, and so must all outputs.
+        """
+        self.batch_rule = rule
+
+    def register(self, *inputs: Any, out: Any = None, **constants: Any) -> None:
+        """Readies a numba kernel for an exported function that calls it with such arguments."""
+        call = self._call(inputs, out, constants)
+        self.implementation("cpu").register(self.request(call, inputs, "cpu", False))
+
+    def implementation(self, platform: str) -> Implementation:
+        if platform not in self.implementations:
+            raise ValueError(f"{self} has no code for {platform}")
+        return self.implementations[platform]
+
+    def request(self, call: Call, inputs: Sequence[Any], platform: str, is_amid: bool) -> Request:
+        start = UNINITIALIZED if self.uninitialized else ZEROED
+        return Request(
+            platform=platform,
+            site=call.site,
+            inputs=[array_type(one) for one in [*inputs, *call.arrays]],
+            outputs=list(call.outputs),
+            constants=call.constants,
+            initial=[self.aliases.get(index, start) for index in range(len(call.outputs))],
+            side_effect=self.side_effect,
+            checked=self.checked,
+            amid_communication=is_amid,
+        )
+
+    def _call(self, inputs: Sequence[Any], out: Any, constants: dict[str, Any]) -> Call:
+        types = [array_type(one) for one in inputs]
+        out = self.out if out is None else out
+        if callable(out):
+            out = out(*(jax.ShapeDtypeStruct(one.shape, one.dtype) for one in types), **constants)
+        is_single = not isinstance(out, tuple | list)
+        outputs = tuple(map(self._output_type, [out] if is_single else out))
+        for output, start in self.aliases.items():
+            if not (
+                0 <= output < len(outputs)
+                and 0 <= start < len(types)
+                and outputs[output] == types[start]
+            ):
+                raise ValueError(
+                    f"{self} cannot alias output {output} of {outputs} to input {start} of {types}"
+                )
+        if len(set(self.aliases.values())) < len(self.aliases):
+            raise ValueError(f"{self} aliases two outputs to one input")
+        arrays = [_constant(name, value) for name, value in constants.items()]
+        content = (
+            *((name, type(value)) for name, value in constants.items()),
+            *((one.dtype, one.shape, one.tobytes()) for one in arrays),
+            *(one.fingerprint() for one in self.implementations.values()),
+        )
+        return Call(self, site(), outputs, is_single, content, constants, arrays)
+
+    def _output_type(self, like: Any) -> Any:
+        shape, dtype = getattr(like, "shape", None), getattr(like, "dtype", None)
+        if not isinstance(shape, tuple) or dtype is None or any(dim < 0 for dim in shape):
+            raise TypeError(
+                f"{self} needs `out` to give each output's shape and dtype, not {like!r}"
+            )
+        return array_type(jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype)))
+
+
+kernel = Kernel
+
+
+def _implementation(code: Code, platform: str) -> Implementation:
+    if not isinstance(code, Implementation):
+        if not callable(code):
+            raise TypeError(
+                f"a kernel's code must be a function, a Symbol, a CSource, a CudaSource or a Body: {code!r}"
+            )
+        code = _taichi.Taichi(code) if _taichi.is_kernel(code) else Numba(code)
+    if platform not in code.platforms:
+        raise TypeError(f"{type(code).__name__} code cannot run on {platform}")
+    return code
+
+
+def _constant(name: str, value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(f"the keyword '{name}' is a constant; pass a traced value as an input")
+    dtype = jax.dtypes.canonicalize_dtype(np.asarray(value).dtype)
+    array = np.array(value, dtype)
+    array_type(array)
+    return array

@@ -1,0 +1,24 @@
+//! `hlolink._native`: the contract, the cache and the plan builder, for the Python package.
+
+mod cache;
+mod calls;
+mod plans;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::cache::{cache_clear, cache_count, cached_kernel, pack_taichi};
+    #[pymodule_export]
+    use super::calls::{
+        Encoded, check_element, digest, encode_kernel, encode_mpi, result_shape, targets,
+    };
+    #[pymodule_export]
+    use super::plans::{Builder, Chunk};
+}
+
+fn invalid(fault: impl ToString) -> PyErr {
+    PyValueError::new_err(fault.to_string())
+}
