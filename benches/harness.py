@@ -68,10 +68,12 @@ def lower(source: str) -> str:
     return subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
 
 
-def hlolink_loop(body: str, data: Floats, result: Floats | None = None) -> Loop:
+def hlolink_loop(body: str, data: Floats, result: Floats | None = None, prelude: str = "") -> Loop:
     """`body` is MLIR that makes %y: like `result` from %data, or else like %data from %last."""
     first, like = ("%data", data) if result is None else ("%blank", result)
-    executable = compile_module(lower_loop(f"%data: {tensor(data)}", tensor(like), first, body))
+    executable = compile_module(
+        lower_loop(f"%data: {tensor(data)}", tensor(like), first, body, prelude)
+    )
     return on(lambda *arguments: executable.execute(arguments)[0], data)
 
 

@@ -77,6 +77,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "hosts": hosts,
     "ops": lambda: script(on_ranks(2), "ops.py"),
     "kernels": lambda: script([], "kernel_calls.py"),
+    "jax": lambda: script(on_ranks(2), "from_jax.py"),
     "lowering": lambda: script([], "lowering.py"),
 }
 

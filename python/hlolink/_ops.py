@@ -104,7 +104,7 @@ def alltoall(
 def send(x: ArrayLike, dest: ArrayLike, tag: int = 0, comm: Comm = None) -> None:
     """Sends `x`. It may wait until `dest`, which may be traced, receives it."""
     call = _call("send", comm, send_tag=_tag(tag))
-    bind(call, _array(x), *_peers(call, dest))
+    bind(call, _array(x), _peer(call, dest))
 
 
 def recv(
@@ -122,7 +122,7 @@ def recv(
     """
     call = _receiving(_call("recv", comm), like, source, tag, status)
     template = like if isinstance(like, jax.core.Tracer) else np.zeros(0, bool)
-    return _one_or_pair(bind(call, template, *_peers(call, source)))
+    return _one_or_pair(bind(call, template, *_source(call, source)))
 
 
 def sendrecv(
@@ -139,7 +139,7 @@ def sendrecv(
     """Sends `x` while it receives an array like `like`, or else like `x`. See `send` and `recv`."""
     call, x = _call("sendrecv", comm, send_tag=_tag(send_tag)), _array(x)
     call = _receiving(call, x if like is None else like, source, recv_tag, status)
-    return _one_or_pair(bind(call, x, *_peers(call, dest), *_peers(call, source)))
+    return _one_or_pair(bind(call, x, _peer(call, dest), *_source(call, source)))
 
 
 def barrier(comm: Comm = None) -> None:
@@ -211,16 +211,18 @@ def _receiving(
     )
 
 
-def _peers(call: Call, peer: ArrayLike | None) -> list[Any]:
-    if peer is None:
-        return []
-    if jnp.shape(peer) or not jnp.issubdtype(jnp.result_type(peer), jnp.integer):
+def _source(call: Call, source: ArrayLike | None) -> list[Any]:
+    return [] if source is None else [_peer(call, source)]
+
+
+def _peer(call: Call, peer: ArrayLike) -> Any:
+    if peer is None or jnp.shape(peer) or not jnp.issubdtype(jnp.result_type(peer), jnp.integer):
         raise TypeError(f"a peer must be one integer, not {peer!r}")
     if isinstance(peer, Array):
-        return [peer.astype(np.int32)]
+        return peer.astype(np.int32)
     if not NOBODY <= (number := operator.index(peer)) < call.size:  # type: ignore[arg-type]
         raise ValueError(f"a peer is {number}, but the communicator has {call.size} ranks")
-    return [np.int32(number)]
+    return np.int32(number)
 
 
 def _one_or_pair(results: list[Any]) -> Any:

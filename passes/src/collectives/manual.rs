@@ -14,14 +14,18 @@ const SHARDINGS: [&str; 2] = ["sdy.sharding", "mhlo.sharding"];
 const AUTOMATIC: &str = "only a program that is one fully manual shard_map can run on MPI";
 
 pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
-    // Where all is manual these say nothing, and anywhere else they end in an error below.
+    let found = structure::find_all(module, &[MANUAL]);
+    let is_whole =
+        attributes::get(module, "mhlo.num_partitions").and_then(attributes::as_number) == Some(1);
+    // These say nothing on one partition, or where all is manual.
     for op in structure::find_all(module, &["sdy.sharding_constraint"]) {
-        if op.operand_count() == op.result_count() {
+        if (is_whole || !found.is_empty()) && op.operand_count() == op.result_count() {
             // SAFETY: the operands stand for the results, and each op is read only when its turn comes.
             unsafe { structure::replace(op, &structure::operands(op)) }
         }
     }
-    let manual = match structure::find_all(module, &[MANUAL])[..] {
+    let manual = match found[..] {
+        [] if is_whole => return Ok(()),
         [] => return check_unsharded(module),
         [manual] => manual,
         [_, second, ..] => {
@@ -112,8 +116,6 @@ pub fn forget_devices(module: Op<'_>) -> Result<(), Error<'_>> {
 
 /// With no `shard_map`, a sharding on several partitions leaves the collectives to XLA's partitioner.
 fn check_unsharded(module: Op<'_>) -> Result<(), Error<'_>> {
-    let partitions = attributes::get(module, "mhlo.num_partitions").and_then(attributes::as_number);
-    let has_mesh = !structure::find_all(module, &["sdy.mesh"]).is_empty();
     let mut first = None;
     structure::walk(module, &mut |op| {
         let described = ["arg_attrs", "res_attrs"]
@@ -124,11 +126,9 @@ fn check_unsharded(module: Op<'_>) -> Result<(), Error<'_>> {
             attributes::get(op, name).is_some()
                 || described.iter().any(|&entries| attributes::entry(entries, name).is_some())
         };
-        first = first
-            .or((SHARDINGS.into_iter().any(has) || has_mesh && structure::name(op) == "func.func")
-                .then_some(op));
+        first = first.or(SHARDINGS.into_iter().any(has).then_some(op));
     });
-    match first.filter(|_| partitions != Some(1)) {
+    match first {
         Some(op) => {
             Err(Error::new(op, format!("is sharded automatically, or without Shardy; {AUTOMATIC}")))
         }

@@ -66,8 +66,9 @@ class _Walk:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             defaults = value.__defaults__, value.__kwdefaults__, value.__annotations__
             return [value.__code__, defaults, used, cells], names
-        if hasattr(value, "__name__") and _is_library(getattr(value, "__module__", "numpy")):
-            return [getattr(value, "__module__", None), value.__name__], names
+        module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
+        if hasattr(value, "__name__") and _is_library(module):
+            return [module, value.__name__], names
         if _is_library(type(value).__module__) and not isinstance(
             value, types.ModuleType | type | types.SimpleNamespace
         ):
@@ -78,6 +79,8 @@ class _Walk:
 
     def state(self, value: Any) -> list[Any]:
         """Of a library's object, such as a type annotation. An address is never found again."""
+        if type(value).__module__.startswith("taichi.") and type(value).__name__.endswith("Field"):
+            raise TypeError("a kernel cannot see the values of a ti.field; pass them as an input")
         if hasattr(value, "__array__"):
             return [np.asarray(value)]
         text = value.to_string() if hasattr(value, "to_string") else repr(value)

@@ -135,6 +135,7 @@ class Kernel:
         return Call(self, site(), outputs, is_single, content, constants, arrays)
 
     def _output_type(self, like: Any) -> Any:
+        like = jax.typeof(like) if isinstance(like, float | complex) else like
         shape, dtype = getattr(like, "shape", None), getattr(like, "dtype", None)
         if not isinstance(shape, tuple) or dtype is None or any(dim < 0 for dim in shape):
             raise TypeError(

@@ -60,24 +60,27 @@ class Taichi(Implementation):
                 f"the Taichi kernel '{self.symbol}' has {len(parameters)} parameters, but the call has {len(arrays)} inputs and outputs"
             )
         examples = {
-            parameter.name: example(ti, array)
+            parameter.name: example(ti, parameter.annotation, array)
             for parameter, array in zip(parameters, arrays, strict=True)
             if isinstance(parameter.annotation, ti.types.ndarray_type.NdarrayType)
-            and (parameter.annotation.dtype is None or parameter.annotation.ndim is None)
         }
         module = ti.aot.Module()
-        module.add_kernel(kernel, template_args=examples or None, name=self.symbol)
+        # A module closes the program's list of fields, which the next one and the user need open.
+        ti.lang.impl._root_fb = ti.FieldsBuilder()
+        module.add_kernel(kernel, template_args=examples, name=self.symbol)
         with tempfile.TemporaryDirectory() as folder:
             module.save(folder)
             return _native.pack_taichi(folder, self.symbol, sizes[0], sizes[1], request.platform)
 
 
-def example(ti: Any, array: Any) -> Any:
-    """An ndarray for a parameter that leaves its dtype or its rank open."""
+def example(ti: Any, annotation: Any, array: Any) -> Any:
+    """An ndarray for a parameter, with the array's dtype or rank where the parameter has none."""
     if array.dtype.kind not in "biuf":
         raise TypeError(f"Taichi cannot compute with {array.dtype}")
     name = "u1" if array.dtype.kind == "b" else f"{array.dtype.kind}{8 * array.dtype.itemsize}"
-    return ti.ndarray(getattr(ti, name), (1,) * array.ndim)
+    element = getattr(ti, name) if annotation.dtype is None else annotation.dtype
+    rank = array.ndim - getattr(element, "ndim", 0) if annotation.ndim is None else annotation.ndim
+    return ti.ndarray(element, (1,) * rank)
 
 
 def start(ti: Any, architecture: Any) -> None:
