@@ -1,6 +1,6 @@
 """f32 collectives in an XLA loop, beside mpi4jax's. The bytes are those of one rank's block.
 
-usage: collectives.py [--sweep] [--most BYTES] [--json FILE] OP...
+usage: collectives.py [--sweep] [--json FILE] OP...
 """
 
 import argparse
@@ -112,13 +112,12 @@ def main() -> int:
     contests = {f.__name__: f for f in [allreduce, allgather, bcast, alltoall]} | {"many": many}
     parser = argparse.ArgumentParser()
     parser.add_argument("--sweep", action="store_true", help="every size, not only the five")
-    parser.add_argument("--most", type=int, default=max(SWEEP), help="the largest size")
     parser.add_argument("--json", type=Path, help="where to save the microseconds")
     parser.add_argument("ops", nargs="+", choices=contests)
     arguments = parser.parse_args()
     harness.load_runtime()
     show("op", "bytes", "ranks", "mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "plain_mpi_us")
-    sizes = [size for size in (SWEEP if arguments.sweep else HEADLINE) if size <= arguments.most]
+    sizes = SWEEP if arguments.sweep else HEADLINE
     saved: dict[str, dict[int, list[float]]] = {}
     all_wrong = 0
     for name in arguments.ops:

@@ -53,7 +53,7 @@ def resolve(comm: Comm) -> Scope:
         return _world()
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and isinstance(comm, mpi.Comm):
-        return _hosted(comm)  # type: ignore[arg-type]
+        return _hosted(comm)
     try:
         groups = tuple(tuple(map(operator.index, group)) for group in comm)  # type: ignore[union-attr]
     except TypeError:
@@ -82,8 +82,8 @@ def _hosted(comm: "MPI.Comm") -> Scope:
         raise ValueError("comm has been freed, or is MPI.COMM_NULL")
     if comm == MPI.COMM_WORLD:
         return _world()
-    scope: Scope | None = comm.Get_attr(_attribute())
-    if scope is None:
+    scope = comm.Get_attr(_attribute())
+    if not isinstance(scope, Scope):
         if comm.Is_inter():
             raise ValueError("comm is an intercommunicator, which hlolink does not support")
         # The name is the same in any process that makes the same communicators in the same order,

@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import effects
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from . import _native
 
 PACKAGE = f"{Path(__file__).parent}/"
-PLATFORMS = ("cpu", "cuda")
+PLATFORMS: tuple[str, ...] = ("cpu", "cuda")
 
 
 class Communication(effects.Effect):
@@ -52,7 +52,7 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
 
 
 def site() -> str:
-    """The caller's `file:line:0`, for messages. Finding the column would cost more than the call."""
+    """The caller's `file:line:0`, for messages. Finding the column would take too long."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back

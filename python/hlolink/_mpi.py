@@ -19,7 +19,7 @@ JOINS = ("allgather", "gather", "alltoall")
 
 
 class Call(NamedTuple):
-    """An op with its parameters. Its operands are its arrays, then its destination and its source."""
+    """An op with its parameters. Its operands are its arrays, and then its peers."""
 
     op: str
     site: str
@@ -47,7 +47,7 @@ mpi_p.multiple_results = True
 mpi_p.def_impl(functools.partial(dispatch.apply_primitive, mpi_p))
 
 
-def bind(call: Call, *operands: Any) -> list[Any]:
+def bind(call: Call, *operands: Any) -> list[jax.Array]:
     return list(mpi_p.bind(*operands, call=call))
 
 

@@ -49,7 +49,7 @@ def _check_linear(call: Call) -> None:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
     _check_linear(call)
     results = bind(call, *primals)
-    moved = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    moved: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if call.op == "sendrecv":
         if call.received.dtype != primals[0].dtype:
             raise TypeError(

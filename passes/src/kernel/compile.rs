@@ -50,9 +50,12 @@ struct Compiler<'a, 'c> {
     options: &'a Options,
     cache: Cache,
     symbols: Symbols<'c>,
-    /// The name of each binary so far, with the number of its parameters if only it knows that.
-    built: HashMap<(Id, Option<Specialisation>), (&'c [u8], Option<usize>)>,
+    /// Each binary so far, by its declaration.
+    built: HashMap<(Id, Option<Specialisation>), Declared<'c>>,
 }
+
+/// A binary's name, with the number of its parameters if only its code tells that.
+type Declared<'c> = (&'c [u8], Option<usize>);
 
 /// What goes into a `kernel.binary`.
 #[derive(Default)]

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import jax
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from .. import _lowering
 from ._call import UNINITIALIZED, Implementation, Lowered, Request

@@ -1,4 +1,4 @@
-"""A hash of a Python function, and of all that it calls and captures. It is the same in any process."""
+"""A hash of a Python function, with all that it calls and captures. Any process gets the same."""
 
 import sys
 import types

@@ -151,7 +151,7 @@ def _implementation(code: Code, platform: str) -> Implementation:
     if not isinstance(code, Implementation):
         if not callable(code):
             raise TypeError(
-                f"a kernel's code must be a function, a Symbol, a CSource, a CudaSource or a Body: {code!r}"
+                f"a kernel needs a function, a Symbol, a source or a Body, not {code!r}"
             )
         code = _taichi.Taichi(code) if _taichi.is_kernel(code) else Numba(code)
     if platform not in code.platforms:

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax._src import dispatch
 from jax.extend.core import Primitive
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
+from jaxlib.mlir.dialects import stablehlo
 
 from .. import _lowering
 
@@ -34,8 +34,8 @@ class Call:
     def as_given(self, results: Sequence[Any]) -> Any:
         return results[0] if self.is_single else tuple(results)
 
-    def checked(self, results: Any, types: Sequence[Any], rule: str) -> list[Any]:
-        results = list(results) if isinstance(results, tuple | list) else [results]
+    def checked(self, given: Any, types: Sequence[Any], rule: str) -> list[Any]:
+        results = list(given) if isinstance(given, tuple | list) else [given]
         got, wanted = (
             [(one.shape, one.dtype) for one in side] for side in (map(jax.typeof, results), types)
         )

@@ -57,7 +57,8 @@ class Taichi(Implementation):
         parameters = kernel._primal.arguments
         if len(parameters) != len(arrays):
             raise ValueError(
-                f"the Taichi kernel '{self.symbol}' has {len(parameters)} parameters, but the call has {len(arrays)} inputs and outputs"
+                f"the Taichi kernel '{self.symbol}' has {len(parameters)} parameters, "
+                f"but the call has {len(arrays)} inputs and outputs"
             )
         examples = {
             parameter.name: example(ti, parameter.annotation, array)
@@ -90,7 +91,8 @@ def start(ti: Any, architecture: Any) -> None:
         return
     if program is not None and not any(program is own for own in _started):
         raise RuntimeError(
-            f"Taichi was started for {program.config().arch}, so it cannot build a kernel for {architecture}"
+            f"Taichi was started for {program.config().arch}, "
+            f"so it cannot build a kernel for {architecture}"
         )
     ti.init(arch=architecture, enable_fallback=False, offline_cache=False)
     _started[:] = [ti.lang.impl.get_runtime().prog]

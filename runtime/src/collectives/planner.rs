@@ -27,19 +27,19 @@ pub fn change(edit: impl FnOnce(&mut Registry)) {
 
 /// A mistake in `HLOLINK_PLAN` is reported at once, and not at the first call that it might fit.
 pub fn check_variable(settings: &Settings) -> Result<()> {
-    let Some(name) = &settings.plan else { return Ok(()) };
-    registry()
-        .named(name)
-        .map(drop)
-        .map_err(|fault| Error::Unavailable(format!("HLOLINK_PLAN is '{name}', but {fault}")))
+    check("HLOLINK_PLAN", settings.plan.as_deref())
 }
 
 pub fn check_name(name: Option<&str>) -> Result<()> {
+    check("its plan", name)
+}
+
+fn check(what: &str, name: Option<&str>) -> Result<()> {
     let Some(name) = name else { return Ok(()) };
     registry()
         .named(name)
         .map(drop)
-        .map_err(|fault| Error::Unavailable(format!("its plan is '{name}', but {fault}")))
+        .map_err(|fault| Error::Unavailable(format!("{what} is '{name}', but {fault}")))
 }
 
 fn registry() -> MutexGuard<'static, Registry> {

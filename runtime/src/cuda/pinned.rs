@@ -98,12 +98,11 @@ impl Slot {
     pub fn bytes(&mut self, count: usize) -> Result<&mut [u8]> {
         assert!(count <= self.capacity);
         self.copied.wait()?;
+        if count == 0 {
+            return Ok(&mut []);
+        }
         // SAFETY: the range is mapped, no copy is in flight, and none can start during the borrow.
-        Ok(if count == 0 {
-            &mut []
-        } else {
-            unsafe { std::slice::from_raw_parts_mut(self.data.cast(), count) }
-        })
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.data.cast(), count) })
     }
 
     fn copy<'a>(

@@ -57,10 +57,9 @@ fn exchange(
         stream.drain()?;
     }
     // SAFETY: a message is direct only if MPI is CUDA-aware, and then the stream is drained.
-    let [from_device, into_device] =
-        [(sent, sends_direct), (received, receives_direct)].map(|(memory, is_direct)| {
-            memory.filter(|_| is_direct).map(|memory| unsafe { memory.for_mpi() })
-        });
+    let for_mpi = |memory| unsafe { Memory::for_mpi(memory) };
+    let from_device = sent.filter(|_| sends_direct).map(for_mpi);
+    let into_device = received.filter(|_| receives_direct).map(for_mpi);
     with_slots(stream, |[outbox, inbox]| {
         let staged = sent.filter(|_| !sends_direct);
         let [out_bytes, in_bytes] =

@@ -106,10 +106,11 @@ unsafe fn run_passes(
 }
 
 unsafe fn check(error: LLVMErrorRef) -> Result<(), String> {
+    if error.is_null() {
+        return Ok(());
+    }
     // SAFETY: LLVM hands over an error, and for that its message.
-    present(error).map_or(Ok(()), |error| {
-        Err(unsafe { take(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage) })
-    })
+    Err(unsafe { take(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage) })
 }
 
 unsafe fn functions(module: LLVMModuleRef) -> impl Iterator<Item = LLVMValueRef> {
