@@ -26,6 +26,7 @@ mod format;
 mod order;
 mod program;
 mod registry;
+mod resolve;
 mod schedule;
 mod show;
 
