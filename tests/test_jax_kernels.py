@@ -1,5 +1,6 @@
 """The Python package's kernels, and the calls that it writes."""
 
+import functools
 import re
 import sys
 import types
@@ -8,9 +9,10 @@ from pathlib import Path
 import hlolink
 import jax
 import jax.numpy as jnp
-import numba
+import numba.extending
 import numpy as np
 import pytest
+from hlolink.kernels._fingerprint import fingerprint
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jobs import ROOT, execute, function, succeeded
@@ -122,18 +124,63 @@ def test_a_python_kernel_follows_what_it_captures():
     assert kernel(X)[1] == 15
 
 
+def test_the_fingerprint_sees_what_is_reached_indirectly():
+    def through_a_helper(n):
+        config, helper = types.SimpleNamespace(gain=n), lambda c: c.gain
+        return lambda: helper(config)
+
+    def through_self(n):
+        class Scale:
+            def apply(self):
+                return self.gain
+
+        scale = Scale()
+        scale.gain = n
+        bound = scale.apply
+        return lambda: bound()
+
+    def through_an_overload(n):
+        def stub():
+            pass
+
+        numba.extending.overload(stub)(lambda: lambda: n)
+        return lambda: stub()
+
+    def in_a_module_named_like_pythons(n):
+        module = types.ModuleType("wave")
+        module.__file__, module.SPEED = "/home/wave.py", n
+        sys.modules["wave"] = module
+        return lambda: module.SPEED
+
+    def through_a_stencil(n):
+        stencil = numba.stencil(lambda a: n * a[0])
+        return lambda x: stencil(x)
+
+    def through_a_partial(n):
+        partial = functools.partial(pow, n)
+        return lambda: partial(2)
+
+    for name, make in list(locals().items()):
+        assert fingerprint(make(2)) == fingerprint(make(2)) != fingerprint(make(3)), name
+    del sys.modules["wave"]
+
+
 TAICHI = """import hlolink, numpy as np, sys, taichi as ti
 FACTOR = int(sys.argv[1])
-@ti.func
-def helper(v):
-    return FACTOR * v
+@ti.data_oriented
+class Scale:
+    @ti.func
+    def apply(self, v):
+        return self.factor * v
+SCALE = Scale()
+SCALE.factor, helper = FACTOR, SCALE.apply
 @ti.kernel
 def scale(x: ti.types.ndarray(), shift: ti.i32, y: ti.types.ndarray(ti.f32, 1)):
     for i in x:
         y[i] = helper(x[i]) + shift
 kernel = hlolink.kernel(scale, out=lambda x, **_: x)
 print("result", kernel(np.ones(1, "f4"), shift=10), hlolink.cache.count())
-FACTOR += 1
+SCALE.factor += 1
 print("result", kernel(np.ones(1, "f4"), shift=10), hlolink.cache.count())
 try:
     kernel(np.ones((1, 1), "f4"), shift=10)
@@ -175,9 +222,15 @@ def test_libraries_sources_and_bodies(tmp_path):
     for code in [hlolink.Symbol(library, "f"), hlolink.CSource(source, "f"), hlolink.CSource(source.read_text(), "f")]:  # fmt: skip
         assert hlolink.kernel(code, out=like)(1.0) == 3
         assert jax.jit(hlolink.kernel(code, out=like, aliases={0: 0}, side_effect=True))(1.0) == 4
+    edited = hlolink.kernel(hlolink.CSource(source, "f"), out=like)
+    results = []
+    for number in "34":
+        source.write_text(re.sub(r"\+= \d", f"+= {number}", source.read_text()))
+        results.append(edited(1.0))
+    assert results == [3, 4]
     axpy = hlolink.kernel(hlolink.Body(BODIES, "axpy"), out=like)
     same(jax.jit(lambda x: axpy(axpy(x, a=2.0), a=3.0))(X), 6 * X)
-    assert hlolink.cache.count() == 3
+    assert hlolink.cache.count() == 4
 
 
 def test_rules():
@@ -212,6 +265,10 @@ def copy(y, x):
     y[:] = x
 
 
+def overwrite(y, x):
+    x[0] = 1
+
+
 def read_far(y, x):
     y[0] = x[99]
 
@@ -227,6 +284,11 @@ def read_far(y, x):
         (lambda: hlolink.kernel(copy, aliases={0: 0})(X, out=X[:5]), "cannot alias output 0"),
         (lambda: jax.jit(lambda a: hlolink.kernel(copy)(X, out=X, a=a))(1), "the keyword 'a' is a constant"),
         (lambda: hlolink.kernel(copy)(X, out=X, a="text"), "dtype"),
+        (lambda: hlolink.kernel(overwrite)(X, out=X), "readonly|read-only"),
+        (lambda: hlolink.kernel(lambda y, x: 2 * x)(X, out=X), "it returns a value, but must write"),
+        (lambda: hlolink.kernel(copy)(X, out=X, a=np.int64(2**40)), "does not fit int32"),
+        (lambda: hlolink.kernel(hlolink.CSource("k.c", "f"))(X, out=X), "for a file, pass pathlib.Path"),
+        (lambda: hlolink.kernel(hlolink.Symbol("a", "b"), checked=True), "only a numba function or a Body"),
         (lambda: hlolink.kernel(gpu=copy), "cannot run on cuda"),
         (lambda: hlolink.kernel(gpu=hlolink.Symbol("a", "b"))(X, out=X), "has no code for cpu"),
         (lambda: hlolink.kernel(hlolink.Symbol("libabsent.so", "f"))(X, out=X), "needs the library 'libabsent.so'"),

@@ -20,7 +20,7 @@ def exports(tmp_path_factory):
 @pytest.mark.xdist_group("shard_map")
 @pytest.mark.parametrize(
     ("name", "family"),
-    [("line", "openmpi"), ("line", "mpich"), ("square", "openmpi"), ("training", "mpich"), ("nested", "openmpi")],
+    [("line", "openmpi"), ("line", "mpich"), ("square", "openmpi"), ("training", "mpich"), ("nested", "openmpi"), ("lapack", "openmpi"), ("constrained", "openmpi")],
 )  # fmt: skip
 def test_exports(job, exports, name, family):
     inputs, expected = np.load(exports / f"{name}.npy", allow_pickle=True).tolist()
@@ -43,6 +43,8 @@ def test_exports(job, exports, name, family):
     ("name", "message"),
     [
         ("automatic", "is sharded automatically"),
+        ("columns_in", "would be resharded automatically"),
+        ("columns_out", "would be resharded automatically"),
         ("outside", "is outside the shard_map"),
         ("partial", "leaves the axis 'y' to automatic sharding"),
     ],

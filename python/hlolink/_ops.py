@@ -169,6 +169,10 @@ def _call(op: str, comm: Comm, plan: str | None = None, hints: Hints = None, **m
 
 
 def _array(x: Any, reduction: str | None = None) -> Array:
+    if not jax.tree_util.all_leaves([x]):
+        raise TypeError(
+            f"expected an array, not a {type(x).__name__}; only allreduce takes a pytree"
+        )
     array = x if isinstance(x, Array) else jnp.asarray(x)
     array_type(array, reduction)
     return array
@@ -221,7 +225,8 @@ def _peer(call: Call, peer: ArrayLike) -> Any:
     if isinstance(peer, Array):
         return peer.astype(np.int32)
     if not NOBODY <= (number := operator.index(peer)) < call.size:  # type: ignore[arg-type]
-        raise ValueError(f"a peer is {number}, but the communicator has {call.size} ranks")
+        hint = "; for MPI's PROC_NULL and ANY_SOURCE use hlolink.NOBODY and None" * (number < 0)
+        raise ValueError(f"a peer is {number}, but the communicator has {call.size} ranks{hint}")
     return np.int32(number)
 
 

@@ -194,6 +194,7 @@ def check_bad_input():
         "does not support the dtype key": lambda: hlolink.bcast(jax.random.key(0)),
         "cannot reduce float32 with 'xor'": lambda: hlolink.allreduce(x, "xor"),
         "op must be one of sum": lambda: hlolink.scan(x, "mean"),
+        "only allreduce takes a pytree": lambda: hlolink.bcast([x, x]),
         "root is 9": lambda: hlolink.bcast(x, 9),
         "axis 1 is out of bounds": lambda: hlolink.allgather(x, 1),
         "a peer is 9": lambda: hlolink.send(x, 9),

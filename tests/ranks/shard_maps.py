@@ -56,6 +56,12 @@ save("square", manual(lambda x: [f(x) for f in on_all], SQUARE, BOTH, BOTH), SQU
 save("training", manual(training, LINE, (P(), ROWS), P()), LINE, [P(), ROWS])
 total = manual(lambda x: lax.psum(x, "x"), LINE, ROWS, P())
 save("nested", lambda x: jax.jit(total)(x), LINE, [ROWS])
+solve = manual(lambda x: lax.psum(jnp.linalg.solve(x[:, :4] + 50 * jnp.eye(4), x), "x"), LINE, ROWS, P())  # fmt: skip
+save("lapack", solve, LINE, [ROWS])
+double = manual(lambda x: 2 * x, LINE, ROWS, ROWS)
+save("constrained", lambda x: lax.with_sharding_constraint(double(x), NamedSharding(LINE, ROWS)), LINE, [ROWS])  # fmt: skip
+save("columns_in", double, LINE, [P(None, "x")])
+save("columns_out", jax.jit(double, out_shardings=NamedSharding(LINE, P(None, "x"))), LINE, [ROWS])
 save("automatic", lambda x: x.sum(0), LINE, [ROWS])
 save("outside", lambda x: total(x) + 1, LINE, [ROWS])
 partial = manual(lambda x: lax.psum(x, "x"), SQUARE, ROWS, P(), axis_names={"x"})

@@ -3,9 +3,9 @@
 use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
 use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::OperationLike;
-use melior::ir::{Type, ValueLike};
+use melior::ir::{Attribute, Type, ValueLike};
 
-use super::mesh::{self, Mesh};
+use super::mesh::{self, Layout, Mesh};
 use crate::calls::{callee, symbol_name};
 use crate::symbols::Symbols;
 
@@ -17,22 +17,20 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
     let found = structure::find_all(module, &[MANUAL]);
     let is_whole =
         attributes::get(module, "mhlo.num_partitions").and_then(attributes::as_number) == Some(1);
-    // These say nothing on one partition, or where all is manual.
-    for op in structure::find_all(module, &["sdy.sharding_constraint"]) {
-        if (is_whole || !found.is_empty()) && op.operand_count() == op.result_count() {
-            // SAFETY: the operands stand for the results, and each op is read only when its turn comes.
-            unsafe { structure::replace(op, &structure::operands(op)) }
-        }
-    }
     let manual = match found[..] {
-        [] if is_whole => return Ok(()),
+        [] if is_whole => {
+            drop_constraints(module);
+            return Ok(());
+        }
         [] => return check_unsharded(module),
         [manual] => manual,
         [_, second, ..] => {
             return Err(Error::new(second, format!("is a second shard_map; {AUTOMATIC}")));
         }
     };
-    check_fully_manual(manual, symbols)?;
+    let mesh = check_fully_manual(manual, symbols)?;
+    // Where all is manual these say nothing.
+    drop_constraints(manual);
     let body = structure::blocks(manual).next().ok_or_else(|| Error::new(manual, "has no body"))?;
     let (arguments, mut inner) = (structure::arguments(body), Vec::from_iter(structure::ops(body)));
     let returned = inner.pop().map(structure::operands).unwrap_or_default();
@@ -47,7 +45,11 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
     let calls = structure::find_all(module, &["func.call"]);
     let (mut core, mut signature) =
         (manual, [structure::types(&arguments), structure::types(&returned)]);
+    let mut layouts = ["in_shardings", "out_shardings"].map(|name| {
+        attributes::get(manual, name).map(|value| mesh.layouts(value)).unwrap_or_default()
+    });
     for _ in 0..=calls.len() {
+        layouts = check_layouts(core, &layouts, &mesh)?;
         let function = shrink(core, &signature)?;
         let mut callers = calls.iter().filter(|&&call| callee(call) == symbol_name(function));
         match (callers.next(), callers.next()) {
@@ -59,6 +61,8 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
         }
     }
 
+    // Those that are left are in functions that the body calls.
+    drop_constraints(module);
     arguments
         .into_iter()
         .zip(structure::operands(manual))
@@ -136,7 +140,7 @@ fn check_unsharded(module: Op<'_>) -> Result<(), Error<'_>> {
     }
 }
 
-fn check_fully_manual<'c>(manual: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
+fn check_fully_manual<'c>(manual: Op<'c>, symbols: &Symbols<'c>) -> Result<Mesh, Error<'c>> {
     let shardings = ["in_shardings", "out_shardings"]
         .into_iter()
         .filter_map(|name| attributes::get(manual, name));
@@ -150,8 +154,69 @@ fn check_fully_manual<'c>(manual: Op<'c>, symbols: &Symbols<'c>) -> Result<(), E
             manual,
             format!("leaves the axis '{name}' to automatic sharding; {AUTOMATIC}"),
         )),
-        None => Ok(()),
+        None => Ok(mesh),
     }
+}
+
+/// Removes the sharding constraints within an op, and gives what they asked of which value.
+fn drop_constraints<'c>(within: Op<'c>) -> Vec<(Val<'c>, Attribute<'c>)> {
+    let remove = |op: Op<'c>| {
+        let (&[value], 1) = (&structure::operands(op)[..], op.result_count()) else { return None };
+        let sharding = attributes::get(op, "sharding");
+        // SAFETY: the operand stands for the result, and each op is read only when its turn comes.
+        unsafe { structure::replace(op, &[value]) };
+        Some((value, sharding?))
+    };
+    structure::find_all(within, &["sdy.sharding_constraint"])
+        .into_iter()
+        .filter_map(remove)
+        .collect()
+}
+
+/// Checks that the function around an op asks for no layout but those of the op's operands and results,
+/// which XLA would make with collectives of its own. Gives those of the function's arguments and results.
+fn check_layouts<'c>(
+    core: Op<'c>,
+    [inputs, outputs]: &[Vec<Layout>; 2],
+    mesh: &Mesh,
+) -> Result<[Vec<Layout>; 2], Error<'c>> {
+    let (Some(function), Some(block)) = (core.parent_operation(), core.block()) else {
+        return Ok(Default::default());
+    };
+    let mut asked = drop_constraints(function);
+    let sides = [
+        structure::arguments(block),
+        structure::ops(block).last().map(structure::operands).unwrap_or_default(),
+    ];
+    for (values, side) in sides.iter().zip(["arg_attrs", "res_attrs"]) {
+        let described =
+            attributes::get(function, side).and_then(attributes::as_list).unwrap_or_default();
+        asked.extend(values.iter().zip(described).filter_map(|(&value, entries)| {
+            Some((value, attributes::entry(entries, SHARDINGS[0])?))
+        }));
+    }
+    let made: Vec<_> = structure::operands(core)
+        .into_iter()
+        .zip(inputs)
+        .chain(structure::results(core).into_iter().zip(outputs))
+        .collect();
+    // What the op does not touch stays whole.
+    let actual = |value: Val<'c>| {
+        made.iter().find(|known| known.0 == value).map_or(Some(Vec::new()), |known| known.1.clone())
+    };
+    let asked =
+        asked.into_iter().map(|(value, sharding)| (value, mesh.layouts(sharding).pop().flatten()));
+    let mut all = asked.chain(made.iter().map(|&(value, layout)| (value, layout.clone())));
+    if all.any(|(value, wanted)| {
+        wanted.zip(actual(value)).is_some_and(|(wanted, actual)| wanted != actual)
+    }) {
+        let mend = "shard the arguments and the results as its specs do";
+        return Err(Error::new(
+            core,
+            format!("has a value that would be resharded automatically; {mend}"),
+        ));
+    }
+    Ok(sides.map(|values| values.into_iter().map(actual).collect()))
 }
 
 /// Gives an op's operands and results these types, and so the function around it, which it gives.

@@ -23,6 +23,8 @@ enum Token {
     Symbol(String),
     Number(i64),
     Word(String),
+    /// A `{`, as begins a dimension of a sharding.
+    Open,
 }
 
 impl Mesh {
@@ -95,6 +97,27 @@ impl Mesh {
     }
 }
 
+/// The axes that split each dimension of a tensor, without those of size 1. `None` leaves it open.
+pub type Layout = Option<Vec<(usize, String)>>;
+
+impl Mesh {
+    /// The layout of a sharding, or of each in a list of them.
+    pub fn layouts(&self, value: Attribute<'_>) -> Vec<Layout> {
+        let tokens = tokens(value);
+        let layout = |sharding: &[Token]| {
+            let is_open = sharding.contains(&Token::Word("?".into()));
+            let dims =
+                sharding.split(|token| matches!(token, Token::Word(_))).next().unwrap_or_default();
+            let dims = dims.split(|token| *token == Token::Open).skip(1).enumerate();
+            let all = dims
+                .flat_map(|(dim, axes)| named(axes).into_iter().map(move |(name, _)| (dim, name)));
+            (!is_open)
+                .then(|| all.filter(|(_, name)| !self.axes.contains(&(name.clone(), 1))).collect())
+        };
+        tokens.split(|token| matches!(token, Token::Symbol(_))).skip(1).map(layout).collect()
+    }
+}
+
 /// The names in quotes, as of `manual_axes`.
 pub fn names(value: Attribute<'_>) -> Vec<String> {
     named(&tokens(value)).into_iter().map(|(name, _)| name).collect()
@@ -141,12 +164,14 @@ fn tokens(value: Attribute<'_>) -> Vec<Token> {
             });
             continue;
         }
+        let piece = piece.replace('{', " { ").replace('?', " ? ");
         let words =
-            piece.split(|letter: char| !letter.is_alphanumeric() && !"_$.@-".contains(letter));
+            piece.split(|letter: char| !letter.is_alphanumeric() && !"_$.@-{?".contains(letter));
         tokens.extend(words.filter(|word| !word.is_empty()).map(|word| {
             match (word.strip_prefix('@'), word.parse()) {
                 (Some(symbol), _) => Token::Symbol(symbol.into()),
                 (_, Ok(number)) => Token::Number(number),
+                _ if word == "{" => Token::Open,
                 _ => Token::Word(word.into()),
             }
         }));

@@ -65,6 +65,7 @@ class Implementation(abc.ABC):
     platforms: tuple[str, ...] = _lowering.PLATFORMS
     # Whether one that is given for the CPU also runs on a GPU.
     serves_both = False
+    can_check = False
 
     def fingerprint(self) -> str:
         """Whatever about it can change while the process runs."""

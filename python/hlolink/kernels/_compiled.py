@@ -15,7 +15,7 @@ import jax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from .. import _lowering
+from .. import _lowering, _native
 from ._call import UNINITIALIZED, Implementation, Lowered, Request
 
 Code: TypeAlias = str | os.PathLike[str]
@@ -24,6 +24,11 @@ Sizes: TypeAlias = int | Sequence[int]
 
 
 class Compiled(Implementation):
+    code: Code
+
+    def fingerprint(self) -> str:
+        return "" if isinstance(self.code, str) else _native.digest(Path(self.code).read_bytes())
+
     @abc.abstractmethod
     def declare(self) -> tuple[str, str]:
         """MLIR that declares it, and its name there as that is spelled."""
@@ -145,6 +150,7 @@ class Body(Compiled):
     code: Code
     name: str | None = None
     serves_both = True
+    can_check = True
 
     def declare(self) -> tuple[str, str]:
         text = self.code if isinstance(self.code, str) else Path(self.code).read_text()
@@ -155,6 +161,8 @@ class Body(Compiled):
 
 
 def declare_source(code: Code, symbol: str, more: str) -> tuple[str, str]:
+    if isinstance(code, str) and re.fullmatch(r"\S+\.\w+", code):
+        raise ValueError(f"a str is the source itself; for a file, pass pathlib.Path({code!r})")
     where = (
         f"text = {quoted(code)}" if isinstance(code, str) else f"file = {quoted(os.fspath(code))}"
     )

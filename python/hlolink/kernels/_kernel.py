@@ -52,6 +52,8 @@ class Kernel:
         }
         if cpu and self.implementations["cpu"].serves_both:
             self.implementations.setdefault("cuda", self.implementations["cpu"])
+        if checked and not any(one.can_check for one in self.implementations.values()):
+            raise ValueError("only a numba function or a Body can be checked")
         self.out, self.aliases = out, dict(aliases or {})
         self.uninitialized, self.side_effect, self.checked = uninitialized, side_effect, checked
         self.jvp_rules: Sequence[Rule | None] = ()
@@ -165,4 +167,6 @@ def _constant(name: str, value: Any) -> Any:
     dtype = jax.dtypes.canonicalize_dtype(np.asarray(value).dtype)
     array = np.array(value, dtype)
     array_type(array)
+    if dtype.kind in "iu" and (array != np.asarray(value)).any():
+        raise OverflowError(f"the keyword '{name}' does not fit {dtype}: {value}")
     return array

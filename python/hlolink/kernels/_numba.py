@@ -18,7 +18,8 @@ WRAPPER = """
 def run(address):
     call = carray(pointer(address), 4, np.intp)
 {views}
-    function({outs}, {ins})
+    if function({outs}, {ins}) is not None:
+        raise TypeError("it returns a value, but must write its outputs")
 
 def entry(address):
     try:
@@ -35,6 +36,7 @@ _registered: dict[str, tuple[Any, Any]] = {}
 
 class Numba(Implementation):
     platforms = ("cpu",)
+    can_check = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -70,7 +72,7 @@ class Numba(Implementation):
         options = getattr(self.function, "targetoptions", {}) | {"nopython": True}
         options["boundscheck"] = request.checked or options.get("boundscheck")
         function = numba.jit(**options)(getattr(self.function, "py_func", self.function))
-        scope = {"function": function, "carray": numba.carray, "np": np, "pointer": pointer(numba)}
+        scope = {"function": function, "carray": numba.carray, "np": np} | casts(numba)
         exec(wrapper(request), scope)
         scope["run"] = numba.njit(numba.void(numba.intp))(scope["run"])
         scope["explain"] = Kernel(functools.partial(explain, scope["run"]))
@@ -89,16 +91,20 @@ def explain(run: Callable[[int], None], address: int) -> int:
 
 
 @functools.cache
-def pointer(numba: Any) -> Any:
-    """A function for compiled code, from an address to a pointer."""
+def casts(numba: Any) -> dict[str, Any]:
+    """Two functions for compiled code."""
 
-    def typed(_context: Any, address: Any) -> Any:
+    def pointer(_context: Any, address: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
         return numba.types.voidptr(address), emit
 
-    return numba.extending.intrinsic(typed)
+    def read_only(_context: Any, array: Any) -> Any:
+        # The view owns nothing, so there is no reference to count.
+        return array.copy(readonly=True)(array), lambda *given: given[3][0]
+
+    return {cast.__name__: numba.extending.intrinsic(cast) for cast in (pointer, read_only)}
 
 
 def wrapper(request: Request) -> str:
@@ -113,7 +119,8 @@ def wrapper(request: Request) -> str:
                 f"carray({dims}, {array.ndim}, np.int64)[{dim}], " for dim in range(array.ndim)
             )
             dtype = "bool_" if array.dtype.kind == "b" else array.dtype.name
-            views.append(f"    a{word}_{index} = carray({data}, ({shape}), np.{dtype})")
+            view = f"carray({data}, ({shape}), np.{dtype})"
+            views.append(f"    a{word}_{index} = {'read_only' * (word == 1)}({view})")
         names = ", ".join(f"a{word}_{index}" for index in range(len(arrays)))
         sides.append(names if len(arrays) == 1 else f"({names})")
     return WRAPPER.format(views="\n".join(views), outs=sides[0], ins=sides[1])

@@ -48,6 +48,11 @@ def compile_module(text: str, platform: str = "cpu") -> Any:
     import jax
     from jaxlib import xla_client
 
+    if "@lapack_" in text:
+        # JAX does this when it lowers such a call, which otherwise jumps to a null address.
+        from jaxlib import lapack
+
+        lapack._lapack.initialize()
     device = jax.devices(platform)[0]
     options = xla_client.CompileOptions()
     options.executable_build_options.use_shardy_partitioner = True
