@@ -14,7 +14,7 @@ import numpy as np
 from harness import ROOT, WORLD, show
 from mpi4py import MPI
 
-CALLS, TURNS = 5000, 7
+CALLS, TURNS = 5000, 3
 BODIES = (ROOT / "benches/kernels/bodies.mlir").read_text()
 
 
