@@ -5,19 +5,20 @@ use std::process::Command;
 use std::{env, fs};
 
 use hlolink_build::nested::Nested;
-use hlolink_build::{out_dir, output};
+use hlolink_build::{Missing, out_dir, output};
 
-fn main() -> anyhow::Result<()> {
+fn main() {
+    hlolink_build::run(build);
+}
+
+fn build() -> anyhow::Result<()> {
     // MPI and the C library hold hooks into the runtime until the process ends.
     println!("cargo:rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo:rerun-if-changed=build.rs");
     println!("cargo:rerun-if-changed=mpi-abi");
     println!("cargo:rerun-if-changed=mpi-adapter");
     println!("cargo:rerun-if-env-changed=MPICC");
-    let compilers = env::var("MPICC")
-        .into_iter()
-        .chain(["mpicc", "mpicc.openmpi", "mpicc.mpich"].map(String::from));
-    let installed: Vec<_> = compilers.filter_map(Installed::probe).collect();
+    let installed = installed()?;
     for family in ["openmpi", "mpich"] {
         let adapter = out_dir().join(format!("libhlolink_mpi_{family}.so"));
         let mpi = installed.iter().find(|mpi| mpi.family == family);
@@ -35,6 +36,26 @@ fn main() -> anyhow::Result<()> {
         println!("cargo:warning=no mpicc was found, so this runtime will run on one rank only");
     }
     Ok(())
+}
+
+/// `MPICC=none` asks for none.
+fn installed() -> anyhow::Result<Vec<Installed>> {
+    let named = env::var("MPICC").ok();
+    if named.as_deref() == Some("none") {
+        return Ok(Vec::new());
+    }
+    let compilers =
+        named.into_iter().chain(["mpicc", "mpicc.openmpi", "mpicc.mpich"].map(String::from));
+    let installed: Vec<_> = compilers.filter_map(Installed::probe).collect();
+    // Whoever has a launcher means to use it.
+    if installed.is_empty()
+        && let Ok(launcher) = output(Command::new("mpirun").arg("--version"))
+    {
+        let package = if launcher.contains("HYDRA") { "libmpich-dev" } else { "libopenmpi-dev" };
+        let advice = "or set MPICC to your MPI's compiler, or to 'none' to do without MPI";
+        return Err(Missing(format!("{package}, {advice}")).into());
+    }
+    Ok(installed)
 }
 
 struct Installed {
@@ -69,7 +90,10 @@ impl Installed {
         let nested = Nested::new("mpi-adapter", &folder);
         let mut cargo = nested.cargo("build");
         cargo.env("MPICC", &self.compiler).env_remove("MPI_PKG_CONFIG");
-        nested.build(&mut cargo, "libhlolink_mpi_adapter.so", to)?;
+        nested.build(&mut cargo, "libhlolink_mpi_adapter.so", to).map_err(|error| {
+            let is_libclang = error.to_string().contains("Unable to find libclang");
+            if is_libclang { Missing("libclang-dev".into()).into() } else { error }
+        })?;
         // `make build` takes the adapters from here.
         Ok(fs::copy(to, hlolink_build::nested::root().join(to.file_name().unwrap_or_default()))
             .map(drop)?)

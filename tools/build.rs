@@ -3,7 +3,11 @@
 use hlolink_build::llvm::Llvm;
 use hlolink_build::nested::Nested;
 
-fn main() -> anyhow::Result<()> {
+fn main() {
+    hlolink_build::run(build);
+}
+
+fn build() -> anyhow::Result<()> {
     Nested::build_runtime(&hlolink_build::out_dir())?;
     Llvm::find()?.compile("hlolink_tools_cpp", &["Opt.cpp"])
 }

@@ -3,11 +3,38 @@
 pub mod llvm;
 pub mod nested;
 
-use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
+
+/// What to install, by Debian's names, before the build can go on.
+#[derive(Debug)]
+pub struct Missing(pub String);
+
+const MISSING: &str = "hlolink cannot be built yet: install ";
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{MISSING}{}", self.0)
+    }
+}
+
+impl std::error::Error for Missing {}
+
+/// Runs a build script. If it or a nested build finds something [`Missing`], Cargo prints only that.
+pub fn run(script: fn() -> Result<()>) {
+    let Err(error) = script() else { return };
+    let message = format!("{error:#}");
+    match message.split_once(MISSING).and_then(|(_, rest)| rest.lines().next()) {
+        Some(what) => println!("cargo::error={MISSING}{what}"),
+        None => {
+            eprintln!("{message}");
+            std::process::exit(1);
+        }
+    }
+}
 
 /// The folder where the running build script puts what it makes.
 pub fn out_dir() -> PathBuf {

@@ -22,3 +22,6 @@ mod scopes;
 mod settings;
 mod watchdog;
 mod world;
+
+#[doc(hidden)]
+pub use doors::xla;

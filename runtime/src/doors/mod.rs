@@ -7,7 +7,7 @@ mod gpu;
 mod legacy;
 mod original;
 mod services;
-mod xla;
+pub mod xla;
 
 use std::ffi::{CString, c_char, c_void};
 use std::sync::LazyLock;

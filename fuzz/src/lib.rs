@@ -1,0 +1,30 @@
+//! A fuzz target for each parser. `fuzz/run.sh` runs them, and `inputs/` keeps what they have found.
+
+mod attributes;
+mod cache;
+mod descriptor;
+mod grammar;
+mod plan;
+mod taichi;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Says whether the input was accepted, and panics if it was mishandled.
+    pub run: fn(&[u8]) -> bool,
+    /// Inputs to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+macro_rules! targets {
+    ($($name:ident),*) => {
+        [$(Target { name: stringify!($name), run: $name::run, seeds: $name::seeds }),*]
+    };
+}
+
+pub static TARGETS: [Target; 6] = targets![grammar, descriptor, attributes, plan, cache, taichi];
+
+/// Panics on the error that a caught panic becomes.
+fn refused(message: &str) -> bool {
+    assert!(!message.is_empty() && !message.contains("please report it"), "{message}");
+    false
+}
