@@ -1,6 +1,7 @@
 """Times loops on the ranks of an MPI job, several contenders side by side."""
 
 import ctypes
+import os
 import statistics
 import subprocess
 import sys
@@ -106,12 +107,15 @@ def microseconds(loops: list[Loop]) -> list[float]:
             trips *= 2
         return trips
 
+    progress("warming up")
     trips = [calibrate(loop) for loop in loops]
     samples: list[list[float]] = []
     spent = 0.0
     while len(samples) < (SAMPLES if spent < PATIENCE_SECONDS else FEWEST_SAMPLES):
+        progress(f"turn {len(samples) + 1} of at most {SAMPLES}")
         samples.append(list(map(seconds, loops, trips)))
         spent += sum(time * count for time, count in zip(samples[-1], trips, strict=True))
+    progress("")
     return [1e6 * statistics.median(column) for column in zip(*samples, strict=True)]
 
 
@@ -119,6 +123,12 @@ def count_wrong(loops: list[Loop], trips: int, expected: Floats) -> int:
     """The wrong elements over all loops and ranks, in an untimed run."""
     wrong = sum(int(np.sum(np.asarray(loop(trips)) != expected)) for loop in loops)
     return int(WORLD.allreduce(wrong))
+
+
+def progress(text: str) -> None:
+    """Replaces the terminal's last line. The cursor stays at its start, for a row to overwrite."""
+    if WORLD.rank == 0 and os.environ.get("BENCH_PROGRESS"):
+        print(f"\033[K{text}", end="\r", flush=True)
 
 
 def show(*cells: object) -> None:

@@ -1,6 +1,7 @@
 """Runs each benchmark in turn. usage: run.py [NAME...]"""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -86,6 +87,8 @@ if __name__ == "__main__":
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"unknown benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
     RESULTS.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        print(f"\n== {name}", flush=True)
+    # A rank cannot tell, since its launcher stands between it and the terminal.
+    os.environ["BENCH_PROGRESS"] = "1" * sys.stderr.isatty()
+    for number, name in enumerate(names, 1):
+        print(f"\n== {name} ({number} of {len(names)})", flush=True)
         BENCHMARKS[name]()

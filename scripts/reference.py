@@ -76,7 +76,7 @@ def one_pass(name: str, listing: str) -> list[str]:
 
 
 def pages() -> dict[Path, str]:
-    listing = subprocess.check_output([OPT, "--help"], text=True)
+    listing = subprocess.check_output([OPT, "--help-list"], text=True)
     ops = [
         "# Ops",
         NOTICE.format("dialect/ods and lit/dialect"),

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use hlolink_contract::{Abi, Action, Call, Platform, Target, TensorType, Value, legacy};
-use hlolink_dialect::ir::{Op, Val, attributes, structure, types};
+use hlolink_contract::{Abi, Action, Call, Platform, Target, TensorType, Value, legacy, limits};
+use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
 use hlolink_dialect::ops::{Buffers, Tensor};
 use melior::ContextRef;
 use melior::ir::operation::OperationLike;
@@ -55,8 +55,14 @@ impl<'a, 'c> Emitter<'a, 'c> {
     ///
     /// # Safety
     /// `call.buffers` must have been read from `op`. No handle to `op` or its results may be used again.
-    pub unsafe fn replace(&mut self, op: Op<'c>, call: &CustomCall<'_, 'c>) {
+    pub unsafe fn replace(
+        &mut self,
+        op: Op<'c>,
+        call: &CustomCall<'_, 'c>,
+    ) -> Result<(), Error<'c>> {
         let (context, buffers) = (self.context, call.buffers);
+        // By now a kernel's constants and code are operands too.
+        buffers.check_limits(op)?;
         let target =
             Target { platform: self.options.platform, abi: self.options.abi, op: call.action.op() };
         let mut named = vec![
@@ -73,11 +79,11 @@ impl<'a, 'c> Emitter<'a, 'c> {
             (Abi::Legacy, Platform::Cuda) => {
                 named.push((
                     "backend_config",
-                    attributes::string(context, &descriptor(&parameters, call)),
+                    attributes::string(context, &descriptor(op, &parameters, call)?),
                 ));
             }
             (Abi::Legacy, Platform::Cpu) => {
-                let text = descriptor(&parameters, call);
+                let text = descriptor(op, &parameters, call)?;
                 let length = attributes::tensor(
                     &[],
                     types::unsigned(context, 32),
@@ -130,7 +136,8 @@ impl<'a, 'c> Emitter<'a, 'c> {
             results.remove(buffers.results.len());
         }
         // SAFETY: those are the old op's results, and the caller drops the handles.
-        unsafe { structure::replace(op, &results) }
+        unsafe { structure::replace(op, &results) };
+        Ok(())
     }
 
     /// The list of default layouts for these tensors.
@@ -181,14 +188,20 @@ impl<'a, 'c> Emitter<'a, 'c> {
     }
 }
 
-fn descriptor(call: &Call<'_>, CustomCall { buffers, scratch, .. }: &CustomCall<'_, '_>) -> String {
+fn descriptor<'c>(
+    op: Op<'c>,
+    call: &Call<'_>,
+    CustomCall { buffers, scratch, .. }: &CustomCall<'_, '_>,
+) -> Result<String, Error<'c>> {
     let types = |tensors: &[Tensor<'_>]| {
         tensors.iter().map(|tensor| tensor.r#type.clone()).collect::<Vec<TensorType>>()
     };
-    legacy::encode(
+    let text = legacy::encode(
         call,
         &types(&buffers.operands),
         &[&types(&buffers.results), scratch.as_slice()].concat(),
         buffers.token.is_some(),
-    )
+    );
+    limits::check_descriptor(text.as_bytes()).map_err(|fault| Error::new(op, fault.to_string()))?;
+    Ok(text)
 }

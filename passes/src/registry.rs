@@ -50,6 +50,21 @@ pub fn register_passes() {
     });
 }
 
+/// Lines of help on `hlolink-lower` and each pass.
+pub fn describe_passes() -> String {
+    let mut text = format!("  --{}\n      {}\n", LOWER.argument, LOWER.description);
+    for option in LOWER.options {
+        text += &format!("      {:13}{}\n", format!("{}=", option.name), option.description);
+    }
+    for row in Pass::ALL.map(Pass::row) {
+        let options: Vec<_> = row.options.iter().map(|option| option.name).collect();
+        let options =
+            if options.is_empty() { "".into() } else { format!("  ({})", options.join(", ")) };
+        text += &format!("  --{}{options}\n      {}\n", row.argument, row.description);
+    }
+    text
+}
+
 impl Pass {
     const ALL: [Self; 7] = [
         Self::CollectivesToMpi,

@@ -92,6 +92,7 @@ def custom_call(
     scratch: Sequence[Any] = (),
 ) -> list[Any]:
     """Writes the call of `attributes`, and gives its results. Each alias is (result, operand)."""
+    _native.check_limits([one.type.rank for one in operands], [one.ndim for one in ctx.avals_out])
     token = [ctx.tokens_in.get(EFFECT)] if is_ordered else []
     operands = [*operands, *token]
     results = [*map(tensor, ctx.avals_out), *scratch, *(value.type for value in token)]

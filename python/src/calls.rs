@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hlolink_contract::{
     Abi, Action, Call, Code, DType, Kernel, Mpi, Op, Platform, Reduction, Scope, Target, Value,
+    limits,
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
@@ -113,6 +114,13 @@ pub fn check_element(name: &str, reduction: Option<&str>) -> PyResult<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses a call that is too large, given the number of dimensions of each of its arrays.
+#[pyfunction]
+pub fn check_limits(operands: Vec<usize>, results: Vec<usize>) -> PyResult<()> {
+    limits::check_tensors(operands.into_iter(), results.into_iter())
+        .map_err(|fault| invalid(format!("the call {fault}")))
 }
 
 /// The names of the targets that the package calls.

@@ -8,6 +8,7 @@ mod npy;
 pub mod opt;
 mod output;
 pub mod plan;
+mod progress;
 pub mod run;
 mod runtime;
 
@@ -31,7 +32,7 @@ pub fn exit_with(outcome: Result<()>) -> ExitCode {
 }
 
 /// A reader that has seen enough, as `head` has, is no error.
-fn print(text: &str) -> Result<()> {
+pub fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot print")

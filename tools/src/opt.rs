@@ -1,6 +1,6 @@
 //! `hlolink-opt`: MLIR's opt driver, with our own checks on the input and care for the output.
 
-use std::ffi::{CString, OsStr, c_char, c_int};
+use std::ffi::{CString, OsStr, OsString, c_char, c_int};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -18,6 +18,12 @@ use crate::{read_source, report};
 const TITLE: &str = "Lowers mpi and kernel ops to stablehlo.custom_call: hlolink-opt --hlolink-lower in.mlir -o out.mlir\n";
 
 pub fn main() -> ExitCode {
+    if let Some(answer) =
+        std::env::args_os().skip(1).take_while(|flag| flag != "--").find_map(answer)
+    {
+        return crate::exit_with(crate::print(&answer));
+    }
+    crate::progress::show_compiles();
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     melior::utility::register_all_passes();
@@ -32,11 +38,23 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// MLIR's own help runs to a thousand lines, and its version is LLVM's.
+fn answer(flag: OsString) -> Option<String> {
+    match flag.to_str()? {
+        "-h" | "-help" | "--help" => Some(
+            include_str!("opt_help.txt").replace("{passes}", &hlolink_passes::describe_passes()),
+        ),
+        "-V" | "-version" | "--version" => {
+            Some(format!("hlolink-opt {}, on LLVM 22\n", env!("CARGO_PKG_VERSION")))
+        }
+        _ => None,
+    }
+}
+
 /// Gives false once the reason has been printed.
 fn run(registry: &DialectRegistry) -> Result<bool> {
     // LLVM keeps pointers into the arguments, so they are never freed.
-    let argument =
-        |text: std::ffi::OsString| CString::new(text.into_vec()).unwrap_or_default().into_raw();
+    let argument = |text: OsString| CString::new(text.into_vec()).unwrap_or_default().into_raw();
     let arguments = std::env::args_os().map(argument).collect::<Vec<_>>().leak();
     let [mut input, mut output] = [string_ref(""); 2];
     // SAFETY: the arguments are C strings, and C++ keeps the two paths in a static.

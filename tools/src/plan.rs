@@ -8,6 +8,7 @@ use hlolink_cache::Cache;
 use hlolink_plans::{Algorithm, Collective, Plan, Protocol, Spec};
 
 use crate::output::Staged;
+use crate::progress;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -106,7 +107,9 @@ pub fn run(action: &Action) -> Result<()> {
             staged.commit()
         }
         Action::Check { files } => files.iter().try_for_each(|path| {
+            let shown = progress::show(&format!("checking {}", path.display()));
             let checked = Plan::read(path).and_then(Plan::check).with_context(|| refused(path))?;
+            drop(shown);
             let caveat = if checked.has_one_order {
                 ""
             } else {
@@ -153,5 +156,6 @@ fn compile(arguments: &Compile) -> Result<Plan> {
     spec.sizes = min_bytes..=arguments.max_bytes.unwrap_or(u64::MAX);
     ensure!(!spec.sizes.is_empty(), "--min-bytes is above --max-bytes");
     spec.tags = arguments.tags.iter().cloned().collect();
+    let _shown = progress::show(&format!("building and checking {name}"));
     Ok(algorithm.compile(&spec).and_then(Plan::check).context("cannot build the plan")?.plan)
 }

@@ -1,6 +1,6 @@
 //! An op's tensors and its token.
 
-use hlolink_contract::TensorType;
+use hlolink_contract::{TensorType, limits};
 use melior::ir::ValueLike;
 
 use crate::ir::{Error, Op, Val, structure, types};
@@ -40,10 +40,14 @@ impl<'c> Buffers<'c> {
                 };
             values.into_iter().enumerate().map(tensor).collect::<Result<Vec<_>, _>>()
         };
-        Ok(Self {
-            operands: tensors(operands, "operand")?,
-            results: tensors(results, "result")?,
-            token,
-        })
+        let (operands, results) = (tensors(operands, "operand")?, tensors(results, "result")?);
+        let buffers = Self { operands, results, token };
+        buffers.check_limits(op).map(|()| buffers)
+    }
+
+    pub fn check_limits(&self, op: Op<'c>) -> Result<(), Error<'c>> {
+        let rank = |tensor: &Tensor<'c>| tensor.r#type.dims.len();
+        limits::check_tensors(self.operands.iter().map(rank), self.results.iter().map(rank))
+            .map_err(|fault| Error::new(op, fault.to_string()))
     }
 }

@@ -94,6 +94,7 @@ impl<'c> Compiler<'_, 'c> {
         };
         let key = (structure::id(op), specialisation);
         if !self.built.contains_key(&key) {
+            let _shown = crate::progress::compiling(symbol_name(op).unwrap_or_default());
             let (built, parameters) = match (&declaration, &key.1) {
                 (Declaration::Func(kernel), Some(specialisation)) => {
                     (self.func(op, kernel, specialisation)?, None)

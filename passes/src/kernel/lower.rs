@@ -147,8 +147,7 @@ impl<'c> Lowering<'_, 'c> {
                 .collect(),
         };
         // SAFETY: the buffers are this op's, and the caller drops the handles.
-        unsafe { self.emitter.replace(op, &call) };
-        Ok(())
+        unsafe { self.emitter.replace(op, &call) }
     }
 
     /// The code as a value in front of `op`. It comes from a function, so that the module holds it once.

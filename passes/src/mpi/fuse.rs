@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::iter::successors;
 
 use hlolink_contract::SUM_IN_PLACE;
+use hlolink_contract::limits::MOST_TENSORS;
 use hlolink_dialect::ir::{Error, Id, Op, Val, attributes, structure, types};
 use hlolink_dialect::ops;
 use melior::ir::operation::OperationLike;
@@ -82,6 +83,7 @@ struct Group<'c> {
     members: Vec<Op<'c>>,
     attributes: Vec<(Identifier<'c>, Attribute<'c>)>,
     bytes: u64,
+    tensors: usize,
     /// The members' results, and all that is computed from them.
     results: HashSet<Id>,
     /// The ops that compute those, and how many of them come before the last member.
@@ -115,11 +117,13 @@ impl<'c> Fuser<'c> {
                 let attributes: Vec<_> = op.attributes().collect();
                 if group.attributes != attributes
                     || group.bytes + bytes > self.limit
+                    || group.tensors + op.operand_count() > MOST_TENSORS
                     || group.is_needed_by(op)
                 {
                     std::mem::replace(&mut group, Group { attributes, ..Group::default() }).merge();
                 }
                 (group.bytes, group.to_delay) = (group.bytes + bytes, group.dependents.len());
+                group.tensors += op.operand_count();
                 group.members.push(op);
                 group.results.extend(structure::results(op).into_iter().map(structure::value_id));
             } else if group.members.is_empty() {

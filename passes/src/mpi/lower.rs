@@ -26,7 +26,7 @@ pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
             aliases,
         };
         // SAFETY: the buffers are this op's, and each op is read only when its turn comes.
-        unsafe { emitter.replace(op, &call) }
+        unsafe { emitter.replace(op, &call) }?;
     }
     Ok(())
 }

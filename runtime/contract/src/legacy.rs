@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::params::check_version;
-use crate::{Call, DType, DecodeError, Params, TensorType, VERSION, Value};
+use crate::{Call, DType, DecodeError, Params, TensorType, VERSION, Value, limits};
 
 /// How many operands the descriptor takes on the CPU.
 pub const LEADING_OPERANDS: usize = 2;
@@ -80,13 +80,18 @@ pub fn leak(call: &Call<'_>) -> Result<Call<'static>, DecodeError> {
 impl Descriptor {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let invalid = |why: &str| DecodeError::Descriptor(why.into());
+        let too_large = |fault: limits::TooLarge| invalid(&format!("the call {fault}"));
         let (version, json) = str::from_utf8(bytes)
             .ok()
             .and_then(|text| text.strip_prefix(PREFIX)?.split_once(':'))
             .and_then(|(version, json)| Some((version.parse().ok()?, json)))
             .ok_or_else(|| invalid("it does not start with 'hlolink:VERSION:'"))?;
         check_version(version)?;
+        limits::check_descriptor(bytes).map_err(too_large)?;
         let wire: Wire = serde_json::from_str(json).map_err(|error| invalid(&error.to_string()))?;
+        let rank = |(_, dims): &(i32, Vec<i64>)| dims.len();
+        limits::check_tensors(wire.operands.iter().map(rank), wire.results.iter().map(rank))
+            .map_err(too_large)?;
         let tensor = |(code, dims): (i32, Vec<i64>)| {
             DType::from_repr(code)
                 .filter(|dtype| dtype.bytes(&dims).is_some())

@@ -12,6 +12,7 @@ mod dtype;
 mod kernel;
 mod launch;
 pub mod legacy;
+pub mod limits;
 mod mpi;
 mod params;
 mod reduction;

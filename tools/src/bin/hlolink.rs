@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Runs StableHLO programs that call MPI and native kernels
 #[derive(Parser)]
@@ -17,6 +17,10 @@ enum Command {
     /// Build, check and read the plans that collectives run by
     #[command(subcommand)]
     Plan(hlolink::plan::Action),
+    /// Print a shell's completions; in bash, load them with `source <(hlolink completions bash)`
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -25,5 +29,10 @@ fn main() -> ExitCode {
         Command::Doctor => hlolink::doctor::main(),
         Command::Cache(action) => hlolink::exit_with(hlolink::cache::run(&action)),
         Command::Plan(action) => hlolink::exit_with(hlolink::plan::run(&action)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "hlolink", &mut script);
+            hlolink::exit_with(hlolink::print(&String::from_utf8_lossy(&script)))
+        }
     }
 }

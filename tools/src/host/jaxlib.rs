@@ -17,6 +17,7 @@ use serde_json::json;
 
 use super::Host;
 use crate::dtypes::names;
+use crate::progress::Shown;
 use crate::runtime;
 use hlolink_wheels::python;
 
@@ -29,6 +30,7 @@ pub struct Jaxlib {
 #[serde(rename_all = "lowercase")]
 enum Reply {
     Place(i32, i32),
+    Compiled(()),
     /// The lengths of the results.
     Results(Vec<usize>),
     Finalized(()),
@@ -84,7 +86,12 @@ impl Host for Jaxlib {
         Ok((rank, size))
     }
 
-    fn execute(&mut self, program: &Program, inputs: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+    fn execute(
+        &mut self,
+        program: &Program,
+        inputs: Vec<Vec<u8>>,
+        compiling: Shown,
+    ) -> Result<Vec<Vec<u8>>> {
         let arguments: Vec<_> = program
             .arguments
             .iter()
@@ -96,6 +103,8 @@ impl Host for Jaxlib {
             .into_iter()
             .chain(inputs)
             .try_for_each(|bytes| self.channel.get_ref().write_all(&bytes));
+        let Reply::Compiled(()) = self.receive()? else { bail!("the jaxlib host did not compile") };
+        drop(compiling);
         let Reply::Results(lengths) = self.receive()? else {
             bail!("the jaxlib host gave no results")
         };

@@ -95,8 +95,10 @@ def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str, platform: 
         data = channel.read(math.prod(dims) * np.dtype(name).itemsize)
         inputs.append(jax.device_put(np.frombuffer(data, name).reshape(dims)))
 
+    executable = compile_module(request["module"], platform)
+    send(channel, compiled=None)
     # With no result to wait for, only the token says that the program has run.
-    run = compile_module(request["module"], platform).execute_sharded(inputs, with_tokens=True)
+    run = executable.execute_sharded(inputs, with_tokens=True)
     run.consume_token().block_until_ready()
     results = [np.asarray(one).tobytes() for [one] in run.disassemble_into_single_device_arrays()]
     check(runtime, runtime.hlolink_finish())

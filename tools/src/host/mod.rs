@@ -10,6 +10,8 @@ use hlolink_passes::{Abi, Platform, Program};
 
 use hlolink_wheels::python;
 
+use crate::progress::Shown;
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
     /// The XLA in jaxlib, in a Python child process
@@ -28,8 +30,13 @@ pub enum Found {
 pub trait Host {
     /// This process's rank, and the number of ranks.
     fn place(&mut self) -> Result<(i32, i32)>;
-    /// Compiles the program and calls `@main`. Returns once every rank has finished.
-    fn execute(&mut self, program: &Program, inputs: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
+    /// Compiles the program, drops `compiling`, and calls `@main`. Returns once every rank has finished.
+    fn execute(
+        &mut self,
+        program: &Program,
+        inputs: Vec<Vec<u8>>,
+        compiling: Shown,
+    ) -> Result<Vec<Vec<u8>>>;
     /// Waits for every rank once more, and leaves the job.
     fn finalize(&mut self) -> Result<()>;
     /// Ends every rank of the job.

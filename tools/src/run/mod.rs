@@ -85,6 +85,7 @@ pub fn main(arguments: &Arguments) -> ExitCode {
 
 fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let (source, name) = read_source(&arguments.module)?;
+    crate::progress::show_compiles();
     let program = hlolink_passes::prepare(
         &source,
         &name,
@@ -112,7 +113,8 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     }
     let inputs = files::read(&arguments.inputs, &program.arguments, rank)?;
     let outputs = files::Outputs::check(&arguments.outputs, rank)?;
-    let results = host.execute(&program, inputs)?;
+    let results =
+        host.execute(&program, inputs, crate::progress::show("XLA is compiling the module"))?;
     // No rank replaces a file until every rank has written all of its own.
     let staged = outputs.stage(&program.results, &results)?;
     host.finalize()?;

@@ -14,6 +14,7 @@ use hlolink_passes::Program;
 use self::api::{Api, Function, Handle, Headed, NamedValue};
 use super::Host;
 use crate::dtypes::names;
+use crate::progress::Shown;
 use crate::runtime::Runtime;
 
 /// A `CompileOptionsProto` whose build options (field 3) ask for one replica (4), one partition (5) and
@@ -125,8 +126,14 @@ impl Host for Pjrt {
         self.runtime.init().and_then(|()| self.runtime.place())
     }
 
-    fn execute(&mut self, program: &Program, inputs: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+    fn execute(
+        &mut self,
+        program: &Program,
+        inputs: Vec<Vec<u8>>,
+        compiling: Shown,
+    ) -> Result<Vec<Vec<u8>>> {
         let executable = self.compile(&program.text)?;
+        drop(compiling);
         let inputs =
             program.arguments.iter().zip(inputs).map(|(r#type, data)| self.upload(r#type, &data));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
