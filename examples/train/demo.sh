@@ -7,7 +7,10 @@ cd "$1"
 
 show() { echo "\$ $*"; "$@"; }
 
-show cc -O2 -shared -fPIC -I"$here/../../runtime/include" "$here/momentum.c" -o libmomentum.so
+# The header lies one way in a checkout, and another in the tarball.
+include=$here/../../runtime/include
+[[ -d $include ]] || include=$here/../../include
+show cc -O2 -shared -fPIC -I"$include" "$here/momentum.c" -o libmomentum.so
 show python "$here/data.py" . 2
 show hlolink-opt --hlolink-lower "$here/train.mlir" -o lowered.mlir
 show mpirun -n 2 hlolink run lowered.mlir \

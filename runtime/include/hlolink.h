@@ -75,7 +75,8 @@ struct hlolink_call {
   void *stream;
 };
 
-/* Returns 0, or a status that fails the program. XLA may call it on several threads at once. */
+/* Returns 0, or a status that fails the program. XLA may call it on several threads at once.
+   No kernel, task or selector may throw or longjmp out of the runtime. */
 typedef int hlolink_kernel(const hlolink_call *call);
 
 static inline int64_t hlolink_element_count(const hlolink_buffer *buffer) {

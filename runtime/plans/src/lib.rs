@@ -58,3 +58,7 @@ pub enum Error {
 fn within(what: &'static str, count: usize, most: usize) -> Result<(), Error> {
     if count <= most { Ok(()) } else { Err(Error::TooLarge(what, most)) }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/plans.md")]
+struct Manual;

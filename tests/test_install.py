@@ -1,0 +1,169 @@
+"""The four ways to install, each by the README's own command. `make test-install` runs these.
+
+What is installed then runs where the checkout and LLVM are hidden. The two routes from git take
+what is committed.
+"""
+
+
+import glob
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from jobs import FAMILIES, ROOT, execute, failed, mpirun, succeeded
+
+pytestmark = [pytest.mark.install, pytest.mark.xdist_group("install")]
+
+BUILD_DEADLINE = 3600
+README = (ROOT / "README.md").read_text()
+LLVM = Path(os.environ.get("MLIR_SYS_220_PREFIX", "/usr/lib/llvm-22"))
+PYTHON = Path(sys.base_prefix) / "bin/python3"
+# Nothing that `make` or this environment has set may help.
+STRANGER = {
+    "PATH": os.pathsep.join(p for p in os.get_exec_path() if not p.startswith(str(ROOT))),
+    **dict.fromkeys(["VIRTUAL_ENV", "PYTHONPATH", "HLOLINK_CACHE_DIR"]),
+    **dict.fromkeys(["MLIR_SYS_220_PREFIX", "TABLEGEN_220_PREFIX"]),
+}
+# Kept between runs, which saves building the dependencies again.
+KEPT = {"CARGO_TARGET_DIR": str(ROOT / "target/install")}
+
+
+def command(start):
+    """The README's command that starts so, for this checkout."""
+    [line] = [line for line in README.splitlines() if re.match(rf"(\S+=\S+ )?{start}", line)]
+    return line.partition(" #")[0].replace("$PWD", str(ROOT)).replace("/usr/lib/llvm-22", str(LLVM))
+
+
+def hiding(*paths):
+    """A prefix for a command, to which these folders and files then look empty."""
+    unshare = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
+        pytest.skip("hiding files needs a mount namespace, which this machine does not allow")
+    mounts = [
+        f"mount {'-t tmpfs none' if Path(path).is_dir() else '--bind /dev/null'} {shlex.quote(str(path))}"
+        for path in paths
+    ]
+    return [*unshare, "sh", "-c", " && ".join([*mounts, 'exec "$@"']), "sh"]
+
+
+class Machine:
+    """A folder with a new virtual environment, which is active."""
+
+    def __init__(self, folder):
+        self.folder, self.venv = folder, folder / "venv"
+        self.env = STRANGER | {"XDG_CACHE_HOME": str(folder / "cache")}
+        self.shell(f"{PYTHON} -m venv venv")
+        self.add_to_path(self.venv / "bin")
+        self.env["VIRTUAL_ENV"] = str(self.venv)
+        shutil.copytree(ROOT / "examples", folder / "examples")
+
+    def add_to_path(self, folder):
+        self.env["PATH"] = f"{folder}{os.pathsep}{self.env['PATH']}"
+
+    def try_shell(self, line, prefix=(), **env):
+        run = [*prefix, "bash", "-ec", line]
+        return execute(run, self.env | env, BUILD_DEADLINE, cwd=self.folder)
+
+    def shell(self, line, **env):
+        return succeeded(self.try_shell(line, **env))
+
+    def run(self, *command, **env):
+        llvm = [LLVM] * (str(LLVM) not in ("/usr", "/usr/local"))
+        llvm += {Path(path).resolve() for path in glob.glob("/usr/lib/*-gnu/libLLVM*22*")}
+        llvm = sorted(llvm, key=Path.is_dir)
+        return succeeded(execute([*hiding(ROOT, *llvm), *command], self.env | env, cwd=self.folder))
+
+    def check_demo(self, examples):
+        before, after = re.search(
+            r"loss: (\S+) before training, (\S+) after", self.run(examples / "train/demo.sh", "demo")
+        ).groups()
+        assert float(after) < float(before) / 2
+
+    def check_package(self):
+        for family in FAMILIES:
+            self.run(*mpirun(family, 2), "python", "examples/jax/data_parallel.py")
+            script = "import hlolink; assert hlolink.allreduce(hlolink.rank() + 1) == 3"
+            self.run(*mpirun(family, 2), "python", "-c", script)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    yield Machine(tmp_path)
+    shutil.rmtree(tmp_path)
+
+
+
+
+def test_the_tarball(machine):
+    machine.shell(f"cp {ROOT}/target/dist/*.tar.gz . && {command('tar ')} && pip install -q jax")
+    [root] = machine.folder.glob("hlolink-*/")
+    machine.add_to_path(root / "bin")
+    machine.check_demo(root / "examples")
+
+    build = f"cc {root}/examples/host/host.c $(pkg-config --cflags --libs hlolink) -o host"
+    machine.run("sh", "-c", build, PKG_CONFIG_PATH=str(root / "lib/pkgconfig"))
+    for family in FAMILIES:
+        assert (root / f"lib/libhlolink_mpi_{family}.so").is_file()
+        assert "rank 1 of 2: 5 200" in machine.run(*mpirun(family, 2), "./host")
+
+    load = [f"--load-{kind}-plugin={root}/lib/libhlolink_plugin.so" for kind in ("dialect", "pass")]
+    lower = ["--pass-pipeline=builtin.module(hlolink-lower)", ROOT / "tests/lowering/barrier.mlir"]
+    assert "hlolink_cpu_barrier" in succeeded(execute([LLVM / "bin/mlir-opt", *load, *lower]))
+
+
+def test_the_wheel(machine):
+    machine.shell(f"cp {ROOT}/target/dist/*.whl . && {command('pip install hlolink-')}")
+    machine.check_package()
+
+
+def test_cargo_install(machine):
+    machine.shell(command("cargo install"), CARGO_INSTALL_ROOT="installed", **KEPT)
+    machine.add_to_path(machine.folder / "installed/bin")
+    machine.shell(f"pip install -q jax && cp -r {ROOT}/runtime/include .")
+    machine.check_demo(machine.folder / "examples")
+    for family in FAMILIES:
+        assert re.search("allreduce +right", machine.run(*mpirun(family, 2), "hlolink", "doctor"))
+
+
+def test_pip_install(machine):
+    machine.shell(command('pip install "git'), **KEPT)
+    machine.check_package()
+
+
+@pytest.mark.parametrize(
+    ("hidden", "package"),
+    [("", "llvm-22-dev libmlir-22-dev"), ("include/mlir-c", "libmlir-22-dev"), ("bin/mlir-tblgen", "mlir-22-tools")],
+)
+def test_cargo_names_a_missing_package(machine, hidden, package):
+    if Path("/usr/lib/llvm-22") != LLVM:
+        pytest.skip("this hides parts of Debian's LLVM, and another is in use")
+    done = machine.try_shell(
+        command("cargo install"), hiding(LLVM / hidden), CARGO_INSTALL_ROOT="installed"
+    )
+    assert f"install {package}" in failed(done)
+    assert done.stderr.count("cannot be built yet") == 1
+    assert "failed to run custom build command" not in done.stderr
+
+
+def test_pip_names_a_missing_package(machine):
+    # It stands in for an MPI whose headers are not installed.
+    for compiler in ["mpicc", "mpicc.openmpi", "mpicc.mpich"]:
+        (machine.venv / "bin" / compiler).symlink_to(shutil.which("false"))
+    error = failed(machine.try_shell(command('pip install "git'), MPICC="mpicc", **KEPT))
+    assert len(re.findall("cannot be built yet: install lib(?:openmpi|mpich)-dev", error)) == 1
+
+
+def test_the_crates_pack_for_publishing(tmp_path):
+    flags = ["--workspace", "--no-verify", "--allow-dirty", "--target-dir", tmp_path]
+    private = ["hlolink-tests", "hlolink-fuzz", "hlolink-embed-example"]
+    done = execute(["cargo", "package", *flags, *(f"--exclude={name}" for name in private)], cwd=ROOT)
+    succeeded(done)
+    assert not re.search("manifest has no .*(description|license)", done.stderr)
+    assert {"hlolink", "hlolink-passes", "hlolink-runtime"} <= {
+        path.name.rsplit("-", 1)[0] for path in tmp_path.glob("package/*.crate")
+    }
