@@ -1,16 +1,13 @@
 //! Safe calls on an MPI communicator.
 //!
-//! Every `unsafe` block here rests on the same facts: the handle came from a running MPI, `world`
-//! lets one call run at a time and none after MPI ends, and each pointer and count come from one span.
+//! Every use of `call!` rests on the same facts: the handle came from a running MPI, `world` lets one
+//! call run at a time and none after MPI ends, and each pointer and count come from one span.
 
 use std::ffi::c_int;
-use std::time::{Duration, Instant};
 
 use hlolink_contract::Op;
 use hlolink_mpi_abi::{self as abi, Adapter, Code};
-use smallvec::SmallVec;
 
-use super::Span;
 use crate::error::{Error, Result};
 
 /// MPI counts in `int`, and some versions overflow on the bytes, so longer data goes in pieces.
@@ -98,116 +95,6 @@ impl Comm {
 
     pub fn progress(self) -> Result<()> {
         call!(self, "MPI_Iprobe", progress)
-    }
-
-    /// Sends each part that is not empty, with its tag, while `meanwhile` runs.
-    pub fn send_during<T>(
-        self,
-        to: usize,
-        parts: &[(c_int, Span<'_>)],
-        meanwhile: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let mut requests = SmallVec::<[abi::Request; 4]>::new();
-        for (tag, (data, bytes)) in
-            parts.iter().flat_map(|&(tag, data)| data.pieces().map(move |piece| (tag, piece)))
-        {
-            let mut request = abi::Request::default();
-            call!(self, "MPI_Isend", isend, data, bytes, to as c_int, tag, &mut request)?;
-            requests.push(request);
-        }
-        let error = match meanwhile() {
-            Ok(result) => {
-                return requests
-                    .iter_mut()
-                    .try_for_each(|request| self.wait(request).map(drop))
-                    .map(|()| result);
-            }
-            Err(error) => error,
-        };
-        // MPI must finish with the data before the caller frees it, but the peer may never receive it.
-        let deadline = Instant::now() + Duration::from_secs(1);
-        let is_sent =
-            |request| matches!(self.poll(request, || Instant::now() < deadline), Ok(Some(_)));
-        Err(if requests.iter_mut().all(is_sent) { error } else { Error::Fatal(error.into()) })
-    }
-
-    /// Receives what [`Self::send_during`] sent as one part, from a rank or from any. Gives its source.
-    pub fn receive(self, from: Option<usize>, tag: c_int, into: Span<'_>) -> Result<usize> {
-        let mut from = from.map_or(-1, |from| from as c_int);
-        for (data, bytes) in into.pieces() {
-            let mut request = abi::Request::default();
-            call!(self, "MPI_Irecv", irecv, data, bytes, from, tag, &mut request)?;
-            from = self.wait(&mut request)?;
-        }
-        Ok(from as usize)
-    }
-
-    /// Sends and receives messages, each a peer and a length, while `meanwhile` runs. They lie one after
-    /// another in their box. After an error MPI may still use the boxes, so they must never be freed.
-    #[inline]
-    pub fn exchange<T>(
-        self,
-        (sends, mut outbox): (impl Iterator<Item = (usize, usize)>, &[u8]),
-        (receives, mut inbox): (impl Iterator<Item = (usize, usize)>, &mut [u8]),
-        meanwhile: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let mut requests = SmallVec::<[abi::Request; 512]>::new();
-        for (peer, length) in receives {
-            let (into, mut request) =
-                (inbox.split_off_mut(..length).unwrap_or_default(), abi::Request::default());
-            call!(
-                self,
-                "MPI_Irecv",
-                irecv,
-                into.as_mut_ptr(),
-                into.len() as c_int,
-                peer as c_int,
-                0,
-                &mut request
-            )?;
-            requests.push(request);
-        }
-        for (peer, length) in sends {
-            let (from, mut request) =
-                (outbox.split_off(..length).unwrap_or_default(), abi::Request::default());
-            call!(
-                self,
-                "MPI_Isend",
-                isend,
-                from.as_ptr(),
-                from.len() as c_int,
-                peer as c_int,
-                0,
-                &mut request
-            )?;
-            requests.push(request);
-        }
-        let result = meanwhile()?;
-        // A node cannot tell whether another shares its cores, so this always yields.
-        requests.iter_mut().try_for_each(|request| self.poll(request, || true).map(drop))?;
-        Ok(result)
-    }
-
-    /// Gives the source of a receive.
-    fn wait(self, request: &mut abi::Request) -> Result<c_int> {
-        // MPICH's own wait never gives up the core.
-        if self.is_crowded {
-            return self.poll(request, || true).map(Option::unwrap_or_default);
-        }
-        let mut source = 0;
-        call!(self, "MPI_Wait", wait, request, &mut source).map(|()| source)
-    }
-
-    /// As [`Self::wait`], yielding between tries. Gives `None` once `goes_on` fails.
-    fn poll(self, request: &mut abi::Request, goes_on: impl Fn() -> bool) -> Result<Option<c_int>> {
-        let (mut is_done, mut source) = (0, 0);
-        loop {
-            call!(self, "MPI_Test", test, request, &mut is_done, &mut source)?;
-            if is_done != 0 || !goes_on() {
-                return Ok((is_done != 0).then_some(source));
-            }
-            std::thread::yield_now();
-        }
     }
 }
 

@@ -6,6 +6,7 @@ mod device;
 mod job;
 mod launcher;
 mod library;
+mod messages;
 mod span;
 
 pub use comm::{Comm, MOST_BYTES};
