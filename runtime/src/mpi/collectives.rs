@@ -17,17 +17,12 @@ impl Comm {
     }
 
     pub fn bcast(self, data: &mut [u8], root: usize) -> Result<()> {
-        let mut pieces = data.chunks_mut(MOST_BYTES);
-        pieces.try_for_each(|piece| {
-            call!(self, "MPI_Bcast", bcast, piece.as_mut_ptr(), piece.len() as c_int, root as c_int)
-        })
+        self.bcast_span(data.into(), root)
     }
 
     pub fn allreduce(self, data: &mut [u8], dtype: DType, reduction: Reduction) -> Result<()> {
         let combiner = combiner(dtype, reduction)?;
-        in_pieces(data, combiner, |piece, count| {
-            call!(self, "MPI_Allreduce", allreduce, piece, count, combiner)
-        })?;
+        self.reduce_span(Op::Allreduce, (&mut *data).into(), combiner, 0)?;
         // Which NaN a sum gives depends on the order of its operands, and that differs between ranks.
         if matches!(combiner, Combiner::SumF32 | Combiner::SumF64) {
             reduce::unify_nans(data, combiner.size());
@@ -43,17 +38,11 @@ impl Comm {
         reduction: Reduction,
         root: usize,
     ) -> Result<()> {
-        let combiner = combiner(dtype, reduction)?;
-        in_pieces(data, combiner, |piece, count| {
-            call!(self, "MPI_Reduce", reduce, piece, count, combiner, root as c_int)
-        })
+        self.reduce_span(Op::Reduce, data.into(), combiner(dtype, reduction)?, root)
     }
 
     pub fn scan(self, data: &mut [u8], dtype: DType, reduction: Reduction) -> Result<()> {
-        let combiner = combiner(dtype, reduction)?;
-        in_pieces(data, combiner, |piece, count| {
-            call!(self, "MPI_Scan", scan, piece, count, combiner)
-        })
+        self.reduce_span(Op::Scan, data.into(), combiner(dtype, reduction)?, 0)
     }
 
     /// `from` holds a block like `into` for each rank.
@@ -64,23 +53,54 @@ impl Comm {
         dtype: DType,
         reduction: Reduction,
     ) -> Result<()> {
-        let combiner = combiner(dtype, reduction)?;
-        let count = self.block_length(Op::ReduceScatter, from.len(), into.len())?
-            / combiner.size() as c_int;
-        call!(
-            self,
-            "MPI_Reduce_scatter_block",
-            reduce_scatter_block,
-            from.as_ptr(),
-            into.as_mut_ptr(),
-            count,
-            combiner
-        )
+        self.reduce_scatter_spans(from.into(), into.into(), combiner(dtype, reduction)?)
     }
 
     /// An allgather, gather, scatter or alltoall of blocks that follow one another.
     pub fn move_blocks(self, op: Op, from: &[u8], into: &mut [u8], root: usize) -> Result<()> {
         self.move_spans(op, from.into(), into.into(), root)
+    }
+
+    /// Whether every rank passed `true`.
+    pub fn all(self, holds: bool) -> Result<bool> {
+        let mut flag = [u8::from(holds)];
+        self.allreduce(&mut flag, DType::I1, Reduction::And).map(|()| flag == [1])
+    }
+
+    pub(super) fn bcast_span(self, data: Span<'_>, root: usize) -> Result<()> {
+        data.pieces().try_for_each(|(piece, bytes)| {
+            call!(self, "MPI_Bcast", bcast, piece, bytes, root as c_int)
+        })
+    }
+
+    /// An allreduce, a reduce or a scan.
+    #[inline]
+    pub(super) fn reduce_span(
+        self,
+        op: Op,
+        data: Span<'_>,
+        combiner: Combiner,
+        root: usize,
+    ) -> Result<()> {
+        data.pieces().try_for_each(|(piece, bytes)| {
+            let (count, root) = (bytes / combiner.size() as c_int, root as c_int);
+            match op {
+                Op::Allreduce => call!(self, "MPI_Allreduce", allreduce, piece, count, combiner),
+                Op::Reduce => call!(self, "MPI_Reduce", reduce, piece, count, combiner, root),
+                _ => call!(self, "MPI_Scan", scan, piece, count, combiner),
+            }
+        })
+    }
+
+    pub(super) fn reduce_scatter_spans(
+        self,
+        from: Span<'_>,
+        into: Span<'_>,
+        combiner: Combiner,
+    ) -> Result<()> {
+        let bytes = self.block_length(Op::ReduceScatter, from.bytes, into.bytes)?;
+        let (from, into, count) = (from.data, into.data, bytes / combiner.size() as c_int);
+        call!(self, "MPI_Reduce_scatter_block", reduce_scatter_block, from, into, count, combiner)
     }
 
     pub(super) fn move_spans(
@@ -100,14 +120,8 @@ impl Comm {
         }
     }
 
-    /// Whether every rank passed `true`.
-    pub fn all(self, holds: bool) -> Result<bool> {
-        let mut flag = [u8::from(holds)];
-        self.allreduce(&mut flag, DType::I1, Reduction::And).map(|()| flag == [1])
-    }
-
     /// The bytes of a block, once both buffers are known to hold as many as MPI will touch.
-    pub(super) fn block_length(self, op: Op, from: usize, into: usize) -> Result<c_int> {
+    fn block_length(self, op: Op, from: usize, into: usize) -> Result<c_int> {
         let (_, size) = self.place()?;
         let [sent, received] =
             [op.splits(), op.joins()].map(|is_cut| if is_cut { size } else { 1 });
@@ -115,16 +129,6 @@ impl Comm {
         assert!(length * received == into && length <= MOST_BYTES && (op.splits() || op.joins()));
         Ok(length as c_int)
     }
-}
-
-/// Calls `call` with the address and the element count of each piece.
-fn in_pieces(
-    data: &mut [u8],
-    combiner: Combiner,
-    call: impl Fn(*mut u8, c_int) -> Result<()>,
-) -> Result<()> {
-    data.chunks_mut(MOST_BYTES)
-        .try_for_each(|piece| call(piece.as_mut_ptr(), (piece.len() / combiner.size()) as c_int))
 }
 
 /// MPI's own operators saturate narrow sums, misorder some unsigned types and drop NaNs. Its wide

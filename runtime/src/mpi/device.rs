@@ -9,7 +9,7 @@ use libloading::os::unix::Library;
 
 use super::Span;
 use super::collectives::combiner;
-use super::comm::{Comm, MOST_BYTES, call};
+use super::comm::{Comm, MOST_BYTES};
 use crate::error::Result;
 
 /// Whether the running MPI says that it takes device memory. A guess could end in a segfault.
@@ -43,31 +43,13 @@ impl Comm {
         from: Span<'_>,
         into: Span<'_>,
     ) -> Result<()> {
-        let (op, root) = (call.op, call.root as c_int);
-        if !op.reduces() && op != Op::Bcast {
-            return self.move_spans(op, from, into, root as usize);
-        }
-        if op == Op::Bcast {
-            return call!(self, "MPI_Bcast", bcast, into.data, into.bytes as c_int, root);
-        }
-        let combiner = combiner(dtype, call.reduction)?;
-        let (data, count) = (into.data, (into.bytes / combiner.size()) as c_int);
+        let (op, root, combiner) =
+            (call.op, call.root as usize, || combiner(dtype, call.reduction));
         match op {
-            Op::Allreduce => call!(self, "MPI_Allreduce", allreduce, data, count, combiner),
-            Op::Reduce => call!(self, "MPI_Reduce", reduce, data, count, combiner, root),
-            Op::Scan => call!(self, "MPI_Scan", scan, data, count, combiner),
-            _ => {
-                self.block_length(op, from.bytes, into.bytes)?;
-                call!(
-                    self,
-                    "MPI_Reduce_scatter_block",
-                    reduce_scatter_block,
-                    from.data,
-                    data,
-                    count,
-                    combiner
-                )
-            }
+            Op::Bcast => self.bcast_span(into, root),
+            Op::ReduceScatter => self.reduce_scatter_spans(from, into, combiner()?),
+            _ if op.reduces() => self.reduce_span(op, into, combiner()?, root),
+            _ => self.move_spans(op, from, into, root),
         }
     }
 }
