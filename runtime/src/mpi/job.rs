@@ -105,11 +105,16 @@ impl Job {
         ];
         match &self.mpi {
             None => lines.extend(super::library::survey()),
-            Some(mpi) => lines.extend([
-                format!("MPI: {}", mpi.version),
-                format!("thread level: {}", mpi.level_name()),
-                format!("ranks per node: {}", Comm::world(mpi.adapter).ranks_on_node()?),
-            ]),
+            Some(mpi) => {
+                // `world` lets a rank that is alone go on after MPI has ended.
+                let on_node =
+                    if self.size == 1 { 1 } else { Comm::world(mpi.adapter).ranks_on_node()? };
+                lines.extend([
+                    format!("MPI: {}", mpi.version),
+                    format!("thread level: {}", mpi.level_name()),
+                    format!("ranks per node: {on_node}"),
+                ])
+            }
         }
         Ok(lines)
     }
@@ -126,8 +131,8 @@ impl Job {
         else {
             return Ok(());
         };
-        // SAFETY: MPI allows this query on any thread.
-        if unsafe { (mpi.adapter.is_thread_main)() } {
+        // SAFETY: MPI allows this query on any thread, until it ends.
+        if (mpi.adapter.is_finalized)() || unsafe { (mpi.adapter.is_thread_main)() } {
             return Ok(());
         }
         let level = mpi.level_name();
