@@ -17,11 +17,9 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn of(bytes: &[u8]) -> Self {
-        Self {
-            process: std::process::id().into(),
-            address: bytes.as_ptr().expose_provenance() as u64,
-        }
+    /// A peer may write the bytes only if this pointer may.
+    pub fn of(bytes: *const [u8]) -> Self {
+        Self { process: std::process::id().into(), address: bytes.expose_provenance() as u64 }
     }
 
     pub fn read(self, offset: usize, into: &mut [u8]) -> io::Result<()> {
@@ -31,7 +29,7 @@ impl Remote {
 
     /// The other process must have offered these bytes, and must not touch them until it hears back.
     pub fn write(self, offset: usize, from: &[u8]) -> io::Result<()> {
-        // SAFETY: this call only reads the slice.
+        // SAFETY: this call only reads the slice, and the far side is as it was offered.
         unsafe {
             self.transfer(libc::process_vm_writev, offset, std::ptr::from_ref(from).cast_mut())
         }
@@ -72,9 +70,9 @@ pub fn run(mut exchange: Exchange<'_>, work: &mut Work<'_>) -> Result<()> {
     let ((rank, size), request) = (exchange.place(), exchange.request);
     let (op, root) = (request.call.op, request.root());
     let own = Remote::of(match work {
-        Work::InPlace(data) => data,
-        Work::Blocks(_, into) if op == Op::Gather => into.data,
-        Work::Blocks(from, _) => from.data,
+        Work::InPlace(data) => (&raw mut **data).cast_const(),
+        Work::Blocks(_, into) if op == Op::Gather => (&raw mut *into.data).cast_const(),
+        Work::Blocks(from, _) => &raw const *from.data,
     });
     let round = exchange
         .round(size_of::<Remote>(), |slot| slot.copy_from_slice(bytemuck::bytes_of(&own)))?;

@@ -67,16 +67,20 @@ impl Segment {
 fn can_copy_once(comm: Comm, size: usize) -> Result<bool> {
     // Each rank offers the very bytes of its offer.
     let mut own = [0; size_of::<Remote>()];
-    let offer = Remote::of(&own);
-    own.copy_from_slice(bytemuck::bytes_of(&offer));
-    let mut all = vec![0; size * own.len()];
-    comm.move_blocks(Op::Allgather, &own, &mut all, 0)?;
+    let offer = Remote::of(&raw mut own);
+    let offered = bytemuck::bytes_of(&offer);
+    own.copy_from_slice(offered);
+    let mut all = vec![0; size * offered.len()];
+    comm.move_blocks(Op::Allgather, offered, &mut all, 0)?;
+    let offers = || all.chunks(offered.len());
+    // Ranks in two containers can have one id and one address, and each would then reach itself.
+    let is_unique = offers().filter(|&known| known == offered).count() == 1;
     let reaches = |offer: &[u8]| {
         let (remote, mut found) =
             (bytemuck::pod_read_unaligned::<Remote>(offer), [0; 2 * size_of::<u64>()]);
         remote.read(0, &mut found).is_ok() && found == offer && remote.write(0, &found).is_ok()
     };
-    let works = comm.all(all.chunks(own.len()).all(reaches));
+    let works = comm.all(is_unique && offers().all(reaches));
     std::hint::black_box(&mut own);
     works
 }
