@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use cudarc::driver::sys::CUstream;
 use cudarc::nccl::sys::{
-    ncclComm_t, ncclDataType_t as Type, ncclRedOp_t as Operator, ncclResult_t, ncclUniqueId,
+    ncclComm_t, ncclDataType_t as Type, ncclRedOp_t as Operator, ncclUniqueId,
 };
 use hlolink_contract::{DType, Kind, Mpi, Op, Reduction};
 use libloading::os::unix::Library;
@@ -39,21 +39,23 @@ macro_rules! functions {
 }
 
 type Data = *mut c_void;
+/// An `ncclResult_t`, which is zero for success. A newer NCCL has values that `cudarc`'s enum lacks.
+type Code = u32;
 
 functions! {
-    ncclGetVersion(&mut i32) -> ncclResult_t;
-    ncclGetErrorString(ncclResult_t) -> *const c_char;
-    ncclGetUniqueId(&mut ncclUniqueId) -> ncclResult_t;
-    ncclCommInitRank(&mut ncclComm_t, i32, ncclUniqueId, i32) -> ncclResult_t;
-    ncclGroupStart() -> ncclResult_t;
-    ncclGroupEnd() -> ncclResult_t;
-    ncclAllReduce(Data, Data, usize, Type, Operator, ncclComm_t, CUstream) -> ncclResult_t;
-    ncclReduce(Data, Data, usize, Type, Operator, i32, ncclComm_t, CUstream) -> ncclResult_t;
-    ncclReduceScatter(Data, Data, usize, Type, Operator, ncclComm_t, CUstream) -> ncclResult_t;
-    ncclBroadcast(Data, Data, usize, Type, i32, ncclComm_t, CUstream) -> ncclResult_t;
-    ncclAllGather(Data, Data, usize, Type, ncclComm_t, CUstream) -> ncclResult_t;
-    ncclSend(Data, usize, Type, i32, ncclComm_t, CUstream) -> ncclResult_t;
-    ncclRecv(Data, usize, Type, i32, ncclComm_t, CUstream) -> ncclResult_t;
+    ncclGetVersion(&mut i32) -> Code;
+    ncclGetErrorString(Code) -> *const c_char;
+    ncclGetUniqueId(&mut ncclUniqueId) -> Code;
+    ncclCommInitRank(&mut ncclComm_t, i32, ncclUniqueId, i32) -> Code;
+    ncclGroupStart() -> Code;
+    ncclGroupEnd() -> Code;
+    ncclAllReduce(Data, Data, usize, Type, Operator, ncclComm_t, CUstream) -> Code;
+    ncclReduce(Data, Data, usize, Type, Operator, i32, ncclComm_t, CUstream) -> Code;
+    ncclReduceScatter(Data, Data, usize, Type, Operator, ncclComm_t, CUstream) -> Code;
+    ncclBroadcast(Data, Data, usize, Type, i32, ncclComm_t, CUstream) -> Code;
+    ncclAllGather(Data, Data, usize, Type, ncclComm_t, CUstream) -> Code;
+    ncclSend(Data, usize, Type, i32, ncclComm_t, CUstream) -> Code;
+    ncclRecv(Data, usize, Type, i32, ncclComm_t, CUstream) -> Code;
 }
 
 /// Calls NCCL. It must stand in an `unsafe` block.
@@ -149,7 +151,13 @@ impl Nccl {
         let (r#type, width, operator) =
             arithmetic(dtype, call.reduction).unwrap_or((BYTE, 1, Operator::ncclSum));
         let count = into.bytes / width;
-        // SAFETY: the communicator is of the stream's context, and each count is that of its memory.
+        let [sent, received] =
+            [call.op.splits(), call.op.joins()].map(|is_cut| if is_cut { size } else { 1 });
+        if from.bytes * received != into.bytes * sent {
+            return Err(Error::Malformed("the call's result does not fit its operand".into()));
+        }
+        // SAFETY: `run` checked that the communicator is of the stream's context. Both memories hold
+        // blocks of one length, as many as the op takes, and each count is that of one of them.
         unsafe {
             match call.op {
                 _ if from.bytes == 0 => Ok(()),
@@ -255,8 +263,8 @@ fn too_old() -> Error {
 }
 
 impl Api {
-    fn check(&self, call: &'static str, result: ncclResult_t) -> Result<()> {
-        if result == ncclResult_t::ncclSuccess {
+    fn check(&self, call: &'static str, result: Code) -> Result<()> {
+        if result == 0 {
             return Ok(());
         }
         // SAFETY: it gives a static C string for any result.
