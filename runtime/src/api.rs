@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::ptr::NonNull;
 
 use hlolink_contract::{Action, Call, DType, Mpi, Op, Scope};
 
@@ -75,7 +76,7 @@ unsafe extern "C" fn hlolink_register_comm(name: *const c_char, handle: c_int) -
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hlolink_broadcast(id: *mut c_void, bytes: usize) -> c_int {
     status(|| {
-        let (data, dims) = (required(std::ptr::NonNull::new(id))?.as_ptr().cast(), [bytes as i64]);
+        let (data, dims) = (required(NonNull::new(id))?.as_ptr().cast(), [bytes as i64]);
         // SAFETY: the header asks for that many writable bytes.
         let buffer = [unsafe { Buffer::new(data, Shape { dtype: DType::UI8, dims: &dims }) }];
         let call = Call { site: "hlolink_broadcast", action: Action::Mpi(Mpi::new(Op::Bcast)) };
@@ -89,7 +90,7 @@ unsafe extern "C" fn hlolink_describe(text: *mut c_char, capacity: usize) -> c_i
         let lines = world::with(&"hlolink_describe", |job, scopes| {
             Ok([job.describe()?, scopes.communicator(job, Scope::World)?.describe()?].concat())
         })?;
-        let text = required(std::ptr::NonNull::new(text).filter(|_| capacity > 0))?;
+        let text = required(NonNull::new(text).filter(|_| capacity > 0))?;
         // SAFETY: the header asks for that many writable bytes.
         let field = unsafe { std::slice::from_raw_parts_mut(text.as_ptr().cast(), capacity) };
         crate::collectives::text::write(&lines.join("\n"), field);
@@ -129,7 +130,7 @@ unsafe extern "C" fn hlolink_register_kernel(
     status(|| {
         // SAFETY: the header asks for a C string.
         let symbol = String::from_utf8_lossy(unsafe { string(symbol) }?);
-        kernel::register(&symbol, required(std::ptr::NonNull::new(function))?);
+        kernel::register(&symbol, required(NonNull::new(function))?);
         Ok(())
     })
 }
@@ -149,6 +150,7 @@ fn required<T>(pointer: Option<T>) -> Result<T> {
 /// # Safety
 /// `text` must be null, or a C string that lives for `'a`.
 pub unsafe fn string<'a>(text: *const c_char) -> Result<&'a [u8]> {
-    // SAFETY: the caller's promise.
-    unsafe { required(text.as_ref()).map(|text| CStr::from_ptr(text).to_bytes()) }
+    let text = required(NonNull::new(text.cast_mut()))?;
+    // SAFETY: the caller's promise, and it is not null.
+    Ok(unsafe { CStr::from_ptr(text.as_ptr()) }.to_bytes())
 }

@@ -82,7 +82,7 @@ fn failure(call: &'static str, result: CUresult) -> Error {
         // SAFETY: it leaves null, or gives a static C string.
         unsafe {
             _ = ask(result, &mut text);
-            text.as_ref().map(|text| CStr::from_ptr(text).to_string_lossy())
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
         }
     });
     let name = name.unwrap_or_else(|| format!("error {}", result as u32).into());

@@ -61,7 +61,7 @@ impl<'a> Memory<'a> {
     /// # Safety
     /// MPI must be CUDA-aware, and the stream drained.
     pub unsafe fn for_mpi(self) -> Span<'a> {
-        // SAFETY: such an MPI can reach this memory, and nothing else is using it.
+        // SAFETY: such an MPI can reach this memory, and a drained stream has no work left on it.
         unsafe { Span::new(self.pointer().cast(), self.bytes) }
     }
 }

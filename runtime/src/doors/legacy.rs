@@ -75,10 +75,13 @@ pub fn decode(op: Op, text: &[u8]) -> Result<(&'static Descriptor, Call<'static>
 
 /// The status is a C++ object that only XLA's own function can set. Where the host does not export
 /// that, as jaxlib does not, ending the job is the one way not to return a wrong result.
+///
+/// # Safety
+/// `status` must be the one that XLA passed to a call that is still running.
 #[cold]
 pub unsafe fn report(status: *mut c_void, message: &str) {
     type SetFailure = unsafe extern "C" fn(*mut c_void, *const u8, usize);
-    // SAFETY: that is the function's type in XLA's header, and `status` is the one that XLA passed.
+    // SAFETY: that is the function's type in XLA's header, and it copies the message.
     unsafe {
         match libloading::os::unix::Library::this()
             .get::<SetFailure>(c"XlaCustomCallStatusSetFailure")

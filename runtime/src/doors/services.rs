@@ -19,10 +19,10 @@ impl Pool for xla::CallFrame {
         threads.max(1) as usize
     }
 
-    fn schedule(&self, task: unsafe extern "C" fn(*mut c_void), data: *mut c_void) -> bool {
+    unsafe fn schedule(&self, task: unsafe extern "C" fn(*mut c_void), data: *mut c_void) -> bool {
         let header = xla::Header::of::<xla::ScheduleArgs>();
         let mut args = xla::ScheduleArgs { header, ctx: self.ctx, task, data };
-        // SAFETY: as above.
+        // SAFETY: as above, and the caller vouches for the task.
         self.ask(|api| unsafe { (api.thread_pool_schedule)(&mut args) })
     }
 }

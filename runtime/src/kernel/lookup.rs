@@ -102,7 +102,7 @@ pub fn in_library(
 fn is_data(address: *mut c_void) -> bool {
     const RTLD_DL_SYMENT: libc::c_int = 1;
     const STT_OBJECT: u8 = 1;
-    // SAFETY: `dladdr1` fills in both outputs, and the symbol's entry lives as long as its library.
+    // SAFETY: `dladdr1` leaves the entry null, or gives one that lives as long as its library.
     unsafe {
         let (mut info, mut entry) = (std::mem::zeroed(), null_mut());
         libc::dladdr1(address, &mut info, &mut entry, RTLD_DL_SYMENT);

@@ -49,6 +49,9 @@ pub unsafe fn call(function: Address, kernel: &Kernel<'_>, frame: &Frame<'_>) ->
 }
 
 /// The same for a host function that puts work on the stream.
+///
+/// # Safety
+/// As for [`call`].
 pub unsafe fn call_on_device(
     function: Address,
     kernel: &Kernel<'_>,
@@ -59,7 +62,7 @@ pub unsafe fn call_on_device(
         let mut addresses: SmallVec<[_; 64]> =
             operands.iter().chain(results).map(Buffer::address).collect();
         type Original = unsafe extern "C" fn(*mut c_void, *mut *mut u8, *const c_char, usize);
-        // SAFETY: see `call`.
+        // SAFETY: the caller's promise.
         unsafe {
             transmute::<*mut c_void, Original>(function.0)(
                 stream.raw(),
@@ -70,10 +73,12 @@ pub unsafe fn call_on_device(
         };
         return Ok(());
     }
-    // SAFETY: see `call`.
+    // SAFETY: the caller's promise.
     unsafe { call_own(function, kernel, [operands, results], None, stream.raw()) }
 }
 
+/// # Safety
+/// The function must be an `hlolink_kernel` that fits the buffers.
 #[inline(always)]
 unsafe fn call_own(
     function: Address,

@@ -22,7 +22,10 @@ use crate::reduce::{self, Combine};
 pub trait Pool {
     fn threads(&self) -> usize;
     /// Has a thread call `task(data)`, at any later time. Gives false if none will.
-    fn schedule(&self, task: unsafe extern "C" fn(*mut c_void), data: *mut c_void) -> bool;
+    ///
+    /// # Safety
+    /// That one call must be sound on any thread, however late it comes.
+    unsafe fn schedule(&self, task: unsafe extern "C" fn(*mut c_void), data: *mut c_void) -> bool;
 }
 
 /// Mirrors `hlolink_task`.
@@ -102,7 +105,8 @@ pub unsafe fn run(work: Loop, sums: &[Sum], pool: Option<&dyn Pool>) -> c_int {
     });
     for _ in 0..helpers {
         let handle = Arc::into_raw(shared.clone());
-        if !pool.schedule(help, handle.cast_mut().cast()) {
+        // SAFETY: `help` takes over the handle, and touches nothing else if it comes late.
+        if !unsafe { pool.schedule(help, handle.cast_mut().cast()) } {
             // SAFETY: it came from `into_raw`, and nobody else will get it.
             drop(unsafe { Arc::from_raw(handle) });
         }
@@ -117,8 +121,11 @@ pub unsafe fn run(work: Loop, sums: &[Sum], pool: Option<&dyn Pool>) -> c_int {
 }
 
 impl Loop {
+    /// # Safety
+    /// `run` must not have returned, nobody else may run these iterations, and the sums must be this
+    /// thread's own.
     unsafe fn piece(&self, begin: u64, end: u64, sums: &[*mut u8]) -> c_int {
-        // SAFETY: see `run`.
+        // SAFETY: the caller's promise, which is all that the header gives a task.
         unsafe { (self.task)(self.data, begin as i64, end as i64, sums.as_ptr()) }
     }
 }
@@ -179,7 +186,7 @@ unsafe extern "C" fn help(shared: *mut c_void) {
         shared.copies.lock().unwrap_or_else(PoisonError::into_inner).push(copies);
         Some(addresses)
     };
-    // SAFETY: `run` is still waiting whenever a piece is left to take.
+    // SAFETY: `run` is still waiting whenever a piece is left to take, and the copies are new.
     if unsafe { shared.take_pieces(copy_sums) } {
         shared.caller.unpark();
     }
@@ -187,6 +194,9 @@ unsafe extern "C" fn help(shared: *mut c_void) {
 
 impl Shared {
     /// Runs pieces until none is left. Tells whether it was the last to finish.
+    ///
+    /// # Safety
+    /// `run` must wait for every piece, and `sums` give memory of each sum's shape for this thread alone.
     unsafe fn take_pieces(&self, sums: impl FnOnce() -> Option<SmallVec<[*mut u8; 8]>>) -> bool {
         let count = self.work.count as u64;
         let Some(sums) = (self.next.load(Relaxed) < count).then(sums).flatten() else {
@@ -213,6 +223,9 @@ impl Shared {
     }
 
     /// Waits for the helpers' pieces, and adds their copies to the sums.
+    ///
+    /// # Safety
+    /// The sums must be those that the shapes were taken from.
     unsafe fn finish(&self, sums: &[*mut u8]) {
         let start = Instant::now();
         while self.finished.load(Acquire) < self.work.count as u64 {
@@ -246,7 +259,11 @@ mod tests {
             4
         }
 
-        fn schedule(&self, task: unsafe extern "C" fn(*mut c_void), data: *mut c_void) -> bool {
+        unsafe fn schedule(
+            &self,
+            task: unsafe extern "C" fn(*mut c_void),
+            data: *mut c_void,
+        ) -> bool {
             let data = data.expose_provenance();
             match &self.0 {
                 Some(kept) => kept.lock().unwrap().push((task, data)),

@@ -136,9 +136,10 @@ impl Comm {
 pub(super) fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
     unsafe extern "C" fn combine(function: usize, into: *mut u8, from: *const u8, bytes: usize) {
         if bytes > 0 {
+            let function = std::ptr::with_exposed_provenance(function);
             // SAFETY: `function` is the `Combine` chosen below, and MPI passes two distinct buffers.
             unsafe {
-                std::mem::transmute::<usize, Combine>(function)(
+                std::mem::transmute::<*const (), Combine>(function)(
                     from_raw_parts_mut(into, bytes),
                     from_raw_parts(from, bytes),
                 )
@@ -152,7 +153,7 @@ pub(super) fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
         (Reduction::Sum, DType::I64 | DType::UI64) => Combiner::SumU64,
         _ => Combiner::Custom {
             size: dtype.size(),
-            data: reduce::select(dtype, reduction)? as usize,
+            data: (reduce::select(dtype, reduction)? as *const ()).expose_provenance(),
             combine,
         },
     })

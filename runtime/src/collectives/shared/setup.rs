@@ -48,13 +48,13 @@ impl Segment {
                 |share: *mut u8| share.wrapping_add(share.align_offset(PAGE)).cast::<Area>();
             shares.into_iter().map(align).collect::<Vec<_>>()
         });
-        // SAFETY: this rank's share is its own, and holds an aligned `Area`.
+        // SAFETY: this rank's share is its own, and has a page to spare for aligning the `Area`.
         let areas = areas.filter(|areas| unsafe { claim(areas[rank]) });
         // This also keeps any rank from reading an area before its owner has zeroed it.
         let (true, Some(areas)) = (comm.all(areas.is_some())?, areas) else { return Ok(None) };
         let waiter = Waiter { comm, is_crowded: size > cores(comm)? };
-        // SAFETY: every rank has zeroed its area, and the window lasts until MPI ends, after which
-        // `world` makes no call.
+        // SAFETY: every rank has zeroed its area. Each maps whole pages, so all align a share alike.
+        // The window lasts until MPI ends, after which `world` makes no call.
         let mut segment = unsafe {
             Self::new(areas.into_iter().map(|area| &*area).collect(), rank, members, waiter)
         };
@@ -98,8 +98,11 @@ fn has_room(bytes: usize) -> bool {
 }
 
 /// Backs an area with pages and zeroes it. Touching a page that cannot be had would raise SIGBUS.
+///
+/// # Safety
+/// The area must be mapped and begin a page, and nobody else may use it yet.
 unsafe fn claim(area: *mut Area) -> bool {
-    // SAFETY: the caller passes a whole, page-aligned area that nobody else uses yet.
+    // SAFETY: the caller's promise. All zeros is an `Area`.
     unsafe {
         let is_backed = libc::madvise(area.cast(), size_of::<Area>(), libc::MADV_POPULATE_WRITE) == 0
             // Linux before 5.14 cannot tell.

@@ -84,8 +84,8 @@ impl Api {
     }
 
     /// # Safety
-    /// Here and below, no other thread may use the runtime. The folder must be writable, and hold a
-    /// whole module of this version.
+    /// No other thread may use the runtime. The folder must be writable, and hold a whole module of
+    /// this version.
     pub unsafe fn load(
         &self,
         runtime: Handle,
@@ -101,20 +101,22 @@ impl Api {
         }
     }
 
+    /// # Safety
+    /// No other thread may use the runtime, which must be this platform's.
     pub unsafe fn import(&self, runtime: Handle, platform: Platform, memory: *mut [u8]) -> Handle {
         let import = if platform == Platform::Cpu {
             self.import_cpu_memory
         } else {
             self.import_cuda_memory
         };
-        // SAFETY: see `load`.
+        // SAFETY: the caller's promise. Taichi only records the address.
         unsafe { import(runtime, memory.cast(), memory.len()) }
     }
 
     /// On the CPU the kernel is over when this returns, and `ti_wait` would only flush standard output.
     ///
     /// # Safety
-    /// The arguments must all be written, and fit the kernel.
+    /// No other thread may use the runtime. The arguments must all be written, and fit the kernel.
     #[inline]
     pub unsafe fn launch(
         &self,

@@ -38,10 +38,16 @@ impl Spares {
     /// Serves this thread's allocations in Taichi while `launch` runs.
     #[inline]
     pub fn serve<T>(&mut self, launch: impl FnOnce() -> T) -> T {
+        /// Ends the loan, even in a panic.
+        struct Loan;
+        impl Drop for Loan {
+            fn drop(&mut self) {
+                IN_USE.set(null_mut());
+            }
+        }
         IN_USE.set(self);
-        let result = launch();
-        IN_USE.set(null_mut());
-        result
+        let _loan = Loan;
+        launch()
     }
 }
 
@@ -85,7 +91,8 @@ pub unsafe fn install(library: &Path, inside: *const c_void) -> Option<()> {
 
 unsafe extern "C" fn allocate(bytes: usize) -> *mut c_void {
     let size = bytes.div_ceil(STEP);
-    // SAFETY: `serve` has lent the spares to this thread.
+    // SAFETY: the pointer is null unless `serve` has lent the spares to this thread, and `malloc` does
+    // not come back here.
     unsafe {
         match IN_USE.get().as_mut().and_then(|spares| spares.0.get_mut(size)) {
             Some(List { length: length @ 1..=MOST_OF_A_SIZE, blocks }) => {
