@@ -46,6 +46,8 @@ pub fn watch<T>(what: &(dyn Display + Sync), limit: Limit, body: impl FnOnce() -
         _ = std::thread::Builder::new().name("hlolink-watchdog".into()).spawn(patrol)
     });
 
+    // An entry is known by its address. Two threads may pass one literal, but never one local.
+    let what: &(dyn Display + Sync) = &what;
     // SAFETY: the entry is read only under the lock, and is removed before this returns or unwinds.
     let what = unsafe {
         std::mem::transmute::<&(dyn Display + Sync), &'static (dyn Display + Sync)>(what)
