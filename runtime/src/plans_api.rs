@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use hlolink_plans::{Choice, Plan, Request, Selector};
 
 use crate::api::{status, string};
-use crate::collectives::planner;
+use crate::collectives::registry;
 use crate::error::Error;
 
 /// Mirrors `hlolink_request`.
@@ -32,7 +32,7 @@ unsafe extern "C" fn hlolink_register_plan(json: *const c_char) -> c_int {
         let checked = Plan::from_json(unsafe { string(json) }?).and_then(Plan::check);
         let checked =
             checked.map_err(|fault| Error::Unavailable(format!("the plan is refused: {fault}")))?;
-        planner::change(|registry| registry.register(checked));
+        registry::change(|plans| plans.register(checked));
         Ok(())
     })
 }
@@ -66,7 +66,7 @@ unsafe extern "C" fn hlolink_set_selector(
         })
     };
     status(|| {
-        planner::change(|registry| registry.set_selector(selector.map(adapt)));
+        registry::change(|plans| plans.set_selector(selector.map(adapt)));
         Ok(())
     })
 }

@@ -4,7 +4,8 @@ mod blocks;
 mod execute;
 mod fused;
 mod network;
-pub mod planner;
+mod planner;
+pub mod registry;
 mod request;
 mod select;
 mod shared;
@@ -51,7 +52,7 @@ impl Communicator {
         let (rank, size) = comm.map_or(Ok((0, 1)), Comm::place)?;
         let comm = comm.filter(|_| size > 1);
         let settings = settings()?;
-        planner::check_variable(settings)?;
+        registry::check_variable(settings)?;
         comm.map_or(Ok(()), |comm| agree_on(settings, comm))?;
         let (nodes, segment) = comm.map_or(Ok((vec![0], None)), Segment::open)?;
         let planner = Planner::new(rank, nodes, segment.as_ref());
@@ -114,7 +115,7 @@ impl Communicator {
             if let Work::Blocks(from, into) = &mut work {
                 into.keep(from, 0, 0..from.length);
             }
-            return planner::check_name(request.call.plan).map(|()| None);
+            return registry::check_name(request.call.plan).map(|()| None);
         };
         let settings = settings()?;
         let route = self.planner.route(request, &work, settings)?;
@@ -158,7 +159,7 @@ impl Communicator {
         stream: &Stream,
     ) -> Result<Option<Routes>> {
         let Some(comm) = self.comm else {
-            return planner::check_name(request.call.plan).map(|()| None);
+            return registry::check_name(request.call.plan).map(|()| None);
         };
         let settings = settings()?;
         let is_compared = self.is_compared(settings);

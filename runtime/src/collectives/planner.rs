@@ -1,50 +1,17 @@
 //! Asks the registry how each kind of call runs, once, and prepares the plans that it chooses.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hlolink_contract::{Kind, Op, Reduction};
-use hlolink_plans::{self as plans, Algorithm, Checked, Choice, Collective, Registry, Spec};
+use hlolink_plans::{self as plans, Algorithm, Checked, Choice, Collective, Spec};
 
 use super::select::{self, Layout, OnNode, Prepared, Route};
 use super::shared::Segment;
-use super::{Request, Work, execute};
+use super::{Request, Work, execute, registry};
 use crate::error::{Error, Result, report};
 use crate::intern::{hash, mix};
 use crate::mpi::rank_prefix;
 use crate::settings::Settings;
-
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry::new());
-/// How often the host has changed the registry.
-static CHANGES: AtomicU64 = AtomicU64::new(0);
-
-/// Changes the registry. Calls that were already seen are chosen for again.
-pub fn change(edit: impl FnOnce(&mut Registry)) {
-    edit(&mut registry());
-    CHANGES.fetch_add(1, Ordering::Relaxed);
-}
-
-/// A mistake in `HLOLINK_PLAN` is reported at once, and not at the first call that it might fit.
-pub fn check_variable(settings: &Settings) -> Result<()> {
-    check("HLOLINK_PLAN", settings.plan.as_deref())
-}
-
-pub fn check_name(name: Option<&str>) -> Result<()> {
-    check("its plan", name)
-}
-
-fn check(what: &str, name: Option<&str>) -> Result<()> {
-    let Some(name) = name else { return Ok(()) };
-    registry()
-        .named(name)
-        .map(drop)
-        .map_err(|fault| Error::Unavailable(format!("{what} is '{name}', but {fault}")))
-}
-
-fn registry() -> MutexGuard<'static, Registry> {
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// One communicator's choices.
 pub struct Planner {
@@ -82,9 +49,8 @@ impl Planner {
         is_whole: bool,
         settings: &Settings,
     ) -> Option<Route> {
-        let is_steered = settings.plan.is_some()
-            || request.call.plan.is_some()
-            || CHANGES.load(Ordering::Relaxed) > 0;
+        let is_steered =
+            settings.plan.is_some() || request.call.plan.is_some() || registry::changes() > 0;
         (self.is_one_node() && !is_steered)
             .then(|| select::on_one_node(request.call.op, self.layout, bytes, is_whole))
     }
@@ -130,20 +96,18 @@ impl Planner {
     ) -> Result<Route> {
         let steering = [request.call.plan, request.call.hints]
             .map(|text| hash(text.unwrap_or_default().as_bytes()));
-        let key = steering
-            .into_iter()
-            .fold(mix(request.signature(), CHANGES.load(Ordering::Relaxed)), mix);
+        let key = steering.into_iter().fold(mix(request.signature(), registry::changes()), mix);
         if let Some(&route) = self.chosen.get(&key) {
             return Ok(route);
         }
-        check_name(request.call.plan)?;
+        registry::check_name(request.call.plan)?;
         let (op, forced) = (request.call.op, settings.plan.as_deref().or(request.call.plan));
         let asked = self.as_selectors_see_it(request, bytes);
         let choice = match &asked {
-            Some(asked) => registry().choose(asked, forced),
+            Some(asked) => registry::lock().choose(asked, forced),
             // The other ops have no plans, but can be given an algorithm by name.
             None => forced
-                .map_or(Ok(vec![]), |name| registry().named(name))
+                .map_or(Ok(vec![]), |name| registry::lock().named(name))
                 .map(|mut named| named.pop()),
         };
         let route = match (choice.map_err(unusable)?, asked) {
@@ -164,7 +128,7 @@ impl Planner {
             _ => Route::Mpi,
         };
         let is_taken = |name| {
-            registry()
+            registry::lock()
                 .named(name)
                 .is_ok_and(|named| named.iter().any(|choice| choice.name() == route.name()))
         };
