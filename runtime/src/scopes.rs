@@ -58,7 +58,7 @@ impl Scopes {
     /// The communicator for a collective, set up first if need be.
     #[inline]
     pub fn communicator(&mut self, job: &Job, scope: Scope<'_>) -> Result<&mut Communicator> {
-        let Some((_, group)) = proper_group(job, scope)? else {
+        let Some(group) = proper_group(job, scope)? else {
             return Ok(&mut self.root(job, scope)?.communicator);
         };
         let index = match self.groups.iter().position(|(known, _)| known == group) {
@@ -75,7 +75,7 @@ impl Scopes {
     /// The channel for messages. A group uses the world's mailbox, so it needs no set-up of its own.
     #[inline]
     pub fn channel<'a>(&'a mut self, job: &Job, scope: Scope<'a>) -> Result<Channel<'a>> {
-        let group = proper_group(job, scope)?.map(|(_, group)| group);
+        let group = proper_group(job, scope)?;
         Ok(self.root(job, scope)?.mailbox.channel(group))
     }
 
@@ -113,15 +113,15 @@ impl Scopes {
 /// The world's rank for a rank of the caller's group.
 pub fn world_rank(scope: Scope<'_>, rank: usize) -> usize {
     let group = crate::mpi::started_job().and_then(|job| proper_group(job, scope).ok()?);
-    group.map_or(rank, |(_, members)| members[rank] as usize)
+    group.map_or(rank, |members| members[rank] as usize)
 }
 
 /// The caller's group, unless that is just the world.
 #[inline]
-fn proper_group<'a>(job: &Job, scope: Scope<'a>) -> Result<Option<(usize, &'a [i64])>> {
+fn proper_group<'a>(job: &Job, scope: Scope<'a>) -> Result<Option<&'a [i64]>> {
     let Scope::Groups { ranks, sizes } = scope else { return Ok(None) };
-    let own = own_group(job, ranks, sizes)?;
-    Ok((!own.1.iter().copied().eq(0..job.size as i64)).then_some(own))
+    let (_, group) = own_group(job, ranks, sizes)?;
+    Ok((!group.iter().copied().eq(0..job.size as i64)).then_some(group))
 }
 
 /// The caller's rank in its group, and that group's ranks in the world.

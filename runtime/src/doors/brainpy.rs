@@ -44,9 +44,9 @@ unsafe fn enter(site: &str, out: *mut u8, ins: *const *mut u8) -> Result<(), Str
         let path = path.and_then(|path| path.to_str().ok());
         let path = path.ok_or_else(|| malformed("a path that is not UTF-8 with a final NUL"))?;
 
-        let outs =
-            if site.ends_with("single_result") { &raw const out } else { out.cast_const().cast() };
-        if site.ends_with("single_result") && outputs != 1 {
+        let is_single = site.ends_with("single_result");
+        let outs = if is_single { &raw const out } else { out.cast_const().cast() };
+        if is_single && outputs != 1 {
             return Err(malformed("other than one result"));
         }
         let addresses = array(ins.add(LEADING_OPERANDS), inputs).iter().chain(array(outs, outputs));

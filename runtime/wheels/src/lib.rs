@@ -20,10 +20,15 @@ pub fn site_packages() -> Vec<PathBuf> {
     let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
     let mut folders: Vec<_> =
         files.filter_map(|file| file.ancestors().find(is_site)).map(Path::to_owned).collect();
-    for prefix in ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable) {
+    for prefix in environments() {
         let pythons = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
         folders.extend(pythons.map(|python| python.path().join("site-packages")));
     }
     folders.dedup();
     folders
+}
+
+/// The folders of the active environments, the innermost first.
+fn environments() -> impl Iterator<Item = PathBuf> {
+    ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable)
 }

@@ -42,11 +42,8 @@ pub fn command(python: &Path, script: &str) -> Command {
 }
 
 fn interpreters() -> Vec<PathBuf> {
-    let prefix = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(env::var_os)
-        .find(|prefix| !prefix.is_empty());
-    let active = prefix.map_or("python3".into(), |prefix| Path::new(&prefix).join("bin/python"));
+    let active =
+        crate::environments().next().map_or("python3".into(), |prefix| prefix.join("bin/python"));
     // The tool lies in CHECKOUT/target/PROFILE.
     let tool = env::current_exe().unwrap_or_default();
     let checkout = tool.ancestors().nth(3).filter(|folder| folder.join("Cargo.toml").exists());
