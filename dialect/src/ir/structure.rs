@@ -79,6 +79,19 @@ pub fn find_all<'c>(op: Op<'c>, names: &[&str]) -> Vec<Op<'c>> {
     found
 }
 
+/// The ops nested in `op` that match, but none within a match. So each can be erased in its turn.
+pub fn find_outermost<'c>(op: Op<'c>, matches: &impl Fn(Op<'c>) -> bool) -> Vec<Op<'c>> {
+    let mut found = Vec::new();
+    for nested in blocks(op).flat_map(ops) {
+        if matches(nested) {
+            found.push(nested);
+        } else {
+            found.extend(find_outermost(nested, matches));
+        }
+    }
+    found
+}
+
 /// The ops around `op`, from the inside out.
 pub fn ancestors(op: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     successors(op.parent_operation(), |parent| parent.parent_operation())

@@ -161,9 +161,12 @@ fn check_fully_manual<'c>(manual: Op<'c>, symbols: &Symbols<'c>) -> Result<Mesh,
 /// Removes the sharding constraints within an op, and gives what they asked of which value.
 fn drop_constraints<'c>(within: Op<'c>) -> Vec<(Val<'c>, Attribute<'c>)> {
     let remove = |op: Op<'c>| {
-        let (&[value], 1) = (&structure::operands(op)[..], op.result_count()) else { return None };
+        let (&[value], 1, 0) = (&structure::operands(op)[..], op.result_count(), op.region_count())
+        else {
+            return None;
+        };
         let sharding = attributes::get(op, "sharding");
-        // SAFETY: the operand stands for the result, and each op is read only when its turn comes.
+        // SAFETY: the operand stands for the result, it holds no other op, and this is its last use.
         unsafe { structure::replace(op, &[value]) };
         Some((value, sharding?))
     };

@@ -11,9 +11,9 @@ use crate::symbols::Symbols;
 
 pub fn to_mpi(module: Op<'_>) -> Result<(), Error<'_>> {
     let symbols = Symbols::of(module);
-    let ops = structure::find_all(module, &rewrite::OPS);
-    let grid = grid::Grid::of(module, &ops, &symbols)?;
+    let grid = grid::Grid::of(module, &structure::find_all(module, &rewrite::OPS), &symbols)?;
     manual::inline(module, &symbols)?;
+    let ops = structure::find_outermost(module, &|op| rewrite::OPS.contains(&structure::name(op)));
     // SAFETY: each op is read only when its turn comes, and none holds another.
     ops.into_iter().try_for_each(|op| unsafe { rewrite::replace(op, &grid, &symbols) })?;
     manual::forget_devices(module)

@@ -24,7 +24,7 @@ pub const OPS: [&str; 8] = [
 const PERMUTE_TAG: i64 = i32::MAX as i64;
 
 /// # Safety
-/// No handle to `op` or its results may be used again.
+/// No handle to `op`, to its results or to anything nested in it may be used again.
 pub unsafe fn replace<'c>(op: Op<'c>, grid: &Grid, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
     let site = Site { op, grid, symbols };
     let results = match structure::name(op).trim_start_matches("stablehlo.") {

@@ -243,9 +243,9 @@ fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>) {
         let mut reached = HashMap::new();
         while let Some(op) = pending.pop() {
             if reached.insert(structure::id(op), op).is_none() {
-                pending.extend(
-                    references(op).into_iter().filter_map(|(user, name)| symbols.find(user, name)),
-                );
+                let named =
+                    references(op).into_iter().filter_map(|(user, name)| symbols.find(user, name));
+                pending.extend(named.filter(|&op| structure::name(op) != "builtin.module"));
             }
         }
         reached
@@ -263,6 +263,9 @@ fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>) {
         let alive: HashSet<_> = closure(others).into_keys().collect();
         dead.retain(|id, _| !alive.contains(id));
     }
+    let is_dead = |op: Op<'c>| dead.contains_key(&structure::id(op));
+    let mut outermost = Vec::from_iter(dead.values().copied());
+    outermost.retain(|&op| op.result_count() == 0 && !structure::ancestors(op).any(is_dead));
     // SAFETY: they have no results, none is nested in another, and the pass is over.
-    dead.into_values().for_each(|op| unsafe { structure::replace(op, &[]) });
+    outermost.into_iter().for_each(|op| unsafe { structure::replace(op, &[]) });
 }

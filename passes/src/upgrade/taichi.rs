@@ -12,7 +12,10 @@ use crate::kernel::leading_constants;
 use crate::symbols::Symbols;
 
 /// `calls` are custom calls of BrainPy's targets, with those targets' names.
-pub fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(), Error<'c>> {
+///
+/// # Safety
+/// No call may be listed twice or hold another, and no handle to one may be used again.
+pub unsafe fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(), Error<'c>> {
     if calls.is_empty() {
         return Ok(());
     }
@@ -56,13 +59,14 @@ pub fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(), Erro
         }
         constants
             .extend(saved.constants.iter().map(|&constant| (structure::id(constant), constant)));
-        // SAFETY: the new op has the old one's results, and each op is read only when its turn comes.
+        // SAFETY: the new op has the old one's results, and the caller drops the handles.
         unsafe { structure::replace(op, &results) }
     }
-    let unused = constants
-        .into_values()
-        .filter(|&constant| !structure::is_used(structure::results(constant)[0]));
-    // SAFETY: nothing uses them, and each is here once.
+    let unused = constants.into_values().filter(|&constant| {
+        constant.region_count() == 0
+            && !structure::results(constant).into_iter().any(structure::is_used)
+    });
+    // SAFETY: nothing uses them, none holds another, and each is here once.
     unused.for_each(|constant| unsafe { structure::replace(constant, &[]) });
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use hlolink_contract::{Kind, TensorType};
-use hlolink_dialect::ir::{attributes, structure};
+use hlolink_dialect::ir::{Error, attributes, structure};
 use hlolink_dialect::ops::{KernelCall, KernelFunc, Parameter};
 
 use super::unit::{MAIN, Outcome, Unit};
@@ -30,6 +30,12 @@ const BODY: &str = "hlolink.body";
 
 pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> {
     let op = structure::find_all(unit.module(), &["kernel.func"])[0];
+    for name in [BODY, MAIN] {
+        if let Some(holder) = unit.symbol(name.as_bytes()) {
+            let fault = format!("is named @{name}, which the kernel compiler keeps for itself");
+            return Err(Error::new(holder, fault).into());
+        }
+    }
     let kernel = KernelFunc::read(op)?;
     let declared: Vec<_> = kernel.inputs.iter().chain(&kernel.outputs).collect();
     let buffers = &specialisation.buffers;
@@ -80,7 +86,8 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
     ))?);
     let body = unit.function(BODY);
     structure::move_regions(op, body);
-    // SAFETY: none of these has results, and no handle to one is used again.
+    // SAFETY: none of these has results, and no handle to one is used again. `op` has neither of
+    // the new names, so it has outlived `absorb`, and is not `body`.
     unsafe {
         structure::replace(op, &[]);
         for end in structure::find_all(body, &["kernel.return"]) {

@@ -91,13 +91,13 @@ impl<'c> Unit<'c> {
         if self.module().verify() { Ok(()) } else { Err(Failure(None)) }
     }
 
-    /// Copies in another module's symbols. Where both have one, the other's definition wins, and its
-    /// declaration does not.
+    /// Copies in another module's symbols. Where both have one, the other's definition wins, which
+    /// voids every handle into the loser. The other's declaration does not.
     pub fn absorb(&self, other: &Self) {
         for op in structure::blocks(other.module()).flat_map(structure::ops) {
             match symbol_name(op).and_then(|name| self.symbol(name)) {
                 Some(_) if structure::blocks(op).next().is_none() => continue,
-                // SAFETY: a symbol has no results, and steps look symbols up afresh.
+                // SAFETY: a symbol has no results, and no step holds one of a name that it defines.
                 Some(old) => unsafe { structure::replace(old, &[]) },
                 None => {}
             }
@@ -169,7 +169,7 @@ impl<'c> Unit<'c> {
         structure::results(build::insert(anchor, "func.call", operands, &[result], &callee))[0]
     }
 
-    fn symbol(&self, name: &[u8]) -> Option<Op<'c>> {
+    pub fn symbol(&self, name: &[u8]) -> Option<Op<'c>> {
         structure::blocks(self.module())
             .flat_map(structure::ops)
             .find(|&op| symbol_name(op) == Some(name))
