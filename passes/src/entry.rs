@@ -66,7 +66,9 @@ impl<'c> Side<'c> {
         let is_marked =
             |entries: &Attribute<'c>| attributes::entry(*entries, "jax.token").is_some();
         let is_token = |(index, &r#type)| {
-            types::is_token(r#type) || described.get(index).is_some_and(is_marked)
+            types::is_token(r#type)
+                || described.get(index).is_some_and(is_marked)
+                    && types::static_tensor(r#type).is_ok()
         };
         Self { is_token: types.iter().enumerate().map(is_token).collect(), types }
     }

@@ -224,8 +224,10 @@ pub fn bool_array<'c>(context: ContextRef<'c>, values: &[bool]) -> Attribute<'c>
 
 /// A `dense<...>` from all of its elements' bytes.
 pub fn tensor<'c>(dims: &[i64], element: Type<'c>, data: &[u8]) -> Attribute<'c> {
+    let part = types::complex_part(element).unwrap_or(element);
+    assert!(part.is_integer() || part.is_index() || part.is_float(), "elements are numbers");
     let shaped = types::tensor(dims, element).to_raw();
-    // SAFETY: MLIR copies the bytes, and gives null if they do not fit the type.
+    // SAFETY: the elements have a width. MLIR copies the bytes, and gives null if they do not fit.
     unsafe {
         let raw = sys::mlirDenseElementsAttrRawBufferGet(shaped, data.len(), data.as_ptr().cast());
         Attribute::from_option_raw(raw).expect("the bytes fit the type")

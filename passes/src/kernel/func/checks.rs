@@ -106,9 +106,10 @@ fn touch_corners<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<()> {
     let values = [structure::results(op), structure::operands(op)].concat();
     let sizes = types::vector_dims(values[0].r#type()).filter(|_| !element.is_vector())?;
     let leading = dims.len().checked_sub(sizes.len())?;
-    if let Some(in_bounds) = attributes::get(op, "in_bounds").and_then(attributes::as_list) {
+    if structure::name(op).starts_with("vector.transfer_") {
+        let in_bounds = attributes::get(op, "in_bounds").and_then(attributes::as_list)?;
         let map = attributes::get(op, "permutation_map")?;
-        // SAFETY: a transfer's map is an affine map attribute.
+        // SAFETY: the op is a transfer, whose verifier wants an affine map here.
         let is_plain = unsafe {
             mlir_sys::mlirAffineMapIsMinorIdentity(mlir_sys::mlirAffineMapAttrGetValue(
                 melior::ir::AttributeLike::to_raw(&map),
