@@ -6,10 +6,12 @@ pub mod x86;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::iter::successors;
 use std::ptr::null_mut;
+use std::sync::Once;
 
 use llvm_sys::core::*;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
 use llvm_sys::prelude::*;
+use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity, LLVMTypeKind};
@@ -60,12 +62,24 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// The target must have been initialised.
+/// The triple must be for x86-64 or for PTX.
 fn machine(
     triple: &CStr,
     processor: &CStr,
     features: &CStr,
 ) -> Result<Owned<LLVMOpaqueTargetMachine>, String> {
+    static REGISTERED: Once = Once::new();
+    // SAFETY: LLVM's list of targets has no lock. Both join it here, before any thread searches it.
+    REGISTERED.call_once(|| unsafe {
+        LLVMInitializeX86TargetInfo();
+        LLVMInitializeX86Target();
+        LLVMInitializeX86TargetMC();
+        LLVMInitializeX86AsmPrinter();
+        LLVMInitializeNVPTXTargetInfo();
+        LLVMInitializeNVPTXTarget();
+        LLVMInitializeNVPTXTargetMC();
+        LLVMInitializeNVPTXAsmPrinter();
+    });
     let (mut target, mut error) = (null_mut(), null_mut());
     // SAFETY: the strings outlive the calls, and LLVM hands over a message if it fails.
     unsafe {
@@ -137,7 +151,7 @@ unsafe fn instructions(function: LLVMValueRef) -> impl Iterator<Item = LLVMValue
 }
 
 unsafe fn name(value: LLVMValueRef) -> String {
-    // SAFETY: see `run_passes`.
+    // SAFETY: see `run_passes`. A name ends in a NUL, even an empty one.
     unsafe { CStr::from_ptr(LLVMGetValueName2(value, &mut 0)) }.to_string_lossy().into()
 }
 

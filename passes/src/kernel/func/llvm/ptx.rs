@@ -1,7 +1,6 @@
 //! Optimises the LLVM dialect for NVIDIA's GPUs, and emits it as PTX.
 
 use std::ffi::CStr;
-use std::sync::Once;
 
 use llvm_sys::bit_reader::LLVMParseBitcodeInContext2;
 use llvm_sys::core::*;
@@ -31,15 +30,8 @@ const IN_LIBDEVICE: [&str; 18] = [
 
 /// `entries` become kernels, each launched with at most so many threads in a block.
 pub fn emit<'c>(unit: &Unit<'c>, entries: &[String], threads: u32) -> Outcome<'c, Vec<u8>> {
-    static INITIALISED: Once = Once::new();
     // SAFETY: the module is live, and so is the machine while it is used.
     with_module(unit, |module| unsafe {
-        INITIALISED.call_once(|| {
-            LLVMInitializeNVPTXTargetInfo();
-            LLVMInitializeNVPTXTarget();
-            LLVMInitializeNVPTXTargetMC();
-            LLVMInitializeNVPTXAsmPrinter();
-        });
         let machine = machine(TRIPLE, GPU, c"")?;
         LLVMSetTarget(module, TRIPLE.as_ptr());
         LLVMSetModuleDataLayout(
@@ -89,7 +81,8 @@ pub fn emit<'c>(unit: &Unit<'c>, entries: &[String], threads: u32) -> Outcome<'c
 /// Here and below, the objects must be live. The op must be the module's, and may be erased.
 unsafe fn adapt(module: LLVMModuleRef, op: LLVMValueRef) {
     const RELAXED: LLVMAtomicOrdering = LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise. Each accessor follows the check of the opcode, and a callee is a
+    // function, since `extract` refuses indirect calls.
     unsafe {
         let device = || LLVMGetSyncScopeID(LLVMGetModuleContext(module), c"device".as_ptr(), 6);
         match LLVMGetInstructionOpcode(op) {

@@ -1,12 +1,10 @@
 //! Optimises the LLVM dialect for a CPU, and emits it as an x86-64 object.
 
 use std::ffi::CStr;
-use std::sync::Once;
 
 use hlolink_contract::OBJECT_ENTRY;
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
-use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::LLVMRunPassesOnFunction;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
@@ -38,19 +36,12 @@ pub fn host_cpu() -> String {
 }
 
 pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome<'c, Vec<u8>> {
-    static INITIALISED: Once = Once::new();
     if !cfg!(target_arch = "x86_64") {
         return Err(unit.error("a kernel.func compiles for no CPU but x86-64, and only on one"));
     }
     let features: Vec<_> = cpu.features().iter().map(|feature| format!("+{feature}")).collect();
     // SAFETY: the module is live, and so is the machine while it is used.
     with_module(unit, |module| unsafe {
-        INITIALISED.call_once(|| {
-            LLVMInitializeX86TargetInfo();
-            LLVMInitializeX86Target();
-            LLVMInitializeX86TargetMC();
-            LLVMInitializeX86AsmPrinter();
-        });
         // The first x86-64 with the CPU's features added, so that it uses none that a runtime cannot check.
         let machine = machine(TRIPLE, c"x86-64", &c_string(&features.join(",")))?;
         optimise(module, machine.0, cpu, promises)?;
