@@ -19,12 +19,13 @@ pub struct AlreadyLoaded(String);
 /// Upstream MLIR has an `mpi` dialect too. Ours takes its place in this context, provided that it
 /// has been at most registered, not loaded. Calling this twice is harmless.
 pub fn register(context: &Context) -> Result<(), AlreadyLoaded> {
-    // SAFETY: the context is live, and the result is null or a string literal.
-    match unsafe { hlolinkLoadDialects(context.to_raw()).as_ref().map(|name| CStr::from_ptr(name)) }
-    {
-        None => Ok(()),
-        Some(name) => Err(AlreadyLoaded(name.to_string_lossy().into())),
+    // SAFETY: the context is live.
+    let taken = unsafe { hlolinkLoadDialects(context.to_raw()) };
+    if taken.is_null() {
+        return Ok(());
     }
+    // SAFETY: it is a string literal.
+    Err(AlreadyLoaded(unsafe { CStr::from_ptr(taken) }.to_string_lossy().into()))
 }
 
 /// Whether the context has been through [`register`].

@@ -55,7 +55,7 @@ macro_rules! call {
 impl Runtime {
     pub fn get() -> Result<&'static Self> {
         static LOADED: OnceLock<Result<Runtime>> = OnceLock::new();
-        // SAFETY: it is our own library.
+        // SAFETY: it is our own library, and the static keeps it loaded for good.
         let load = || unsafe { Library::new(path()?) }.map(Self).context("cannot load the runtime");
         LOADED.get_or_init(load).as_ref().map_err(|error| anyhow!("{error:#}"))
     }

@@ -131,10 +131,11 @@ pub fn move_before<'c>(op: Op<'c>, anchor: Op<'c>) {
     unsafe { sys::mlirOperationMoveBefore(op.to_raw(), anchor.to_raw()) }
 }
 
-/// Moves the contents of each region of `from` to the same region of `to`.
+/// Moves the contents of each region of `from` to the same region of `to`, which must be empty.
 pub fn move_regions<'c>(from: Op<'c>, to: Op<'c>) {
     for (from, to) in from.regions().zip(to.regions()) {
-        // SAFETY: both regions are live, and the blocks keep their addresses.
+        assert!(to.first_block().is_none(), "MLIR would destroy what the region holds");
+        // SAFETY: both regions are live, no block is destroyed, and those that move keep their addresses.
         unsafe { sys::mlirRegionTakeBody(to.to_raw(), from.to_raw()) }
     }
 }

@@ -48,7 +48,7 @@ impl Jaxlib {
         // SAFETY: `prctl` is safe between fork and exec. It keeps a rank from outliving a killed parent.
         unsafe {
             command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
                 Ok(())
             })
         };

@@ -216,18 +216,20 @@ impl Api {
 
     /// The extension of this type, which is at least as large as `T`.
     fn extension<T>(self, r#type: c_int) -> Result<*const T> {
-        // SAFETY: the extensions form a list that lives as long as the plugin.
-        let mut all = unsafe {
-            std::iter::successors(self.0.header.extension_start.as_ref(), |extension| {
-                extension.next.as_ref()
-            })
-        };
-        let found = all.find(|extension| {
-            extension.r#type == r#type && extension.struct_size >= size_of::<T>()
-        });
-        Ok(std::ptr::from_ref(found.context("it cannot register custom calls")?).cast())
+        // The pointer itself is handed on, since a reference would cover only the `Extension`.
+        let mut next = self.0.header.extension_start;
+        // SAFETY: the extensions form a list that ends in null, and lives as long as the plugin.
+        while let Some(extension) = unsafe { next.as_ref() } {
+            if extension.r#type == r#type && extension.struct_size >= size_of::<T>() {
+                return Ok(next.cast());
+            }
+            next = extension.next;
+        }
+        bail!("it cannot register custom calls")
     }
 
+    /// # Safety
+    /// `function` must be the plugin's, and `arguments` what the header asks for it.
     unsafe fn invoke<T>(self, function: Option<Entry>, arguments: &mut T) -> Result<()> {
         let function = function.context("the plugin lacks a function that hlolink needs")?;
         // SAFETY: the callers vouch for the arguments. The message is copied before its error is destroyed.
