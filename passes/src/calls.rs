@@ -29,9 +29,9 @@ pub fn symbol_name<'c>(op: Op<'c>) -> Option<&'c [u8]> {
 
 /// Checks that none of `ops` is in a scalar region, itself or through any of `calls`.
 pub fn check_placement<'c>(ops: &[Op<'c>], calls: &[Op<'c>]) -> Result<(), Error<'c>> {
-    let ancestors = structure::ancestors;
     let key = |inside: Op<'c>, name| {
-        let module = ancestors(inside).find(|&parent| structure::name(parent) == "builtin.module");
+        let module = structure::ancestors(inside)
+            .find(|&parent| structure::name(parent) == "builtin.module");
         (module.map(|module| module.to_raw().ptr), name)
     };
     let mut callers: HashMap<_, Vec<_>> = HashMap::new();
@@ -39,7 +39,7 @@ pub fn check_placement<'c>(ops: &[Op<'c>], calls: &[Op<'c>]) -> Result<(), Error
     for &op in ops {
         let mut pending = vec![op];
         while let Some(inner) = pending.pop() {
-            for outer in ancestors(inner) {
+            for outer in structure::ancestors(inner) {
                 match structure::name(outer) {
                     "func.func" => pending.extend(
                         callers.remove(&key(outer, symbol_name(outer))).unwrap_or_default(),

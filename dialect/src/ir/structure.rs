@@ -72,6 +72,13 @@ pub fn walk<'c>(op: Op<'c>, visit: &mut impl FnMut(Op<'c>)) {
     }
 }
 
+/// Every op nested in `op`, in the order of [`walk`].
+pub fn descendants(op: Op<'_>) -> Vec<Op<'_>> {
+    let mut all = Vec::new();
+    walk(op, &mut |nested| all.push(nested));
+    all
+}
+
 /// The ops nested in `op` that have one of these names, in order.
 pub fn find_all<'c>(op: Op<'c>, names: &[&str]) -> Vec<Op<'c>> {
     let mut found = Vec::new();

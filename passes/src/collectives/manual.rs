@@ -76,9 +76,8 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
 
 /// Removes what would have XLA partition the program again.
 pub fn forget_devices(module: Op<'_>) -> Result<(), Error<'_>> {
-    let (context, mut ops) = (module.context(), Vec::new());
-    structure::walk(module, &mut |op| ops.push(op));
-    for op in ops {
+    let context = module.context();
+    for op in structure::descendants(module) {
         SHARDINGS.into_iter().for_each(|name| attributes::remove(op, name));
         for side in ["arg_attrs", "res_attrs"] {
             let Some(list) = attributes::get(op, side).and_then(attributes::as_list) else {

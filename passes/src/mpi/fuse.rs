@@ -54,14 +54,11 @@ pub fn fuse<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
     };
     let conditional = fuser.conditional_functions(&calls);
     firsts.retain(|&op| {
-        !ancestors(op).any(|outer| is_branch(outer) || conditional.contains(&structure::id(outer)))
+        !structure::ancestors(op)
+            .any(|outer| is_branch(outer) || conditional.contains(&structure::id(outer)))
     });
     firsts.into_iter().for_each(|first| fuser.block_from(first));
     Ok(())
-}
-
-fn ancestors(op: Op<'_>) -> impl Iterator<Item = Op<'_>> {
-    structure::ancestors(op)
 }
 
 /// Ranks may take different branches, whose calls must still pair up one by one.
@@ -95,8 +92,11 @@ impl<'c> Fuser<'c> {
     }
 
     fn conditional_functions(&self, calls: &[Op<'c>]) -> HashSet<Id> {
-        let mut pending: Vec<_> =
-            calls.iter().copied().filter(|&call| ancestors(call).any(is_branch)).collect();
+        let mut pending: Vec<_> = calls
+            .iter()
+            .copied()
+            .filter(|&call| structure::ancestors(call).any(is_branch))
+            .collect();
         let mut found = HashSet::new();
         while let Some(call) = pending.pop() {
             if let Some(function) =

@@ -12,10 +12,9 @@ use crate::build;
 pub const FAIL: &str = "hlolink.fail";
 
 pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
-    let (main, mut ops) = (unit.function(MAIN), Vec::new());
+    let main = unit.function(MAIN);
     let inputs = &parameters(main)[1..=inputs];
-    structure::walk(main, &mut |op| ops.push(op));
-    for op in ops {
+    for op in structure::descendants(main) {
         let name = structure::name(op);
         if name == "func.call" {
             return Err(Error::new(op, "is recursive, which a kernel cannot be").into());

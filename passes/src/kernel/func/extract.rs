@@ -38,8 +38,7 @@ impl<'c> Extract<'c> {
         }
         // SAFETY: `module` outlives these handles.
         let copy: Op<'c> = unsafe { Op::from_raw(module.as_operation().to_raw()) };
-        let mut ops = Vec::new();
-        structure::walk(copy, &mut |op| ops.push(op));
+        let ops = structure::descendants(copy);
         ops.iter().try_for_each(|&op| check(op))?;
         let locations: Vec<_> = ops.iter().map(|op| op.location()).collect();
         for (index, &op) in ops.iter().enumerate() {

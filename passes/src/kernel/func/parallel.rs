@@ -35,10 +35,8 @@ pub struct Sum {
 const LEAST_COST: u64 = 20_000;
 
 pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
-    let mut loops = structure::find_all(unit.function(MAIN), &["scf.parallel"]);
-    loops.retain(|&op| {
-        structure::ancestors(op).all(|outer| structure::name(outer) != "scf.parallel")
-    });
+    let mut loops =
+        structure::find_outermost(unit.function(MAIN), &|op| structure::name(op) == "scf.parallel");
     loops.retain(|&op| cost::of(op).is_none_or(|cost| cost >= LEAST_COST));
     let mut outlined = Vec::new();
     for op in loops {

@@ -64,9 +64,7 @@ pub fn build<'c>(
 
 /// LLVM ends the process where it needs a library for a type, and takes a memory space for another.
 fn check_types<'c>(unit: &Unit<'c>) -> Outcome<'c> {
-    let mut ops = Vec::new();
-    structure::walk(unit.module(), &mut |op| ops.push(op));
-    for op in ops {
+    for op in structure::descendants(unit.module()) {
         let name = structure::name(op);
         let converts = name.starts_with("arith.")
             && (name.contains("tofp") || name.contains("fpto"))

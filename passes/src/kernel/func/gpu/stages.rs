@@ -199,8 +199,7 @@ impl<'c> Cutter<'_, 'c> {
     fn take(&mut self, stage: &mut Stage<'c>, op: Op<'c>) -> Outcome<'c> {
         let end = structure::blocks(stage.function).flat_map(structure::ops).last();
         structure::move_before(op, end.expect("it was made with a return"));
-        let mut users = vec![op];
-        structure::walk(op, &mut |inner| users.push(inner));
+        let users = [vec![op], structure::descendants(op)].concat();
         let defined = |&op: &Op<'c>| {
             structure::blocks(op).flat_map(structure::arguments).chain(structure::results(op))
         };
