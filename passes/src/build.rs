@@ -20,6 +20,17 @@ pub fn insert<'c>(
     )
 }
 
+/// The same for an op with one result, which it gives.
+pub fn value<'c>(
+    anchor: Op<'c>,
+    name: &str,
+    operands: &[Val<'c>],
+    result: Type<'c>,
+    named: &[(&str, Attribute<'c>)],
+) -> Val<'c> {
+    structure::results(insert(anchor, name, operands, &[result], named))[0]
+}
+
 /// Inserts an op whose one block holds only a terminator. Gives both.
 pub fn with_body<'c>(
     anchor: Op<'c>,
@@ -50,13 +61,7 @@ fn identify<'c>(
 }
 
 pub fn constant<'c>(anchor: Op<'c>, value: Attribute<'c>) -> Val<'c> {
-    structure::results(insert(
-        anchor,
-        "stablehlo.constant",
-        &[],
-        &[value.r#type()],
-        &[("value", value)],
-    ))[0]
+    self::value(anchor, "stablehlo.constant", &[], value.r#type(), &[("value", value)])
 }
 
 /// Replaces `op` by one like it that has these operands and one more result.

@@ -108,9 +108,7 @@ fn wrap<'c>(main: Op<'c>, inputs: &Side<'c>, outputs: &Side<'c>) {
     let argument = |(&r#type, &is_token): (&Type<'c>, &bool)| match types::shape(r#type) {
         _ if !is_token => block.add_argument(r#type, main.location()),
         Some((_, element)) => build::constant(end, attributes::tensor(&[0], element, &[])),
-        None => {
-            structure::results(build::insert(end, "stablehlo.create_token", &[], &[r#type], &[]))[0]
-        }
+        None => build::value(end, "stablehlo.create_token", &[], r#type, &[]),
     };
     let operands: Vec<_> = inputs.types.iter().zip(&inputs.is_token).map(argument).collect();
     let call = build::insert(

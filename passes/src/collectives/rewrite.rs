@@ -270,6 +270,6 @@ impl<'c> Site<'_, 'c> {
         result: Type<'c>,
         named: &[(&str, Attribute<'c>)],
     ) -> Val<'c> {
-        structure::results(build::insert(self.op, name, operands, &[result], named))[0]
+        build::value(self.op, name, operands, result, named)
     }
 }

@@ -80,13 +80,7 @@ pub fn at_run_time<'c>(unit: &Unit<'c>) -> Outcome<'c> {
                 &[],
             ));
             let least = [("kind", unit.attribute("#vector.kind<minui>"))];
-            divisor = structure::results(build::insert(
-                op,
-                "vector.reduction",
-                &flat,
-                &[unit.r#type(element)],
-                &least,
-            ))[0];
+            divisor = build::value(op, "vector.reduction", &flat, unit.r#type(element), &least);
         }
         unit.assert_zero(op, divisor, false, "division by zero");
     }

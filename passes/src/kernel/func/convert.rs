@@ -33,13 +33,7 @@ fn copy_in_loops<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c> {
     if memory::root(stops[0]) == memory::root(stops[1]) {
         let size = |dim| {
             let dim = unit.constant(op, &format!("{dim} : index"));
-            structure::results(build::insert(
-                op,
-                "memref.dim",
-                &[stops[0], dim],
-                &[dim.r#type()],
-                &[],
-            ))[0]
+            build::value(op, "memref.dim", &[stops[0], dim], dim.r#type(), &[])
         };
         let sizes: Vec<_> = (0..dims.len()).map(size).collect();
         let r#type = unit.r#type(&format!("memref<{}{element}>", "?x".repeat(dims.len())));

@@ -55,7 +55,7 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[O
     let no_sizes = [("operandSegmentSizes", attributes::i32_array(op.context(), &[0, 0]))];
     let list = |result: &Val<'c>| {
         let r#type = unit.r#type(&format!("memref<{count}x{}>", result.r#type()));
-        structure::results(build::insert(op, "memref.alloca", &[], &[r#type], &no_sizes))[0]
+        build::value(op, "memref.alloca", &[], r#type, &no_sizes)
     };
     let lists: Vec<_> = results.iter().map(list).collect();
     let trips = trip_count(unit, op, cost::ranges(op)[0]);
@@ -63,13 +63,7 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[O
 
     let (total, index, placeholder) = over_blocks(&initial);
     let load = |(&list, result): (&Val<'c>, &Val<'c>)| {
-        structure::results(build::insert(
-            placeholder,
-            "memref.load",
-            &[list, index],
-            &[result.r#type()],
-            &[],
-        ))[0]
+        build::value(placeholder, "memref.load", &[list, index], result.r#type(), &[])
     };
     let parts: Vec<_> = lists.iter().zip(&results).map(load).collect();
     structure::set_operands(structure::insert_before(placeholder, Operation::clone(&end)), &parts);

@@ -6,7 +6,7 @@ use std::sync::Once;
 use hlolink_dialect::ir::{Error, Op, Val, attributes, structure};
 use melior::Context;
 use melior::ir::operation::OperationLike;
-use melior::ir::{Attribute, BlockLike, Module, Operation, Type};
+use melior::ir::{Attribute, BlockLike, Module, Operation, Type, ValueLike};
 use melior::pass::PassManager;
 use melior::utility::{parse_pass_pipeline, register_all_passes};
 
@@ -122,13 +122,7 @@ impl<'c> Unit<'c> {
     pub fn constant(&self, anchor: Op<'c>, text: &str) -> Val<'c> {
         let value = self.attribute(text);
         let r#type = melior::ir::AttributeLike::r#type(&value);
-        structure::results(build::insert(
-            anchor,
-            "arith.constant",
-            &[],
-            &[r#type],
-            &[("value", value)],
-        ))[0]
+        build::value(anchor, "arith.constant", &[], r#type, &[("value", value)])
     }
 
     pub fn index(&self, anchor: Op<'c>, number: i64) -> Val<'c> {
@@ -137,13 +131,7 @@ impl<'c> Unit<'c> {
 
     /// An op in front of `anchor` whose one result is like its first operand.
     pub fn apply(&self, anchor: Op<'c>, name: &str, operands: &[Val<'c>]) -> Val<'c> {
-        structure::results(build::insert(
-            anchor,
-            name,
-            operands,
-            &structure::types(&operands[..1]),
-            &[],
-        ))[0]
+        build::value(anchor, name, operands, operands[0].r#type(), &[])
     }
 
     /// Fails the call, from in front of `anchor`, unless an integer is zero, or else unless it is not.
@@ -166,7 +154,7 @@ impl<'c> Unit<'c> {
         result: Type<'c>,
     ) -> Val<'c> {
         let callee = [("callee", attributes::symbol(anchor.context(), callee.as_bytes()))];
-        structure::results(build::insert(anchor, "func.call", operands, &[result], &callee))[0]
+        build::value(anchor, "func.call", operands, result, &callee)
     }
 
     pub fn symbol(&self, name: &[u8]) -> Option<Op<'c>> {

@@ -99,9 +99,7 @@ impl<'c> Chain<'_, 'c> {
 
     /// Makes the operand in `slot` a token that comes after `last`. One past the end adds an operand.
     fn feed(&self, op: Op<'c>, slot: usize, last: Last<'c>) {
-        let make = |name, inputs: &[Val<'c>]| {
-            structure::results(build::insert(op, name, inputs, &[self.token], &[]))[0]
-        };
+        let make = |name, inputs: &[Val<'c>]| build::value(op, name, inputs, self.token, &[]);
         let mut operands = structure::operands(op);
         let Some(&old) = operands.get(slot) else {
             operands.push(last.unwrap_or_else(|| make("stablehlo.create_token", &[])));

@@ -1,6 +1,6 @@
 //! The memory that outlasts a launch: a body's own buffers, and the values that launches hand on.
 
-use hlolink_dialect::ir::{Error, Op, Val, structure};
+use hlolink_dialect::ir::{Error, Op, Val};
 use melior::ir::Type;
 use melior::ir::operation::OperationLike;
 
@@ -43,6 +43,6 @@ impl<'c> Place<'c> {
     pub fn view(self, unit: &Unit<'c>, anchor: Op<'c>) -> Val<'c> {
         let parameters = anchor.parent_operation().map(parameters).unwrap_or_default();
         let operands = [parameters[parameters.len() - 2], unit.index(anchor, self.offset)];
-        structure::results(build::insert(anchor, "memref.view", &operands, &[self.memref], &[]))[0]
+        build::value(anchor, "memref.view", &operands, self.memref, &[])
     }
 }

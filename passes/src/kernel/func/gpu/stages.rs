@@ -263,13 +263,7 @@ impl<'c> Cutter<'_, 'c> {
                 },
                 Some(maker) => {
                     let slot = self.stored(maker, value)?.view(self.unit, anchor);
-                    structure::results(build::insert(
-                        anchor,
-                        "memref.load",
-                        &[slot],
-                        &[value.r#type()],
-                        &[],
-                    ))[0]
+                    build::value(anchor, "memref.load", &[slot], value.r#type(), &[])
                 }
             };
             stage.fetched.insert(id, own);
@@ -317,13 +311,7 @@ impl<'c> Cutter<'_, 'c> {
         });
         match value.r#type() == index.r#type() {
             true => index,
-            false => structure::results(build::insert(
-                anchor,
-                "arith.index_cast",
-                &[index],
-                &[value.r#type()],
-                &[],
-            ))[0],
+            false => build::value(anchor, "arith.index_cast", &[index], value.r#type(), &[]),
         }
     }
 }

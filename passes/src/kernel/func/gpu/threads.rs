@@ -61,13 +61,7 @@ pub fn share<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c, Launch> {
     ))?);
     let [thread, block] = [THREAD, BLOCK].map(|name| {
         let number = unit.call(op, name, &[], unit.r#type("i32"));
-        structure::results(build::insert(
-            op,
-            "arith.index_castui",
-            &[number],
-            &[total.r#type()],
-            &[],
-        ))[0]
+        build::value(op, "arith.index_castui", &[number], total.r#type(), &[])
     });
     let [width, tile, all] = [threads, threads * each, threads * each * blocks]
         .map(|number| unit.index(op, number as i64));
