@@ -12,20 +12,27 @@ use melior::ir::operation::OperationLike;
 use crate::custom_call::{self, Emitter};
 use crate::{build, source};
 
-/// Reads the kernel that `declaration` names, and checks that the call fits it.
-pub fn check_module<'c>(
-    call: Op<'c>,
+/// Reads the kernel that `declaration` names.
+pub fn read_module<'c>(
     declaration: Op<'c>,
     folder: &Path,
     symbol: &str,
-    platform: Platform,
 ) -> Result<hlolink_taichi::Kernel, Error<'c>> {
+    hlolink_taichi::Kernel::read(folder, symbol).map_err(|fault| {
+        Error::new(declaration, format!("names the module '{}', which {fault}", folder.display()))
+    })
+}
+
+/// Checks that a call fits the kernel, whose name is `symbol`.
+pub fn check_call<'c>(
+    call: Op<'c>,
+    kernel: &hlolink_taichi::Kernel,
+    symbol: &str,
+    platform: Platform,
+) -> Result<(), Error<'c>> {
     fn shapes(types: &[TensorType]) -> impl ExactSizeIterator<Item = (DType, &[i64])> {
         types.iter().map(|r#type| (r#type.dtype, &r#type.dims[..]))
     }
-    let kernel = hlolink_taichi::Kernel::read(folder, symbol).map_err(|fault| {
-        Error::new(declaration, format!("names the module '{}', which {fault}", folder.display()))
-    })?;
     let read = KernelCall::read(call)?;
     let checked = kernel.signature.check(shapes(&read.input_types()), shapes(&read.result_types()));
     checked
@@ -40,7 +47,7 @@ pub fn check_module<'c>(
     if !read.is_row_major() {
         return Err(Error::new(call, "calls a Taichi kernel, whose arrays must be row-major"));
     }
-    Ok(kernel)
+    Ok(())
 }
 
 /// The values of the operands that describe a call on the CPU.
@@ -91,7 +98,7 @@ pub unsafe fn replace<'c>(
     let call = brainpy::Call::new(&folder, &inputs, &outputs).map_err(cannot)?;
     // The module need only be there where the program runs.
     if Path::new(&folder).join("metadata.tcb").exists() {
-        check_module(op, declaration, folder.as_ref(), fixed, platform)?;
+        check_call(op, &read_module(declaration, folder.as_ref(), fixed)?, fixed, platform)?;
     }
 
     let mut named = vec![("api_version", attributes::int(context, 32, 2))];

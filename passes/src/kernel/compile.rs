@@ -8,8 +8,9 @@ use hlolink_dialect::ir::{Error, Id, Op, attributes, structure};
 use hlolink_dialect::ops::{Declaration, KernelCall, KernelFunc, Language, Source};
 use melior::ir::operation::OperationLike;
 
+use super::brainpy::{check_call, read_module};
 use super::func::{self, Specialisation};
-use super::{brainpy::check_module, c, cuda};
+use super::{c, cuda};
 use crate::calls::symbol_name;
 use crate::symbols::{Symbols, references};
 use crate::{Options, build, source};
@@ -25,6 +26,7 @@ pub fn compile<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
         cache: Cache::from_environment(),
         symbols: Symbols::of(module),
         built: HashMap::new(),
+        taichi: HashMap::new(),
     };
     for call in structure::find_all(module, &["kernel.call"]) {
         let name = compiler.callee(call)?;
@@ -50,8 +52,10 @@ struct Compiler<'a, 'c> {
     options: &'a Options,
     cache: Cache,
     symbols: Symbols<'c>,
-    /// Each binary so far, by its declaration.
+    /// Each compiled binary so far, by its declaration.
     built: HashMap<(Id, Option<Specialisation>), Declared<'c>>,
+    /// Each Taichi kernel so far, with its binary's name, by its declaration.
+    taichi: HashMap<Id, (hlolink_taichi::Kernel, &'c [u8])>,
 }
 
 /// A binary's name, with the number of its parameters if only its code tells that.
@@ -186,22 +190,15 @@ impl<'c> Compiler<'_, 'c> {
         symbol: Option<&'c str>,
     ) -> Result<&'c [u8], Error<'c>> {
         let symbol = symbol.unwrap_or(brainpy::symbol(self.options.platform));
-        let folder = source::folder(op).join(path);
-        let kernel = check_module(call, op, &folder, symbol, self.options.platform)?;
-        let key = (structure::id(op), None);
-        if !self.built.contains_key(&key) {
-            let name = self.declare(
-                op,
-                &Built {
-                    code: kernel.pack(),
-                    symbol,
-                    convention: Convention::Taichi,
-                    ..Default::default()
-                },
-            );
-            self.built.insert(key.clone(), (name, None));
+        let id = structure::id(op);
+        if !self.taichi.contains_key(&id) {
+            let kernel = read_module(op, &source::folder(op).join(path), symbol)?;
+            let (code, convention) = (kernel.pack(), Convention::Taichi);
+            let name = self.declare(op, &Built { code, symbol, convention, ..Default::default() });
+            self.taichi.insert(id, (kernel, name));
         }
-        Ok(self.built[&key].0)
+        let (kernel, name) = &self.taichi[&id];
+        check_call(call, kernel, symbol, self.options.platform).map(|()| *name)
     }
 
     /// Puts a binary in front of its declaration, and gives its name.
