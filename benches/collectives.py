@@ -5,6 +5,7 @@ usage: collectives.py [--sweep] [--json FILE] OP...
 
 import argparse
 import ctypes
+import functools
 import json
 import statistics
 import subprocess
@@ -93,12 +94,16 @@ def many(size: int, count: int = 64) -> Contest:
     )
 
 
-def plain_loop(size: int) -> Loop:
+@functools.cache
+def plain_library() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         source, path = Path(__file__).with_name("plain_mpi.c"), Path(folder, "plain_mpi.so")
         subprocess.run(["mpicc", "-O2", "-shared", "-fPIC", source, "-o", path], check=True)
-        library = ctypes.CDLL(str(path))
-    data = operand(WORLD.rank, size)
+        return ctypes.CDLL(str(path))
+
+
+def plain_loop(size: int) -> Loop:
+    library, data = plain_library(), operand(WORLD.rank, size)
 
     def loop(trips: int) -> Floats:
         values = data.copy()

@@ -23,6 +23,7 @@ WORLD = MPI.COMM_WORLD
 SAMPLES, SAMPLE_SECONDS, FEWEST_TRIPS = 15, 0.05, 40
 # Slow contenders take fewer turns.
 PATIENCE_SECONDS, FEWEST_SAMPLES = 4, 3
+ELEMENTS = {"bool": "i1", "int32": "i32", "float32": "f32"}
 
 Floats = NDArray[np.float32]
 # Makes so many trips on the data that it was built with, and returns the last trip's result.
@@ -49,8 +50,8 @@ def load_runtime() -> None:
     jaxlib_host.register(ctypes.CDLL(str(ROOT / "target/release/libhlolink_runtime.so")))
 
 
-def tensor(array: Floats) -> str:
-    return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}f32>"
+def tensor(array: NDArray[Any]) -> str:
+    return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}{ELEMENTS[array.dtype.name]}>"
 
 
 def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Floats) -> Loop:

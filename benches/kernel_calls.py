@@ -13,7 +13,7 @@ from typing import Any
 import harness
 import jax
 import numpy as np
-from harness import ROOT, Loop, show
+from harness import ROOT, Loop, show, tensor
 from kernels import in_numba
 from numpy.typing import NDArray
 
@@ -22,8 +22,7 @@ HERE = Path(__file__).with_name("kernels")
 BODIES = (ROOT / "examples/spiking/propagate.mlir").read_text() + (HERE / "bodies.mlir").read_text()
 NEURONS, SYNAPSES_EACH, SPIKE_RATE, GRID = 50_000, 200, 0.05, 2048
 OUR_TARGET = "hlolink_cpu_kernel"
-# MLIR's name for each element type, and Taichi's code.
-ELEMENTS = {"bool": ("i1", 7), "int32": ("i32", 5), "float32": ("f32", 1)}
+TAICHI_TYPES = {"bool": 7, "int32": 5, "float32": 1}
 
 
 class Buffer(ctypes.Structure):
@@ -62,10 +61,6 @@ def aligned(array: Array) -> Array:
     copy = room[-room.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
-
-
-def tensor(array: Array) -> str:
-    return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}{ELEMENTS[array.dtype.name][0]}>"
 
 
 def in_xla(
@@ -122,7 +117,7 @@ class Native:
             dims = [np.array(array.shape) for array in arrays]
             buffers = [
                 Buffer(
-                    array.ctypes.data, sizes.ctypes.data, array.ndim, ELEMENTS[array.dtype.name][1]
+                    array.ctypes.data, sizes.ctypes.data, array.ndim, TAICHI_TYPES[array.dtype.name]
                 )
                 for array, sizes in zip(arrays, dims, strict=True)
             ]
