@@ -72,10 +72,30 @@ pub fn walk<'c>(op: Op<'c>, visit: &mut impl FnMut(Op<'c>)) {
     }
 }
 
+/// Every op nested in `op`, in the order of [`walk`].
+pub fn descendants(op: Op<'_>) -> Vec<Op<'_>> {
+    let mut all = Vec::new();
+    walk(op, &mut |nested| all.push(nested));
+    all
+}
+
 /// The ops nested in `op` that have one of these names, in order.
 pub fn find_all<'c>(op: Op<'c>, names: &[&str]) -> Vec<Op<'c>> {
     let mut found = Vec::new();
     walk(op, &mut |nested| found.extend(names.contains(&name(nested)).then_some(nested)));
+    found
+}
+
+/// The ops nested in `op` that match, but none within a match. So each can be erased in its turn.
+pub fn find_outermost<'c>(op: Op<'c>, matches: &impl Fn(Op<'c>) -> bool) -> Vec<Op<'c>> {
+    let mut found = Vec::new();
+    for nested in blocks(op).flat_map(ops) {
+        if matches(nested) {
+            found.push(nested);
+        } else {
+            found.extend(find_outermost(nested, matches));
+        }
+    }
     found
 }
 
@@ -118,10 +138,11 @@ pub fn move_before<'c>(op: Op<'c>, anchor: Op<'c>) {
     unsafe { sys::mlirOperationMoveBefore(op.to_raw(), anchor.to_raw()) }
 }
 
-/// Moves the contents of each region of `from` to the same region of `to`.
+/// Moves the contents of each region of `from` to the same region of `to`, which must be empty.
 pub fn move_regions<'c>(from: Op<'c>, to: Op<'c>) {
     for (from, to) in from.regions().zip(to.regions()) {
-        // SAFETY: both regions are live, and the blocks keep their addresses.
+        assert!(to.first_block().is_none(), "MLIR would destroy what the region holds");
+        // SAFETY: both regions are live, no block is destroyed, and those that move keep their addresses.
         unsafe { sys::mlirRegionTakeBody(to.to_raw(), from.to_raw()) }
     }
 }

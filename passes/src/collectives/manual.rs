@@ -76,9 +76,8 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
 
 /// Removes what would have XLA partition the program again.
 pub fn forget_devices(module: Op<'_>) -> Result<(), Error<'_>> {
-    let (context, mut ops) = (module.context(), Vec::new());
-    structure::walk(module, &mut |op| ops.push(op));
-    for op in ops {
+    let context = module.context();
+    for op in structure::descendants(module) {
         SHARDINGS.into_iter().for_each(|name| attributes::remove(op, name));
         for side in ["arg_attrs", "res_attrs"] {
             let Some(list) = attributes::get(op, side).and_then(attributes::as_list) else {
@@ -161,9 +160,12 @@ fn check_fully_manual<'c>(manual: Op<'c>, symbols: &Symbols<'c>) -> Result<Mesh,
 /// Removes the sharding constraints within an op, and gives what they asked of which value.
 fn drop_constraints<'c>(within: Op<'c>) -> Vec<(Val<'c>, Attribute<'c>)> {
     let remove = |op: Op<'c>| {
-        let (&[value], 1) = (&structure::operands(op)[..], op.result_count()) else { return None };
+        let (&[value], 1, 0) = (&structure::operands(op)[..], op.result_count(), op.region_count())
+        else {
+            return None;
+        };
         let sharding = attributes::get(op, "sharding");
-        // SAFETY: the operand stands for the result, and each op is read only when its turn comes.
+        // SAFETY: the operand stands for the result, it holds no other op, and this is its last use.
         unsafe { structure::replace(op, &[value]) };
         Some((value, sharding?))
     };

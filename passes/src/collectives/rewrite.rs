@@ -24,7 +24,7 @@ pub const OPS: [&str; 8] = [
 const PERMUTE_TAG: i64 = i32::MAX as i64;
 
 /// # Safety
-/// No handle to `op` or its results may be used again.
+/// No handle to `op`, to its results or to anything nested in it may be used again.
 pub unsafe fn replace<'c>(op: Op<'c>, grid: &Grid, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
     let site = Site { op, grid, symbols };
     let results = match structure::name(op).trim_start_matches("stablehlo.") {
@@ -270,6 +270,6 @@ impl<'c> Site<'_, 'c> {
         result: Type<'c>,
         named: &[(&str, Attribute<'c>)],
     ) -> Val<'c> {
-        structure::results(build::insert(self.op, name, operands, &[result], named))[0]
+        build::value(self.op, name, operands, result, named)
     }
 }

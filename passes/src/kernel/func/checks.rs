@@ -12,10 +12,9 @@ use crate::build;
 pub const FAIL: &str = "hlolink.fail";
 
 pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
-    let (main, mut ops) = (unit.function(MAIN), Vec::new());
+    let main = unit.function(MAIN);
     let inputs = &parameters(main)[1..=inputs];
-    structure::walk(main, &mut |op| ops.push(op));
-    for op in ops {
+    for op in structure::descendants(main) {
         let name = structure::name(op);
         if name == "func.call" {
             return Err(Error::new(op, "is recursive, which a kernel cannot be").into());
@@ -81,13 +80,7 @@ pub fn at_run_time<'c>(unit: &Unit<'c>) -> Outcome<'c> {
                 &[],
             ));
             let least = [("kind", unit.attribute("#vector.kind<minui>"))];
-            divisor = structure::results(build::insert(
-                op,
-                "vector.reduction",
-                &flat,
-                &[unit.r#type(element)],
-                &least,
-            ))[0];
+            divisor = build::value(op, "vector.reduction", &flat, unit.r#type(element), &least);
         }
         unit.assert_zero(op, divisor, false, "division by zero");
     }
@@ -106,9 +99,10 @@ fn touch_corners<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<()> {
     let values = [structure::results(op), structure::operands(op)].concat();
     let sizes = types::vector_dims(values[0].r#type()).filter(|_| !element.is_vector())?;
     let leading = dims.len().checked_sub(sizes.len())?;
-    if let Some(in_bounds) = attributes::get(op, "in_bounds").and_then(attributes::as_list) {
+    if structure::name(op).starts_with("vector.transfer_") {
+        let in_bounds = attributes::get(op, "in_bounds").and_then(attributes::as_list)?;
         let map = attributes::get(op, "permutation_map")?;
-        // SAFETY: a transfer's map is an affine map attribute.
+        // SAFETY: the op is a transfer, whose verifier wants an affine map here.
         let is_plain = unsafe {
             mlir_sys::mlirAffineMapIsMinorIdentity(mlir_sys::mlirAffineMapAttrGetValue(
                 melior::ir::AttributeLike::to_raw(&map),

@@ -6,7 +6,7 @@ use std::sync::Once;
 use hlolink_dialect::ir::{Error, Op, Val, attributes, structure};
 use melior::Context;
 use melior::ir::operation::OperationLike;
-use melior::ir::{Attribute, BlockLike, Module, Operation, Type};
+use melior::ir::{Attribute, BlockLike, Module, Operation, Type, ValueLike};
 use melior::pass::PassManager;
 use melior::utility::{parse_pass_pipeline, register_all_passes};
 
@@ -91,13 +91,13 @@ impl<'c> Unit<'c> {
         if self.module().verify() { Ok(()) } else { Err(Failure(None)) }
     }
 
-    /// Copies in another module's symbols. Where both have one, the other's definition wins, and its
-    /// declaration does not.
+    /// Copies in another module's symbols. Where both have one, the other's definition wins, which
+    /// voids every handle into the loser. The other's declaration does not.
     pub fn absorb(&self, other: &Self) {
         for op in structure::blocks(other.module()).flat_map(structure::ops) {
             match symbol_name(op).and_then(|name| self.symbol(name)) {
                 Some(_) if structure::blocks(op).next().is_none() => continue,
-                // SAFETY: a symbol has no results, and steps look symbols up afresh.
+                // SAFETY: a symbol has no results, and no step holds one of a name that it defines.
                 Some(old) => unsafe { structure::replace(old, &[]) },
                 None => {}
             }
@@ -122,13 +122,7 @@ impl<'c> Unit<'c> {
     pub fn constant(&self, anchor: Op<'c>, text: &str) -> Val<'c> {
         let value = self.attribute(text);
         let r#type = melior::ir::AttributeLike::r#type(&value);
-        structure::results(build::insert(
-            anchor,
-            "arith.constant",
-            &[],
-            &[r#type],
-            &[("value", value)],
-        ))[0]
+        build::value(anchor, "arith.constant", &[], r#type, &[("value", value)])
     }
 
     pub fn index(&self, anchor: Op<'c>, number: i64) -> Val<'c> {
@@ -137,13 +131,7 @@ impl<'c> Unit<'c> {
 
     /// An op in front of `anchor` whose one result is like its first operand.
     pub fn apply(&self, anchor: Op<'c>, name: &str, operands: &[Val<'c>]) -> Val<'c> {
-        structure::results(build::insert(
-            anchor,
-            name,
-            operands,
-            &structure::types(&operands[..1]),
-            &[],
-        ))[0]
+        build::value(anchor, name, operands, operands[0].r#type(), &[])
     }
 
     /// Fails the call, from in front of `anchor`, unless an integer is zero, or else unless it is not.
@@ -166,10 +154,10 @@ impl<'c> Unit<'c> {
         result: Type<'c>,
     ) -> Val<'c> {
         let callee = [("callee", attributes::symbol(anchor.context(), callee.as_bytes()))];
-        structure::results(build::insert(anchor, "func.call", operands, &[result], &callee))[0]
+        build::value(anchor, "func.call", operands, result, &callee)
     }
 
-    fn symbol(&self, name: &[u8]) -> Option<Op<'c>> {
+    pub fn symbol(&self, name: &[u8]) -> Option<Op<'c>> {
         structure::blocks(self.module())
             .flat_map(structure::ops)
             .find(|&op| symbol_name(op) == Some(name))

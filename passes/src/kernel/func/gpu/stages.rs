@@ -199,8 +199,7 @@ impl<'c> Cutter<'_, 'c> {
     fn take(&mut self, stage: &mut Stage<'c>, op: Op<'c>) -> Outcome<'c> {
         let end = structure::blocks(stage.function).flat_map(structure::ops).last();
         structure::move_before(op, end.expect("it was made with a return"));
-        let mut users = vec![op];
-        structure::walk(op, &mut |inner| users.push(inner));
+        let users = [vec![op], structure::descendants(op)].concat();
         let defined = |&op: &Op<'c>| {
             structure::blocks(op).flat_map(structure::arguments).chain(structure::results(op))
         };
@@ -264,13 +263,7 @@ impl<'c> Cutter<'_, 'c> {
                 },
                 Some(maker) => {
                     let slot = self.stored(maker, value)?.view(self.unit, anchor);
-                    structure::results(build::insert(
-                        anchor,
-                        "memref.load",
-                        &[slot],
-                        &[value.r#type()],
-                        &[],
-                    ))[0]
+                    build::value(anchor, "memref.load", &[slot], value.r#type(), &[])
                 }
             };
             stage.fetched.insert(id, own);
@@ -318,13 +311,7 @@ impl<'c> Cutter<'_, 'c> {
         });
         match value.r#type() == index.r#type() {
             true => index,
-            false => structure::results(build::insert(
-                anchor,
-                "arith.index_cast",
-                &[index],
-                &[value.r#type()],
-                &[],
-            ))[0],
+            false => build::value(anchor, "arith.index_cast", &[index], value.r#type(), &[]),
         }
     }
 }
