@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -18,10 +18,28 @@ demo: build
 test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
-	$(RUN) pytest
+	$(RUN) pytest -m 'not long and not install and not memcheck'
+
+test-long: setup-test compile package plugin
+	$(RUN) pytest -m long
 	@# The tests that depend most on JAX's version, again with the newest JAX.
 	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m jax_version; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
+
+test-install: dist
+	$(RUN) pytest -m install -n 0
+
+memcheck: setup-memcheck compile
+	$(RUN) cargo test --release --locked --lib --test replay --config \
+	  "target.'cfg(unix)'.runner = ['valgrind', '-q', '--error-exitcode=99', '--suppressions=$(CURDIR)/tests/valgrind.supp']" -- $(NOT_UNDER_VALGRIND)
+	$(RUN) pytest -m memcheck
+
+fuzz: setup-test
+	$(RUN) fuzz/run.sh $(or $(SECONDS),600) $(ONLY)
+
+# Set-up for the tests installs both MPI families.
+dist: setup-test compile package plugin
+	@scripts/dist.sh
 
 build: setup-base compile package
 

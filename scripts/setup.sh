@@ -4,6 +4,7 @@
 # usage: setup.sh llvm-prefix     print where LLVM 22 with MLIR is, if anywhere
 #        setup.sh base            a C++ compiler, LLVM 22, an MPI and .venv
 #        setup.sh test            those, both MPI families, and the newest JAX in .venv/newest
+#        setup.sh memcheck        those of base, and valgrind
 #        setup.sh bench           those of base, and mpi4jax
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -43,9 +44,11 @@ missing_packages() {
     builds_mpi mpicc.openmpi || echo openmpi-bin libopenmpi-dev
     builds_mpi mpicc.mpich || echo mpich libmpich-dev
     have ip || echo iproute2
+    have pkg-config || echo pkg-config
   fi
   # Taichi's libraries link it.
   [[ $1 == base ]] || [[ $(PATH=$PATH:/sbin ldconfig -p) == *libX11.so.6* ]] || echo libx11-6
+  [[ $1 != memcheck ]] || have valgrind || echo valgrind
   [[ $1 != bench || -x /usr/bin/time ]] || echo time
   "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || [[ -x .venv/bin/pip ]] || echo python3-venv
 }

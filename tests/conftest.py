@@ -2,7 +2,7 @@ import shutil
 import sys
 
 import pytest
-from jobs import ROOT, Job, execute, succeeded
+from jobs import BUILT, ROOT, Job, execute, succeeded
 from standin import GpuJob
 
 
@@ -30,6 +30,12 @@ def compile_c(tmp_path_factory):
 @pytest.fixture(scope="session")
 def kernel_library(compile_c):
     return compile_c(ROOT / "tests/kernels/library.c", "libkernels.so", "-shared", "-fPIC")
+
+
+@pytest.fixture(scope="session")
+def c_host(compile_c):
+    flags = ["-std=c11", "-Wextra", f"-L{BUILT}", f"-Wl,-rpath,{BUILT}", "-lhlolink_runtime"]
+    return compile_c(ROOT / "examples/host/host.c", "host", *flags)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ml_dtypes
@@ -64,11 +64,12 @@ def tensor(array):
     return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}{NAMES[array.dtype]}>"
 
 
-def execute(command, env=None, **options):
-    """Runs a command, and kills all that it started if it passes the deadline."""
+def execute(command, env=None, deadline=DEADLINE, **options):
+    """Runs a command, and kills all that it started if it passes the deadline. None unsets a variable."""
+    env = os.environ | ENVIRONMENT | (env or {})
     process = subprocess.Popen(
         list(map(str, command)),
-        env=os.environ | ENVIRONMENT | (env or {}),
+        env={name: value for name, value in env.items() if value is not None},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -78,7 +79,7 @@ def execute(command, env=None, **options):
         **options,
     )
     try:
-        stdout, stderr = process.communicate(timeout=DEADLINE)
+        stdout, stderr = process.communicate(timeout=deadline)
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
     except subprocess.TimeoutExpired:
         process.terminate()
@@ -138,6 +139,8 @@ class Job:
     """Runs modules in a folder. With `ranks=None` there is no launcher."""
 
     folder: Path
+    # What the last launch wrote to standard error.
+    log: str = field(default="", init=False)
 
     def write(self, source, name="main.mlir"):
         (self.folder / name).write_text(source)
@@ -169,7 +172,9 @@ class Job:
         ]
         launcher = launcher or (mpirun(family, ranks) if ranks else [])
         command = [*launcher, HLOLINK, "run", self.write(source), f"--host={host}", *files, *flags]
-        return execute(command, env, cwd=self.folder)
+        done = execute(command, env, cwd=self.folder)
+        self.log = done.stderr
+        return done
 
     def run(self, source, inputs, count, **options):
         """Each rank's `count` results."""

@@ -8,7 +8,7 @@ import importlib.util
 import re
 import shutil
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import jax
@@ -95,7 +95,6 @@ class GpuJob(Job):
     """A `Job` on the stand-ins. Each module's PTX must also assemble for sm_80 and sm_90."""
 
     route: str = "staged"
-    log: str = field(default="", init=False)
 
     def try_lower(self, source, options="", **env):
         done = super().try_lower(source, f"platform=cuda {options}", **env)
@@ -108,9 +107,7 @@ class GpuJob(Job):
         if re.search(r"kernel\.(func|source)", source):
             self.try_lower(source, "checked" * ("--checked" in flags))
         env = environment(self.route, family) | (env or {})
-        done = super().launch(source, inputs, "--platform=cuda", *flags, env=env, family=family, **options)  # fmt: skip
-        self.log = done.stderr
-        return done
+        return super().launch(source, inputs, "--platform=cuda", *flags, env=env, family=family, **options)  # fmt: skip
 
     def check(self, body, inputs, expected, prelude="", abi="ffi", **options):
         source = function(body, inputs[0], expected[0], prelude)

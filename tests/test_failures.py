@@ -153,6 +153,7 @@ def test_a_timeout_names_the_rank_that_waits_and_not_the_one_that_finished(job, 
     assert re.findall("rank (.*) is stuck", error) == ["0: mpi.barrier at main.mlir:10:1"]
 
 
+@pytest.mark.long
 def test_a_long_wait_prints_one_notice_and_carries_on(job, kernels):
     late = "kernel.call @nap() {constants = [33 : i32], side_effect} : () -> () mpi.barrier"
     done = job.launch(by_rank("mpi.barrier", late, prelude=kernels), ranks=2)

@@ -32,6 +32,7 @@ def test_its_cpu_mode(bundle):
     assert printed.count(" right\n") == 51 and "of a copy's bandwidth" in printed
 
 
+@pytest.mark.long
 def test_on_the_stand_in_and_that_it_can_fail(bundle):
     script = [sys.executable, bundle / "check.py", "--abi=ffi", "--no-timing"]
     printed = succeeded(execute([*mpirun("openmpi", 2), *script], standin.environment("nccl")))

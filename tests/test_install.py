@@ -4,7 +4,6 @@ What is installed then runs where the checkout and LLVM are hidden. The two rout
 what is committed.
 """
 
-
 import glob
 import os
 import re
@@ -80,7 +79,8 @@ class Machine:
 
     def check_demo(self, examples):
         before, after = re.search(
-            r"loss: (\S+) before training, (\S+) after", self.run(examples / "train/demo.sh", "demo")
+            r"loss: (\S+) before training, (\S+) after",
+            self.run(examples / "train/demo.sh", "demo"),
         ).groups()
         assert float(after) < float(before) / 2
 
@@ -95,8 +95,6 @@ class Machine:
 def machine(tmp_path):
     yield Machine(tmp_path)
     shutil.rmtree(tmp_path)
-
-
 
 
 def test_the_tarball(machine):
@@ -137,7 +135,11 @@ def test_pip_install(machine):
 
 @pytest.mark.parametrize(
     ("hidden", "package"),
-    [("", "llvm-22-dev libmlir-22-dev"), ("include/mlir-c", "libmlir-22-dev"), ("bin/mlir-tblgen", "mlir-22-tools")],
+    [
+        ("", "llvm-22-dev libmlir-22-dev"),
+        ("include/mlir-c", "libmlir-22-dev"),
+        ("bin/mlir-tblgen", "mlir-22-tools"),
+    ],
 )
 def test_cargo_names_a_missing_package(machine, hidden, package):
     if Path("/usr/lib/llvm-22") != LLVM:
@@ -161,7 +163,9 @@ def test_pip_names_a_missing_package(machine):
 def test_the_crates_pack_for_publishing(tmp_path):
     flags = ["--workspace", "--no-verify", "--allow-dirty", "--target-dir", tmp_path]
     private = ["hlolink-tests", "hlolink-fuzz", "hlolink-embed-example"]
-    done = execute(["cargo", "package", *flags, *(f"--exclude={name}" for name in private)], cwd=ROOT)
+    done = execute(
+        ["cargo", "package", *flags, *(f"--exclude={name}" for name in private)], cwd=ROOT
+    )
     succeeded(done)
     assert not re.search("manifest has no .*(description|license)", done.stderr)
     assert {"hlolink", "hlolink-passes", "hlolink-runtime"} <= {

@@ -38,12 +38,19 @@ def script(family, ranks, text, **options):
     return python(family, ranks, "-c", f"import hlolink, jax, jax.numpy as jnp\n{text}", **options)
 
 
-@pytest.mark.parametrize(("family", "ranks"), [("openmpi", 1), ("openmpi", 2), ("mpich", 1), ("mpich", 2), ("openmpi", 3)])  # fmt: skip
+OTHER_JOBS = [("openmpi", 1), ("mpich", 1), ("mpich", 2), ("openmpi", 3)]
+
+
+@pytest.mark.parametrize(
+    ("family", "ranks"),
+    [("openmpi", 2), *(pytest.param(*job, marks=pytest.mark.long) for job in OTHER_JOBS)],
+)
 @pytest.mark.parametrize("name", ["ops", "compat"])
 def test_on_ranks(name, family, ranks):
     assert succeeded(python(family, ranks, SCRIPTS / f"{name}.py")).count("done") == ranks
 
 
+@pytest.mark.long
 def test_the_same_program_on_mpi4jax():
     if not importlib.util.find_spec("mpi4jax"):
         pytest.skip("mpi4jax is installed only by `make bench`")
@@ -70,6 +77,7 @@ def test_an_exception_on_one_rank_ends_the_job(family, first):
 
 
 @pytest.mark.parametrize("first", ["", "from mpi4py import MPI"])
+@pytest.mark.long
 def test_exiting_with_an_allreduce_that_nobody_reads(first):
     """HLOLINK_TEST_ROUNDS=13 makes that 52 runs."""
     work = f"""{first}
@@ -107,6 +115,7 @@ def program(x):
 """
 
 
+@pytest.mark.long
 def test_an_export_runs_in_a_new_process(tmp_path):
     save = "saved.write_bytes(jax.export.export(jax.jit(program), disabled_checks=hlolink.export_checks())(x).serialize())"
     succeeded(script("openmpi", 2, SAVED + save, cwd=tmp_path))
@@ -122,6 +131,7 @@ def test_an_export_runs_in_a_new_process(tmp_path):
     assert re.search(r"kernel 'scale\.\w{32}' .* the host has not registered it", failed(changed))
 
 
+@pytest.mark.long
 def test_the_persistent_cache(tmp_path):
     env = {
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
@@ -143,6 +153,7 @@ def test_the_persistent_cache(tmp_path):
     ("name", "ranks", "most"),
     [("data_parallel", 2, 0.1), ("conjugate_gradient", 2, 1e-4), ("numba_operator", 1, 1e-4), ("taichi_operator", 1, 1e-4)],
 )  # fmt: skip
+@pytest.mark.long
 def test_the_examples(name, ranks, most):
     def error(ranks):
         printed = succeeded(python("openmpi", ranks, ROOT / f"examples/jax/{name}.py"))

@@ -78,12 +78,14 @@ def module(job, kernels, taichi_modules):
 
 @pytest.mark.parametrize("host", HOSTS)
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "numba"])
+@pytest.mark.long
 def test_a_million_calls(job, module, kind, host):
     [[a, b, growth]] = job.run(module(kind), [[np.int32(500_000)]], 3, host=host)
     assert a == b == 500_000 and growth < MOST_PAGES
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.long
 def test_four_threads_of_a_python_host(job, module, kind):
     command = [sys.executable, ROOT / "tests/guest.py", "threads", job.write(module(kind))]
     a, b, growth = json.loads(succeeded(execute(command, {"HLOLINK_KERNEL_PATH": str(job.folder)})))

@@ -52,11 +52,13 @@ def nested(depth):
 )
 def test_a_module(job, make, most, abi, message):
     def lower(count):
-        return capped(OPT, f"--hlolink-lower=abi={abi}", job.write(make(count)), "-o/dev/null")
+        return capped(OPT, f"--hlolink-lower=abi={abi}", job.write(make(count)), "-o=/dev/null")
 
     succeeded(lower(most))
     for count in [most + 1, 8 * most]:
-        assert re.search(rf"main.mlir:2:\d+: error: .*{message.format(count)}", failed(lower(count)))
+        assert re.search(
+            rf"main.mlir:2:\d+: error: .*{message.format(count)}", failed(lower(count))
+        )
 
 
 def test_fusion_stays_within_the_limit(job):
@@ -69,7 +71,7 @@ def test_fusion_stays_within_the_limit(job):
 def test_a_descriptor_that_would_be_too_long_is_not_written(job):
     def lower(length):
         source = job.write(kernel(symbol=length))
-        return capped(OPT, "--hlolink-lower=abi=legacy", source, "-o/dev/null")
+        return capped(OPT, "--hlolink-lower=abi=legacy", source, "-o=/dev/null")
 
     succeeded(lower(MOST_BYTES - 1000))
     assert f"bytes in its descriptor, past the limit of {MOST_BYTES}" in failed(lower(MOST_BYTES))
@@ -137,7 +139,9 @@ def grow_bytes(plan):
     ],
 )
 def test_a_plan(job, grow, message):
-    compiled = execute([HLOLINK, "plan", "compile", "ring", "-n2"], {"HLOLINK_CACHE_DIR": str(job.folder)})
+    compiled = execute(
+        [HLOLINK, "plan", "compile", "ring", "-n2"], {"HLOLINK_CACHE_DIR": str(job.folder)}
+    )
     plan = json.loads(succeeded(compiled))
     grow(plan)
     error = failed(capped(HLOLINK, "plan", "check", job.write(json.dumps(plan), "plan.json")))

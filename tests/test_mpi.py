@@ -176,6 +176,7 @@ def test_large_strided_blocks_are_staged_in_parts(job, family, root):
     ],
 )
 @pytest.mark.xdist_group("gigabytes")
+@pytest.mark.long
 def test_more_than_2_to_the_31_elements(job, op, family, plan, last):
     count = 2**31 + 8
     t = f"tensor<{count}xi8>"
@@ -206,6 +207,7 @@ def test_saved_sums_are_upgraded_and_run(job):
 
 @each_family
 @each_route
+@pytest.mark.long
 def test_a_million_calls_leave_memory_flat(job, kernels, family, env):
     body = f"""{RING}%limit = stablehlo.constant dense<170000> : {I32}
         %warm = stablehlo.constant dense<3000> : {I32}

@@ -79,6 +79,7 @@ def plans_that_ran(job, body, inputs, expected, env=None, **options):
 
 @pytest.mark.skipif(not PUBLIC, reason="HLOLINK_CORPUS does not name the public plans")
 @pytest.mark.parametrize("path", PUBLIC, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.long
 def test_mscclpps_plans(job, path):
     stored, is_split = json.loads(path.read_text()), path.parent.name == "multi_node"
     cases = [case(stored["collective"], len(stored["gpus"]), n) for n in [0, 1, 7, 129, 150_001]]
@@ -176,6 +177,7 @@ def test_results_that_bypass_the_cache(job):
 
 
 @pytest.mark.parametrize("name", ["", "ring"])
+@pytest.mark.long
 def test_a_long_run_with_more_ranks_than_cores(job, name):
     ranks = min(2 * os.cpu_count() + 1, 9)
     sizes = [("allreduce", 1), ("alltoall", 33), ("allreduce", 9001), ("broadcast", 9001)]

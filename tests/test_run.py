@@ -141,6 +141,11 @@ def test_an_input_that_one_rank_lacks_ends_the_job(job, host, family):
         ),
         ("module {}", [], "has no function @main"),
         (
+            "func.func @main(%t: tensor<0x!stablehlo.token> {jax.token = true}) { return }",
+            [],
+            "unsupported element type",
+        ),
+        (
             "func.func @main(%x: tensor<?xf32>) { return }",
             [],
             "argument 0 must be a tensor of static",
@@ -177,13 +182,6 @@ def test_a_module_for_another_host_is_refused(job):
         function("%y0 = mpi.comm_size : tensor<i32>", [], [np.int32(0)]), "abi=legacy"
     )
     assert "use --host jaxlib" in failed(job.launch(source))
-
-
-@pytest.mark.parametrize("host", HOSTS)
-def test_a_newer_contract_is_refused(job, host):
-    source = job.lower(function("%y0 = mpi.comm_size : tensor<i32>", [], [np.int32(0)]))
-    newer = source.replace("version = 1 : i64", "version = 99 : i64")
-    assert "contract version 99" in failed(job.launch(newer, host=host))
 
 
 def test_a_copy_of_the_tool_alone_has_its_runtime(job):

@@ -65,6 +65,7 @@ def test_each_form_round_trips_and_prints_as_jaxlib_does(name):
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.long
 def test_public_programs(corpus, part):
     programs = sorted((corpus / "programs").rglob("*.mlir"))[part::4]
     assert programs

@@ -57,9 +57,12 @@ fn run(registry: &DialectRegistry) -> Result<bool> {
     let argument = |text: OsString| CString::new(text.into_vec()).unwrap_or_default().into_raw();
     let arguments = std::env::args_os().map(argument).collect::<Vec<_>>().leak();
     let [mut input, mut output] = [string_ref(""); 2];
-    // SAFETY: the arguments are C strings, and C++ keeps the two paths in a static.
+    // SAFETY: the arguments are C strings, and C++ keeps the two paths in a static. No handler of
+    // SIGPIPE is lost, since Rust only ignores it.
     let (needs_input, [input, output]) = unsafe {
         let count = arguments.len() as c_int;
+        // LLVM aborts if it cannot print a listing, as into `head`.
+        let ignored = libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         let needs_input = hlolinkOptParse(
             count,
             arguments.as_mut_ptr(),
@@ -68,6 +71,7 @@ fn run(registry: &DialectRegistry) -> Result<bool> {
             &mut input,
             &mut output,
         );
+        libc::signal(libc::SIGPIPE, ignored);
         (needs_input, [input, output].map(|path| Path::new(OsStr::from_bytes(bytes(path)))))
     };
     if needs_input && input == "-" && std::io::stdin().is_terminal() {
