@@ -5,7 +5,8 @@ use std::path::Path;
 
 use hlolink_passes::{Abi, Options, lower};
 
-const FILES: [&str; 8] = [
+const FILES: [&str; 9] = [
+    "examples/train/train.mlir",
     "tests/syntax/stablehlo.mlir",
     "tests/syntax/chlo.mlir",
     "tests/syntax/sdy.mlir",
@@ -29,11 +30,14 @@ pub fn run(input: &[u8]) -> bool {
             Ok(_) => true,
             Err(error) => panic!("the output does not parse: {error}\n{lowered}"),
         },
-        Err(error) => crate::refused(&error.to_string()),
+        Err(error) => {
+            assert!(error.to_string().contains("error: "), "{error}");
+            crate::refused(&error.to_string())
+        }
     }
 }
 
-/// Each case of each file, and each of its functions alone.
+/// Each case of each file, also lowered, and each of its functions alone.
 pub fn seeds() -> Vec<Vec<u8>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let mut seeds = Vec::new();
@@ -42,6 +46,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             let lines = case.lines().filter(|line| !line.trim_start().starts_with("//"));
             let code: String = lines.map(|line| format!("{line}\n")).collect();
             seeds.extend(code.split_inclusive("\n}\n").map(Vec::from));
+            seeds.extend(lower(&code, &Options::default()).map(Vec::from));
             seeds.push(code.into());
         }
     }

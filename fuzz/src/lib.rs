@@ -4,8 +4,11 @@ mod attributes;
 mod cache;
 mod descriptor;
 mod grammar;
+mod mutate;
 mod plan;
 mod taichi;
+
+pub use mutate::mutate;
 
 pub struct Target {
     pub name: &'static str,

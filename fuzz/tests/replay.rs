@@ -1,14 +1,26 @@
-//! Runs each target on its seeds, and on the reduced inputs that once broke it.
+//! Runs each target on its seeds, on damaged copies of them, and on the reduced inputs that once broke it.
+//!
+//! `HLOLINK_TEST_ROUNDS` asks for another number of damaged copies.
 
 use std::fs;
 
-use hlolink_fuzz::TARGETS;
+use hlolink_fuzz::{TARGETS, mutate};
 
 fn replay(name: &str) {
     let target = TARGETS.iter().find(|target| target.name == name).unwrap();
     let seeds = (target.seeds)();
     let accepted = seeds.iter().filter(|seed| (target.run)(seed)).count();
     assert!(2 * accepted > seeds.len(), "only {accepted} of {} seeds are accepted", seeds.len());
+
+    let rounds =
+        std::env::var("HLOLINK_TEST_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
+    for round in 0..rounds {
+        let mut random = fastrand::Rng::with_seed(round);
+        let damaged = mutate(&seeds[random.usize(..seeds.len())], &mut random);
+        let outcome = std::panic::catch_unwind(|| (target.run)(&damaged));
+        assert!(outcome.is_ok(), "round {round}:\n{}", String::from_utf8_lossy(&damaged));
+    }
+
     for file in fs::read_dir(format!("inputs/{name}")).into_iter().flatten() {
         let path = file.unwrap().path();
         let is_valid = path.file_name().unwrap().to_str().unwrap().starts_with("valid-");

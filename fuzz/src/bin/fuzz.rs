@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use hlolink_fuzz::{TARGETS, Target};
+use hlolink_fuzz::{TARGETS, Target, mutate};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = env::var("FUZZ_TARGET").unwrap_or_default();
@@ -21,4 +21,16 @@ fn write_seeds() {
 
 libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| {
     (TARGET.run)(input);
+});
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    let mut random = fastrand::Rng::with_seed(seed.into());
+    let is_text = str::from_utf8(&data[..size]).is_ok_and(|text| !text.contains('\0'));
+    if !is_text || random.u8(..4) == 0 {
+        return libfuzzer_sys::fuzzer_mutate(data, size, most);
+    }
+    let mutated = mutate(&data[..size], &mut random);
+    let size = mutated.len().min(most);
+    data[..size].copy_from_slice(&mutated[..size]);
+    size
 });
