@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hlolink_cache::{Cache, Key, Kind};
-use hlolink_taichi::{Kernel, NO_SCALARS_ON_CUDA, Parameter};
+use hlolink_taichi::{Kernel, NO_SCALARS_ON_CUDA};
 use pyo3::prelude::*;
 
 use crate::calls::element;
@@ -45,11 +45,9 @@ pub fn pack_taichi(
             .map(|(name, dims)| Ok((element(name)?, &dims[..])))
             .collect::<PyResult<Vec<_>>>()
     });
-    let has_scalars =
-        kernel.signature.0.iter().any(|parameter| matches!(parameter, Parameter::Scalar(_)));
     match kernel.signature.check(inputs?.into_iter(), outputs?.into_iter()) {
         Err(fault) => Err(invalid(format!("the Taichi kernel '{symbol}' {fault}"))),
-        Ok(()) if has_scalars && platform == "cuda" => {
+        Ok(()) if kernel.signature.has_scalars() && platform == "cuda" => {
             Err(invalid(format!("the Taichi kernel '{symbol}' {NO_SCALARS_ON_CUDA}")))
         }
         Ok(()) => Ok(kernel.pack()),

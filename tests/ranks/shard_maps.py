@@ -31,7 +31,9 @@ def every_collective(axes):
         results = [op(x, axes) for op in (lax.psum, lax.pmax, lax.pmin, lax.pmean)]
         results += [lax.all_gather(x, axes, axis=1, tiled=True), lax.all_gather(x, axes)[-1]]
         results += [lax.psum_scatter(x, axes, scatter_dimension=1, tiled=True)]
-        results += [lax.all_to_all(x, axes, 1, 0, tiled=True), lax.ppermute(x, axes, [(1, 0)])]
+        results += [lax.all_to_all(x, axes, 1, 0, tiled=True)]
+        # Newer JAX wants these in the mesh's order.
+        results += [lax.ppermute(x, tuple(sorted(axes)), [(1, 0)])]
         results += [x * lax.axis_index(axes), *lax.psum((x * 1j, x.astype(int)), axes)]
         return [*results, lax.fori_loop(0, 3, lambda _, x: x + lax.psum(x, axes), x)]
 

@@ -6,7 +6,7 @@ use melior::ContextRef;
 use melior::ir::{Attribute, AttributeLike, Block, Location, Type, TypeLike};
 use mlir_sys::{MlirAttribute, MlirBlock, MlirLocation, MlirStringRef, MlirType};
 
-use super::text::{is_word, normalize};
+use super::text::{ends_line, is_word, normalize};
 use crate::ir::{raw_context, string_ref};
 
 /// Proof that an error has been reported.
@@ -86,7 +86,7 @@ impl<'c> Parser<'c> {
                 if ahead.next_if_eq(&b'/').is_none() {
                     break;
                 }
-                while ahead.next_if(|&byte| byte != b'\n').is_some() {}
+                while ahead.next_if(|byte| !ends_line(byte)).is_some() {}
             }
             token.iter().all(|byte| ahead.next_if_eq(byte).is_some())
                 && !(is_word(token[0]) && ahead.peek().copied().is_some_and(is_word))
@@ -166,16 +166,20 @@ impl<'c> Parser<'c> {
     /// A bracket and all up to its partner, as text.
     pub fn group(&mut self) -> Parsed<Vec<u8>> {
         let start = self.cursor();
-        let mut depth = 0usize;
+        let mut partners = Vec::new();
         loop {
-            match self.ahead().next() {
-                Some(b'<' | b'(' | b'[' | b'{') => depth += 1,
-                _ if depth == 0 => return Err(self.error("expected an opening bracket")),
-                Some(b'>' | b')' | b']' | b'}') => depth -= 1,
+            let next = self.ahead().next().map(char::from);
+            match (next.and_then(|next| "<([{".find(next)), partners.last()) {
+                (Some(kind), _) => partners.push(char::from(b">)]}"[kind])),
+                (_, None) => return Err(self.error("expected an opening bracket")),
+                (_, Some(&partner)) if next == Some(partner) => _ = partners.pop(),
+                (_, Some(partner)) if next.is_some_and(|next| ">)]}".contains(next)) => {
+                    return Err(self.error(&format!("expected '{partner}'")));
+                }
                 _ => {}
             }
             self.skip()?;
-            if depth == 0 {
+            if partners.is_empty() {
                 // SAFETY: both pointers are into one source buffer, and the cursor only advances.
                 let text = unsafe {
                     std::slice::from_raw_parts(start, self.cursor().offset_from_unsigned(start))

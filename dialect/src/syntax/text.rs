@@ -7,16 +7,18 @@ pub fn normalize(text: &[u8]) -> Vec<u8> {
     let mut spaced = false;
     while let Some(byte) = bytes.next() {
         if byte == b'/' && bytes.peek() == Some(&b'/') {
-            while bytes.next_if(|&byte| byte != b'\n').is_some() {}
+            while bytes.next_if(|byte| !ends_line(byte)).is_some() {}
             continue;
         }
-        if byte.is_ascii_whitespace() {
+        if is_space(&byte) {
             spaced = true;
             continue;
         }
         let wants_space = match out.last() {
             None | Some(b'<' | b'(' | b'[' | b'{') => false,
             Some(b',') => true,
+            // Without it, a closing bracket would become part of an arrow.
+            Some(b'-') if byte == b'>' => spaced,
             Some(&last) => spaced && !b">)]},".contains(&byte) && !(byte == b'<' && is_word(last)),
         };
         if wants_space {
@@ -52,7 +54,7 @@ pub fn find_alias(body: &[u8]) -> Option<&[u8]> {
                 };
                 after.iter().position(is_end)? + 1
             }
-            (b'/', Some(b'/')) => after.iter().position(|&byte| byte == b'\n')?,
+            (b'/', Some(b'/')) => after.iter().position(ends_line)?,
             (b'#' | b'!', _) => {
                 let length = after.iter().take_while(|&&byte| is_word(byte)).count();
                 if length > 0
@@ -73,6 +75,16 @@ pub fn find_alias(body: &[u8]) -> Option<&[u8]> {
 /// What stands between a prefix and a suffix.
 pub fn between<'a>(text: &'a [u8], prefix: &str, suffix: &str) -> Option<&'a [u8]> {
     text.strip_prefix(prefix.as_bytes())?.strip_suffix(suffix.as_bytes())
+}
+
+/// MLIR's lexer also skips a NUL.
+fn is_space(byte: &u8) -> bool {
+    byte.is_ascii_whitespace() || *byte == 0
+}
+
+/// Whether the byte ends a comment.
+pub fn ends_line(byte: &u8) -> bool {
+    b"\n\r".contains(byte)
 }
 
 /// Whether the byte can be part of a keyword.

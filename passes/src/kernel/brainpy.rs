@@ -37,8 +37,7 @@ pub fn check_call<'c>(
     let checked = kernel.signature.check(shapes(&read.input_types()), shapes(&read.result_types()));
     checked
         .map_err(|fault| Error::new(call, format!("calls Taichi's '{symbol}', which {fault}")))?;
-    let is_scalar = |parameter: &_| matches!(parameter, hlolink_taichi::Parameter::Scalar(_));
-    if platform == Platform::Cuda && kernel.signature.0.iter().any(is_scalar) {
+    if platform == Platform::Cuda && kernel.signature.has_scalars() {
         return Err(Error::new(
             call,
             format!("calls Taichi's '{symbol}', which {}", hlolink_taichi::NO_SCALARS_ON_CUDA),

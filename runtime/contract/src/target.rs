@@ -152,6 +152,11 @@ impl Op {
         matches!(self, Self::Allgather | Self::Gather | Self::Alltoall)
     }
 
+    /// How many blocks the operand has on so many ranks, and how many the result.
+    pub fn blocks(self, ranks: usize) -> [usize; 2] {
+        [self.splits(), self.joins()].map(|is_cut| if is_cut { ranks } else { 1 })
+    }
+
     pub const fn sends(self) -> bool {
         matches!(self, Self::Send | Self::Sendrecv)
     }

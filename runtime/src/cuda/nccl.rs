@@ -151,8 +151,7 @@ impl Nccl {
         let (r#type, width, operator) =
             arithmetic(dtype, call.reduction).unwrap_or((BYTE, 1, Operator::ncclSum));
         let count = into.bytes / width;
-        let [sent, received] =
-            [call.op.splits(), call.op.joins()].map(|is_cut| if is_cut { size } else { 1 });
+        let [sent, received] = call.op.blocks(size);
         if from.bytes * received != into.bytes * sent {
             return Err(Error::Malformed("the call's result does not fit its operand".into()));
         }

@@ -123,8 +123,7 @@ impl Comm {
     /// The bytes of a block, once both buffers are known to hold as many as MPI will touch.
     fn block_length(self, op: Op, from: usize, into: usize) -> Result<c_int> {
         let (_, size) = self.place()?;
-        let [sent, received] =
-            [op.splits(), op.joins()].map(|is_cut| if is_cut { size } else { 1 });
+        let [sent, received] = op.blocks(size);
         let length = from / sent;
         assert!(length * received == into && length <= MOST_BYTES && (op.splits() || op.joins()));
         Ok(length as c_int)

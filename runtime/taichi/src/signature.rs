@@ -38,6 +38,10 @@ pub(crate) fn dtype_of(code: u32) -> Option<DType> {
 }
 
 impl Signature {
+    pub fn has_scalars(&self) -> bool {
+        self.0.iter().any(|parameter| matches!(parameter, Parameter::Scalar(_)))
+    }
+
     /// The error reads well after "the kernel".
     #[inline]
     pub fn check<'a>(

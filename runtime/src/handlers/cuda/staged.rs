@@ -23,7 +23,7 @@ pub fn in_chunks(
     into: Memory<'_>,
 ) -> Result<()> {
     let ((rank, size), op) = (communicator.place(), request.call.op);
-    let [sent, received] = [op.splits(), op.joins()].map(|is_cut| if is_cut { size } else { 1 });
+    let [sent, received] = op.blocks(size);
     let sends = rank == request.root() || !matches!(op, Op::Bcast | Op::Scatter);
     let receives = request.has_result(rank) && (op != Op::Bcast || !sends);
     // A slot holds one part of each of the operand's blocks, and then of the result's.
