@@ -30,8 +30,8 @@ test-install: dist
 	$(RUN) pytest -m install -n 0
 
 memcheck: setup-memcheck compile
-	$(RUN) cargo test --release --locked --lib --test replay --config \
-	  "target.'cfg(unix)'.runner = ['valgrind', '-q', '--error-exitcode=99', '--suppressions=$(CURDIR)/tests/valgrind.supp']" -- $(NOT_UNDER_VALGRIND)
+	$(RUN) HLOLINK_TEST_ROUNDS=100 cargo test --release --locked --tests --config \
+	  "target.'cfg(unix)'.runner = ['valgrind', '-q', '--error-exitcode=99', '--suppressions=$(CURDIR)/tests/valgrind.supp']"
 	$(RUN) pytest -m memcheck
 
 fuzz: setup-test

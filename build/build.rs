@@ -41,7 +41,7 @@ fn check() -> Result<(), String> {
         ),
         ("llvm-22-dev", include.join("llvm/Support/CommandLine.h").exists()),
         ("libmlir-22-dev", include.join("mlir-c/IR.h").exists()),
-        ("mlir-22-tools", bin.join("mlir-tblgen").exists()),
+        ("mlir-22-tools", bin.join("mlir-tblgen").is_file()),
         ("libclang-22-dev", has_libclang(&lib)),
         (
             "libpolly-22-dev",

@@ -1,9 +1,9 @@
 """The four ways to install, each by the README's own command. `make test-install` runs these.
 
-What is installed then runs where the checkout and LLVM are hidden. The two routes from git take
-what is committed.
+What is installed then runs where the checkout and LLVM are hidden.
 """
 
+import functools
 import glob
 import os
 import re
@@ -32,10 +32,34 @@ STRANGER = {
 KEPT = {"CARGO_TARGET_DIR": str(ROOT / "target/install")}
 
 
+@functools.cache
+def repository():
+    """A repository of the working tree as it is, committed or not."""
+    folder = ROOT / "target/repository"
+    shutil.rmtree(folder, ignore_errors=True)
+    git = [
+        "git",
+        f"--git-dir={folder}",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@invalid",
+    ]
+    succeeded(execute(["git", "init", "-q", "--bare", folder]))
+    for step in [["add", "-A"], ["commit", "-q", "--no-verify", "--no-gpg-sign", "-m", "Snapshot"]]:
+        succeeded(execute([*git, *step], cwd=ROOT))
+    return folder
+
+
 def command(start):
     """The README's command that starts so, for this checkout."""
     [line] = [line for line in README.splitlines() if re.match(rf"(\S+=\S+ )?{start}", line)]
-    return line.partition(" #")[0].replace("$PWD", str(ROOT)).replace("/usr/lib/llvm-22", str(LLVM))
+    return (
+        line.partition(" #")[0]
+        .replace("$PWD", str(repository()))
+        .replace("/usr/lib/llvm-22", str(LLVM))
+    )
 
 
 def hiding(*paths):
