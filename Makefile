@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -25,6 +25,10 @@ test-long: setup-test compile package plugin
 	@# The tests that depend most on JAX's version, again with the newest JAX.
 	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m jax_version; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
+
+test-gpu: setup-test compile package
+	@.venv/bin/pip install -q --disable-pip-version-check "jax[cuda12]"
+	$(RUN) pytest --real-gpu
 
 test-install: dist
 	$(RUN) pytest -m install -n 0

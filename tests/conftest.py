@@ -3,7 +3,20 @@ import sys
 
 import pytest
 from jobs import BUILT, ROOT, Job, execute, succeeded
+from real_gpu import RealGpuJob
 from standin import GpuJob
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-gpu", action="store_true", help="run the GPU tests on a real one")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--real-gpu"):
+        items[:] = [i for i in items if "gpu" in i.fixturenames and "standin" not in i.keywords]
+    else:
+        for item in filter(lambda item: "real_gpu" in item.keywords, items):
+            item.add_marker(pytest.mark.skip("it needs a GPU, and --real-gpu"))
 
 
 @pytest.fixture
@@ -12,8 +25,8 @@ def job(tmp_path):
 
 
 @pytest.fixture
-def gpu(tmp_path):
-    return GpuJob(tmp_path)
+def gpu(tmp_path, pytestconfig):
+    return (RealGpuJob if pytestconfig.getoption("--real-gpu") else GpuJob)(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -95,18 +95,28 @@ class GpuJob(Job):
     """A `Job` on the stand-ins. Each module's PTX must also assemble for sm_80 and sm_90."""
 
     route: str = "staged"
+    counts_calls = True
+
+    def environment(self, family):
+        return environment(self.route, family)
+
+    def library(self, name):
+        return build() / name
+
+    def assemble_all(self, lowered):
+        for ptx in images(lowered):
+            for architecture in ["sm_80", "sm_90"] * (b".version" in ptx[:1000]):
+                assemble(ptx, architecture, self.folder)
 
     def try_lower(self, source, options="", **env):
         done = super().try_lower(source, f"platform=cuda {options}", **env)
-        for ptx in images(done.stdout):
-            for architecture in ["sm_80", "sm_90"] * (b".version" in ptx[:1000]):
-                assemble(ptx, architecture, self.folder)
+        self.assemble_all(done.stdout)
         return done
 
     def launch(self, source, inputs=(), *flags, env=None, family="openmpi", **options):
         if re.search(r"kernel\.(func|source)", source):
             self.try_lower(source, "checked" * ("--checked" in flags))
-        env = environment(self.route, family) | (env or {})
+        env = self.environment(family) | (env or {})
         return super().launch(source, inputs, "--platform=cuda", *flags, env=env, family=family, **options)  # fmt: skip
 
     def check(self, body, inputs, expected, prelude="", abi="ffi", **options):

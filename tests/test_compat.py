@@ -44,7 +44,7 @@ def test_lowered_for_the_cpu(job, folder, host, abi):
 
 
 @pytest.mark.parametrize("abi", ["ffi", "legacy"])
-def test_lowered_for_cuda_on_the_stand_in(gpu, folder, abi):
+def test_lowered_for_cuda(gpu, folder, abi):
     check(gpu, folder, f"cuda-{abi}.mlir")
 
 

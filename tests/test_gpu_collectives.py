@@ -1,4 +1,4 @@
-"""The `mpi` ops on the stand-in driver, by each route."""
+"""The `mpi` ops on the stand-in driver or a GPU, by each route."""
 
 import ctypes.util
 import re
@@ -99,12 +99,14 @@ def test_one_rank_keeps_its_data_on_the_device(gpu):
         f"%y{i} = mpi.{op} %x0 : {T}{f' -> {T}' * (i > 3)}\n" for i, op in enumerate(ops)
     )
     gpu.check(body + "mpi.barrier", [[X]], [[X] * len(ops)], env=TRACE)
-    assert not re.search("DtoH|HtoD|Synchronize", gpu.log) and gpu.calls("cuMemcpyDtoD") >= 5
+    if gpu.counts_calls:
+        assert not re.search("DtoH|HtoD|Synchronize", gpu.log) and gpu.calls("cuMemcpyDtoD") >= 5
     gpu.check(
         f"{RING}%y0 = mpi.sendrecv %x0 to %next from %next : {T} -> {T}", [[X]], [[X]], env=TRACE
     )
-    # Only the two peers come to the host.
-    assert (gpu.calls("cuMemcpyDtoH"), gpu.calls("cuMemcpyHtoD")) == (2, 0)
+    if gpu.counts_calls:
+        # Only the two peers come to the host.
+        assert (gpu.calls("cuMemcpyDtoH"), gpu.calls("cuMemcpyHtoD")) == (2, 0)
 
 
 def test_a_thousand_trips_on_a_million_elements(gpu):
@@ -132,6 +134,7 @@ def test_calls_that_follow_one_another_on_two_streams(route):
 @pytest.mark.parametrize(
     ("route", "wait"), [("staged", "cuEventSynchronize"), ("direct", "cuStreamSynchronize")]
 )
+@pytest.mark.standin
 def test_the_stand_in_notices_a_missing_synchronisation(gpu, route, wait):
     gpu.route = route
     gpu.compare(SUM, [[X], [X]], [[2 * X]] * 2)
@@ -152,6 +155,7 @@ def test_the_stand_in_notices_a_missing_synchronisation(gpu, route, wait):
         ("staged", {}, "staged", "staging through the host, since MPI does not say that it is CUDA-aware"),
     ],
 )  # fmt: skip
+@pytest.mark.standin
 def test_the_best_route_is_taken_and_named(gpu, offered, env, taken, doctor):
     gpu.route = offered
     gpu.compare(SUM, [[X], [X]], [[2 * X]] * 2, env=env | LOG)
@@ -164,6 +168,7 @@ def test_the_best_route_is_taken_and_named(gpu, offered, env, taken, doctor):
         assert doctor in re.search("GPU route +(.*)", succeeded(done))[1]
 
 
+@pytest.mark.standin
 def test_a_route_that_one_rank_lacks_is_taken_by_none(gpu):
     gpu.route = "nccl"
     hide = f'[ "$OMPI_COMM_WORLD_RANK" = 1 ] && export LD_LIBRARY_PATH={standin.build()}; exec "$@"'
@@ -180,12 +185,14 @@ def test_a_route_that_one_rank_lacks_is_taken_by_none(gpu):
         ("nccl", "is nccl, but NCCL (libnccl.so.2) is not installed"),
     ],
 )
+@pytest.mark.standin
 def test_a_route_that_is_asked_for_and_missing_is_an_error(gpu, family, asked, message):
     done = gpu.launch(SUM, [[X], [X]], ranks=2, family=family, env={"HLOLINK_GPU_ROUTE": asked})
     assert message in failed(done)
 
 
 @pytest.mark.parametrize("call", ["ncclAllReduce", "cuMemHostRegister_v2"])
+@pytest.mark.standin
 def test_a_failed_call_is_named_and_ends_the_job(gpu, call):
     gpu.route = "nccl" if "nccl" in call else "staged"
     assert f"{call} failed" in failed(
@@ -218,6 +225,7 @@ ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(handler)(None, text, text, len(te
     assert "mpi.barrier at here: the CUDA driver (libcuda.so.1) is not installed" in error
 
 
+@pytest.mark.standin
 def test_a_module_runs_where_it_was_lowered_for(gpu, job):
     lowered = gpu.lower(SUM)
     assert "[0.0, 1.0, 2.0" in succeeded(job.launch(lowered, [[X]], env=standin.environment()))

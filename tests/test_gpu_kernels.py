@@ -1,4 +1,4 @@
-"""Kernels for CUDA: compiled and assembled by NVIDIA's tools, and run on the stand-in driver."""
+"""Kernels for CUDA: compiled and assembled by NVIDIA's tools, and run on the stand-in or a GPU."""
 
 import re
 import shutil
@@ -142,12 +142,19 @@ def test_neighbouring_threads_store_neighbouring_elements(gpu):
     ]
 
 
+LOAD = "%j = arith.index_cast %v : i32 to index\n%r = memref.load %x[%j] : memref<?xi32>"
+INDICES = np.int32([0, 3, 1])
+GATHER = function(kernel_call("k", [INDICES], [INDICES]), [INDICES], [INDICES], elementwise("k", "i32", LOAD))  # fmt: skip
+
+
 def test_a_failed_check_names_its_line(gpu):
-    body = "%j = arith.index_cast %v : i32 to index\n%r = memref.load %x[%j] : memref<?xi32>"
-    x = np.int32([0, 3, 1])
-    source = function(kernel_call("k", [x], [x]), [x], [x], elementwise("k", "i32", body))
-    assert "out-of-bounds access at main.mlir:7:" in failed(gpu.launch(source, [[x]], "--checked"))
-    assert "access is out of bounds" in failed(gpu.launch(source, [[x]]))
+    error = failed(gpu.launch(GATHER, [[INDICES]], "--checked"))
+    assert "out-of-bounds access at main.mlir:7:" in error
+
+
+@pytest.mark.standin
+def test_the_stand_in_notices_an_access_out_of_bounds(gpu):
+    assert "access is out of bounds" in failed(gpu.launch(GATHER, [[INDICES]]))
 
 
 @pytest.mark.parametrize(("host", "abi"), DOORS)
@@ -167,8 +174,9 @@ def test_source_kernels(gpu, host, abi):
         ("widen", [half], [X], ONE_BLOCK),
     )
     gpu.check(*calls, SOURCES, abi, host=host, env=TRACE)
-    assert gpu.calls("cuLaunchKernel") == 6 and gpu.calls("cuModuleLoadDataEx") <= len(SYMBOLS)
-    assert gpu.calls("cuMemcpyDtoH") == gpu.calls("cuStreamSynchronize") == 0
+    if gpu.counts_calls:
+        assert gpu.calls("cuLaunchKernel") == 6 and gpu.calls("cuModuleLoadDataEx") <= len(SYMBOLS)
+        assert gpu.calls("cuMemcpyDtoH") == gpu.calls("cuStreamSynchronize") == 0
 
 
 def test_results_start_as_zeros_on_every_trip(gpu):
@@ -186,9 +194,11 @@ def test_results_start_as_zeros_on_every_trip(gpu):
       stablehlo.return %next, %more : {i32}, {t}
     }}"""
     gpu.check(body, [[np.int32([0, 0, 2])]], [[np.int32([200, 0, 102])]], BODIES, env=TRACE)
-    assert (gpu.calls("cuLaunchKernel"), gpu.calls("cuModuleLoadDataEx")) == (100, 1)
+    if gpu.counts_calls:
+        assert (gpu.calls("cuLaunchKernel"), gpu.calls("cuModuleLoadDataEx")) == (100, 1)
 
 
+@pytest.mark.standin
 def test_ready_ptx_and_cubins_need_no_compiler(gpu):
     lowered = gpu.lower(module(SOURCES, "scale"))
     [ptx], [entry] = standin.images(lowered), re.findall(r'entries = "(\w+)"', lowered)
@@ -207,6 +217,7 @@ def test_ready_ptx_and_cubins_need_no_compiler(gpu):
     assert built.startswith(b"\x7fELF") and entry.encode() in built
 
 
+@pytest.mark.standin
 def test_nvrtc_13(gpu):
     wheels = list(ROOT.glob(".venv/newest/lib/*/site-packages/nvidia/cu13"))
     if not wheels:
@@ -265,6 +276,7 @@ def test_a_missing_compiler_is_named_and_only_where_it_is_needed(gpu):
 @pytest.mark.parametrize(
     "call", ["cuInit", "cuMemsetD8Async", "cuModuleLoadDataEx", "cuLaunchKernel"]
 )
+@pytest.mark.standin
 def test_a_driver_error_comes_back_by_name(gpu, call):
     error = failed(gpu.launch(module(SOURCES, "scale"), [[X]], env={"STANDIN_FAIL": call}))
     assert f"{call} failed: CUDA_ERROR_OUT_OF_MEMORY" in error
@@ -280,7 +292,7 @@ def test_too_much_shared_memory_and_damaged_code(gpu):
 
 @pytest.mark.parametrize(("host", "abi"), DOORS)
 def test_host_functions_get_the_stream(gpu, host, abi):
-    library = f'library = "{standin.build() / "libhosts.so"}"'
+    library = f'library = "{gpu.library("libhosts.so")}"'
     prelude = f'kernel.extern @copy {{{library}}}\nkernel.extern @copy_two {{{library}, convention = "xla"}}\n'
     calls = kernel_calls(("copy", [X], [X]), ("copy_two", [X + 1], [np.where(X < 2, X + 1, 0)]))
     gpu.check(*calls, prelude, abi, host=host)
@@ -291,6 +303,7 @@ def test_host_functions_get_the_stream(gpu, host, abi):
 
 @pytest.mark.xdist_group("taichi")
 @pytest.mark.parametrize("abi", ["ffi", "legacy"])
+@pytest.mark.standin
 def test_taichi(gpu, taichi_modules, abi):
     """Only a GPU can build a CUDA module, so this is a CPU one under the other name and triple."""
     folder = Path(shutil.copytree(taichi_modules / "double", gpu.folder / "aot"))

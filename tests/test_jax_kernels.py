@@ -308,7 +308,7 @@ def test_a_missing_compiler_is_named(monkeypatch):
         hlolink.kernel(hlolink.Body(BODIES, "axpy"))(X, out=X, a=1.0)
 
 
-def test_separate_gpu_code_on_the_stand_in(gpu):
+def test_separate_gpu_code(gpu):
     source = hlolink.CudaSource(ROOT / "tests/kernels/kernels.cu", "scale<float>", lambda x, **_: x.shape[0] // 2, 2)  # fmt: skip
     scale = hlolink.kernel(copy, gpu=source, out=like)
     total = hlolink.kernel(hlolink.Body(BODIES, "statistics"), side_effect=True)

@@ -5,7 +5,6 @@ Every run is capped in memory and in processor time. The cap is the kernel's, an
 
 import json
 import re
-import resource
 import sys
 
 import pytest
@@ -15,11 +14,7 @@ MOST_DIMS, MOST_TENSORS, MOST_BYTES = 256, 65536, 64 << 20
 
 
 def capped(*command, seconds=20):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
-
-    return execute(command, preexec_fn=cap)
+    return execute(["prlimit", f"--data={2 << 30}", f"--cpu={seconds}", *command])
 
 
 def allreduce(rank=1, count=1):
