@@ -9,8 +9,9 @@ use std::{env, fs};
 
 const PREFIXES: [&str; 2] = ["MLIR_SYS_220_PREFIX", "TABLEGEN_220_PREFIX"];
 const DEBIAN_PREFIX: &str = "/usr/lib/llvm-22";
-const LLVM_PACKAGES: &str =
-    "llvm-22-dev libmlir-22-dev mlir-22-tools libclang-22-dev libpolly-22-dev";
+/// All that `check` looks for, which it cannot do without an `llvm-config`.
+const PACKAGES: &str = "llvm-22-dev libmlir-22-dev mlir-22-tools libclang-22-dev libpolly-22-dev \
+                        g++ zlib1g-dev libzstd-dev libxml2-dev";
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -65,7 +66,7 @@ fn llvm_config(variable: &str) -> Result<PathBuf, String> {
         _ if is_22(&Path::new(DEBIAN_PREFIX).join("bin/llvm-config")) => Err(format!(
             "hlolink needs the llvm-config of LLVM 22: put {DEBIAN_PREFIX}/bin first on PATH, and leave {variable} unset"
         )),
-        _ => Err(install(LLVM_PACKAGES) + ", and put LLVM's bin folder first on PATH"),
+        _ => Err(install(PACKAGES) + ", and put LLVM's bin folder first on PATH"),
     }
 }
 

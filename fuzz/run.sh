@@ -10,7 +10,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 seconds=$1
 shift
-(($#)) || set -- grammar descriptor attributes plan cache taichi
+(($#)) || set -- $(grep -l '^pub fn seeds' fuzz/src/*.rs | xargs basename -s .rs)
 
 # With --target, these flags leave build scripts and the ordinary build alone.
 host=$(rustc --print host-tuple)

@@ -35,7 +35,7 @@ for completions in bash:bash-completion/completions/hlolink zsh:zsh/site-functio
   fish:fish/vendor_completions.d/hlolink.fish; do
   "$built/hlolink" completions "${completions%%:*}" | install -Dm644 /dev/stdin "$root/share/${completions#*:}"
 done
-tar -c --exclude=__pycache__ --exclude=embed README.md LICENSE docs examples | tar -x -C "$root"
+tar -c --exclude=__pycache__ README.md LICENSE docs examples | tar -x -C "$root"
 
 tar -czf "$root.tar.gz" --owner=0 --group=0 --sort=name -C target/dist "$name"
 rm -r "$root"

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 from jobs import BUILT, HLOLINK, OPT, ROOT, RUNTIME, execute, succeeded
 
-# Those about behaviour need ranks or compilers, and are tested with their subjects.
+# These need ranks, and are tested with their subjects.
 ELSEWHERE = {
-    5: ["test_order.py", "test_property.py"],
+    5: ["test_order.py::test_independent_calls", "test_order.py::test_unused_calls_are_made"],
     7: ["test_hosting.py::test_a_rank_that_skipped_a_call_ends_the_job"],
 }
 
@@ -50,7 +50,7 @@ def test_each_invariant_has_a_test():
     )
     for place in itertools.chain(*ELSEWHERE.values()):
         file, _, name = place.partition("::")
-        assert f"def {name or 'test_'}" in (ROOT / "tests" / file).read_text()
+        assert f"def {name}" in (ROOT / "tests" / file).read_text()
 
 
 def test_1_only_the_contract_spells_a_call():
@@ -85,13 +85,14 @@ def test_2_only_an_adapter_links_mpi_and_nothing_links_cuda_or_llvm():
     foreign = r"\[lib(mpi|cuda|nccl|nvrtc|LLVM|MLIR|taichi).*|UND (?:P?MPI_|cu[A-Z]|nccl|nvrtc|mlir|LLVM).*"
     for path in [RUNTIME, HLOLINK, OPT]:
         assert not re.search(foreign, linked(path)), path
-    for adapter in BUILT.glob("libhlolink_mpi_*.so"):
-        assert re.search(foreign, linked(adapter))
+    adapters = list(BUILT.glob("libhlolink_mpi_*.so"))
+    assert adapters and all(re.search(foreign, linked(adapter)) for adapter in adapters)
 
 
 def test_3_handlers_know_no_door_and_doors_do_no_work():
     assert having(r"doors::|xla::", "runtime/src/handlers/**/*.rs") == set()
-    assert having(r"\bunsafe\b", "runtime/src/handlers/mpi.rs") == set()
+    on_device = {"runtime/src/handlers/mod.rs", *code("runtime/src/handlers/cuda/*.rs")}
+    assert having(r"\bunsafe\b", "runtime/src/handlers/**/*.rs") <= on_device
     assert having(r"collectives::|mailbox::|reduce::", "runtime/src/doors/*.rs") == set()
 
 
@@ -132,3 +133,5 @@ def test_8_cpp_is_only_a_bridge_to_mlir():
     assert all(re.search(r'#include "(mlir|llvm|Dialects)', text) for text in others.values())
     assert not any(name.startswith(("runtime", "python")) for name in others)
     assert having(r"RewritePattern\b|Rewriter|OpBuilder \w+\(", *others) == set()
+    # A panic that reaches a plain `extern "C"` stops there.
+    assert having("-unwind", *(f"{folder}/**/*.rs" for folder in folders)) == set()

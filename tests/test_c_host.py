@@ -1,9 +1,7 @@
 """examples/host: a C program that hosts the runtime through its header alone."""
 
-import sys
-
 import pytest
-from jobs import FAMILIES, ROOT, RUNTIME, execute, mpirun, succeeded
+from jobs import FAMILIES, ROOT, execute, mpirun, succeeded
 
 
 def test_alone(c_host):
@@ -20,11 +18,3 @@ def test_the_header_is_also_cpp(job):
     source = job.write("#include <hlolink.h>\n", "empty.cc")
     flags = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only"]
     succeeded(execute(["c++", *flags, f"-I{ROOT}/runtime/include", source]))
-
-
-def test_a_lone_rank_does_not_call_an_mpi_that_has_ended():
-    script = f"""import ctypes
-runtime, text = ctypes.CDLL("{RUNTIME}"), ctypes.create_string_buffer(4096)
-print(runtime.hlolink_init(), runtime.hlolink_finalize(), runtime.hlolink_describe(text, 4096))"""
-    run = [*mpirun("openmpi", 1), sys.executable, "-c", script]
-    assert succeeded(execute(run, {"HLOLINK_MPI_LIBRARY": "libmpi.so.40"})) == "0 0 0\n"

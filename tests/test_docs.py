@@ -13,7 +13,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # A command that holds one of these is not run here.
 NOT_RUN = {
-    r"^make ": "CI runs these targets",
+    r"^make |demo\.sh": "CI runs these targets, and test_install.py the script",
     r"^tar |pip install|cargo install": "test_install.py runs these",
     r"check\.py": "test_gpu_bundle.py runs this script",
     r"--platform cuda|--collectives": "test_gpu_*.py and test_shard_map.py run these flags",
@@ -60,7 +60,8 @@ def test_commands_run_and_print_what_is_shown(job, page):
     x = np.ones(4, "f4")
     for name in ["in.mlir", "prog.mlir"]:
         job.write(function("%y0 = mpi.allreduce sum %x0 : tensor<4xf32>", [x], [x]), name)
-    for rank in range(2):
+    # A newcomer's pages must make their own.
+    for rank in range(2 * (page.name not in ["README.md", "getting-started.md"])):
         np.save(job.folder / f"x{rank}.npy", x)
     for name in ["examples", "target"]:
         (job.folder / name).symlink_to(ROOT / name)
@@ -117,3 +118,12 @@ def test_every_variable_and_c_function_is_documented():
     functions = set(re.findall(r"(?m)^(?!typedef|static)\w.*\b(hlolink_\w+)\(", header))
     assert min(len(variables), len(functions)) > 8
     assert [name for name in variables | functions if name not in manual] == []
+
+
+def test_the_lists_of_packages_agree():
+    names = r"(?<![\w-])(?:[\w-]+-(?:dev|tools)|g\+\+)(?![\w-])"
+    build, setup, page = (
+        set(re.findall(names, (ROOT / path).read_text()))
+        for path in ["build/build.rs", "scripts/setup.sh", "docs/getting-started.md"]
+    )
+    assert len(build) > 8 and build <= setup & page

@@ -4,7 +4,7 @@ import glob
 import sys
 
 import pytest
-from jobs import ROOT, execute, failed, mpirun, succeeded
+from jobs import ROOT, RUNTIME, execute, failed, mpirun, succeeded
 from test_mpi import each_family
 
 pytestmark = each_family
@@ -56,3 +56,12 @@ def test_a_rank_that_skipped_a_call_ends_the_job_though_the_host_caught_the_erro
 ):
     error = failed(launch(scenario, family))
     assert "refused\n" in error and "ending the job" in error and "Traceback" not in error
+
+
+def test_a_lone_rank_does_not_call_an_mpi_that_has_ended(family):
+    script = f"""import ctypes
+runtime, text = ctypes.CDLL("{RUNTIME}"), ctypes.create_string_buffer(4096)
+print(runtime.hlolink_init(), runtime.hlolink_finalize(), runtime.hlolink_describe(text, 4096))"""
+    run = [*mpirun(family, 1), sys.executable, "-c", script]
+    library = {"openmpi": "libmpi.so.40", "mpich": "libmpich.so.12"}[family]
+    assert succeeded(execute(run, {"HLOLINK_MPI_LIBRARY": library})) == "0 0 0\n"

@@ -11,6 +11,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,8 @@ STRANGER = {
 }
 # Kept between runs, which saves building the dependencies again.
 KEPT = {"CARGO_TARGET_DIR": str(ROOT / "target/install")}
+UNSHARE = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+CANNOT_HIDE = "hiding files needs a mount namespace, which this machine does not allow"
 
 
 @functools.cache
@@ -58,20 +62,25 @@ def command(start):
     return (
         line.partition(" #")[0]
         .replace("$PWD", str(repository()))
+        .replace("target/dist", str(ROOT / "target/dist"))
         .replace("/usr/lib/llvm-22", str(LLVM))
     )
 
 
+@functools.cache
+def can_hide():
+    return subprocess.run([*UNSHARE, "true"], capture_output=True).returncode == 0
+
+
 def hiding(*paths):
     """A prefix for a command, to which these folders and files then look empty."""
-    unshare = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode != 0:
-        pytest.skip("hiding files needs a mount namespace, which this machine does not allow")
+    if not can_hide():
+        pytest.skip(CANNOT_HIDE)
     mounts = [
         f"mount {'-t tmpfs none' if Path(path).is_dir() else '--bind /dev/null'} {shlex.quote(str(path))}"
         for path in paths
     ]
-    return [*unshare, "sh", "-c", " && ".join([*mounts, 'exec "$@"']), "sh"]
+    return [*UNSHARE, "sh", "-c", " && ".join([*mounts, 'exec "$@"']), "sh"]
 
 
 class Machine:
@@ -99,12 +108,15 @@ class Machine:
         llvm = [LLVM] * (str(LLVM) not in ("/usr", "/usr/local"))
         llvm += {Path(path).resolve() for path in glob.glob("/usr/lib/*-gnu/libLLVM*22*")}
         llvm = sorted(llvm, key=Path.is_dir)
-        return succeeded(execute([*hiding(ROOT, *llvm), *command], self.env | env, cwd=self.folder))
+        if not can_hide():
+            warnings.warn(f"the checkout and LLVM stay in sight: {CANNOT_HIDE}", stacklevel=1)
+        prefix = hiding(ROOT, *llvm) if can_hide() else []
+        return succeeded(execute([*prefix, *command], self.env | env, cwd=self.folder))
 
     def check_demo(self, examples):
         before, after = re.search(
             r"loss: (\S+) before training, (\S+) after",
-            self.run(examples / "train/demo.sh", "demo"),
+            self.run(examples / "train/demo.sh"),
         ).groups()
         assert float(after) < float(before) / 2
 
@@ -122,7 +134,7 @@ def machine(tmp_path):
 
 
 def test_the_tarball(machine):
-    machine.shell(f"cp {ROOT}/target/dist/*.tar.gz . && {command('tar ')} && pip install -q jax")
+    machine.shell(f"{command('tar ')} && pip install -q jax")
     [root] = machine.folder.glob("hlolink-*/")
     machine.add_to_path(root / "bin")
     machine.check_demo(root / "examples")
@@ -139,7 +151,7 @@ def test_the_tarball(machine):
 
 
 def test_the_wheel(machine):
-    machine.shell(f"cp {ROOT}/target/dist/*.whl . && {command('pip install hlolink-')}")
+    machine.shell(command("pip install target/"))
     machine.check_package()
 
 
@@ -195,3 +207,12 @@ def test_the_crates_pack_for_publishing(tmp_path):
     assert {"hlolink", "hlolink-passes", "hlolink-runtime"} <= {
         path.name.rsplit("-", 1)[0] for path in tmp_path.glob("package/*.crate")
     }
+    for crate in tmp_path.glob("package/*.crate"):
+        with tarfile.open(crate) as archive:
+            archive.extractall(tmp_path / "unpacked", filter="data")
+    included = [
+        source.parent / name
+        for source in tmp_path.glob("unpacked/**/*.rs")
+        for name in re.findall(r'(?<!doc = )include_str!\("(.*?)"', source.read_text())
+    ]
+    assert included and [path for path in included if not path.is_file()] == []

@@ -76,6 +76,12 @@ def test_an_exception_on_one_rank_ends_the_job(family, first):
     assert "KeyError: 'oh'" in error and "is stuck" not in error
 
 
+def test_a_first_op_that_one_rank_never_reaches():
+    text = "if hlolink.rank() == 0: hlolink.allreduce(1)"
+    error = failed(script("openmpi", 2, text, env={"HLOLINK_TIMEOUT": "5"}))
+    assert "rank 0: setting up the world, in which every rank must take part, is stuck" in error
+
+
 @pytest.mark.parametrize("first", ["", "from mpi4py import MPI"])
 @pytest.mark.long
 def test_exiting_with_an_allreduce_that_nobody_reads(first):

@@ -5,9 +5,10 @@ import os
 import pty
 import re
 import subprocess
+import sys
 
 import pytest
-from jobs import DEADLINE, ENVIRONMENT, HLOLINK, OPT, ROOT, execute, succeeded
+from jobs import DEADLINE, ENVIRONMENT, HLOLINK, OPT, ROOT, execute, failed, succeeded
 
 SOURCE = ROOT / "tests/compat/0.1.0/source.mlir"
 
@@ -36,13 +37,35 @@ def test_the_help_of_opt_is_short_and_all_that_it_names_exists():
     assert [flag for flag in flags if flag not in everything] == []
 
 
-def test_both_tools_give_one_version():
+def test_an_option_outside_its_pass_is_put_right_and_hides_no_flag():
+    text, everything = (succeeded(execute([OPT, flag])) for flag in ["--help", "--help-hidden"])
+    options = re.findall(r"(?m)^      ([\w-]+)=", text)
+    assert "platform" in options
+    for name in options:
+        assert f"write --hlolink-lower={name}=x" in failed(execute([OPT, f"--{name}=x"]))
+        assert not re.search(rf"(?m)^  --{name}[= ]", everything)
+
+
+def test_an_algorithm_in_place_of_a_plans_file():
+    assert "plan compile ring" in failed(execute([HLOLINK, "plan", "check", "ring"]))
+
+
+def test_the_tools_and_the_package_give_one_version():
     ours, opts = (succeeded(execute([tool, "--version"])) for tool in [HLOLINK, OPT])
     assert opts.startswith(f"hlolink-opt {ours.split()[1]},")
+    script = "import hlolink; print('hlolink', hlolink.__version__)"
+    assert succeeded(execute([sys.executable, "-c", script])) == ours
 
 
 @pytest.mark.parametrize(
-    ("words", "offered"), [("hlolink do", "doctor"), ("hlolink run --pjrt", "--pjrt-plugin")]
+    ("words", "offered"),
+    [
+        ("hlolink do", "doctor"),
+        ("hlolink run --pjrt", "--pjrt-plugin"),
+        ("hlolink run --platform cu", "cuda"),
+        ("hlolink plan compile ri", "ring"),
+        ("hlolink plan compile --collective re", "reduce_scatter"),
+    ],
 )
 def test_bash_completes(words, offered):
     *_, previous, current = words.split()

@@ -21,11 +21,8 @@ impl Llvm {
         println!("cargo:rerun-if-env-changed={PREFIX}");
         let bin = env::var_os(PREFIX).map(|prefix| PathBuf::from(prefix).join("bin"));
         let config = bin.unwrap_or_default().join("llvm-config");
-        let ask = |flag| {
-            output(Command::new(&config).arg(flag)).map(PathBuf::from).with_context(|| {
-                format!("LLVM 22 is missing: install libmlir-22-dev, or set {PREFIX}")
-            })
-        };
+        // This crate's own build script has found it, or named what to install.
+        let ask = |flag| output(Command::new(&config).arg(flag)).map(PathBuf::from);
         Ok(Self { bin: ask("--bindir")?, include: ask("--includedir")?, lib: ask("--libdir")? })
     }
 

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Lowers train.mlir and trains on two ranks. `make demo` runs this, with the tools on PATH.
+# Lowers train.mlir and trains on two ranks. It needs the tools on PATH, JAX, an MPI and a C compiler.
+#
+# usage: demo.sh [FOLDER]    where it works; hlolink-demo by default
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-mkdir -p "$1"
-cd "$1"
+mkdir -p "${1:-hlolink-demo}"
+cd "${1:-hlolink-demo}"
 
 show() { echo "\$ $*"; "$@"; }
 

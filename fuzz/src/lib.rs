@@ -18,13 +18,22 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-macro_rules! targets {
-    ($($name:ident),*) => {
-        [$(Target { name: stringify!($name), run: $name::run, seeds: $name::seeds }),*]
+/// Hands the targets' names to a macro.
+#[macro_export]
+macro_rules! with_targets {
+    ($then:ident) => {
+        $then! { grammar, descriptor, attributes, plan, cache, taichi }
     };
 }
 
-pub static TARGETS: [Target; 6] = targets![grammar, descriptor, attributes, plan, cache, taichi];
+macro_rules! table {
+    ($($name:ident),*) => {
+        pub static TARGETS: &[Target] =
+            &[$(Target { name: stringify!($name), run: $name::run, seeds: $name::seeds }),*];
+    };
+}
+
+with_targets!(table);
 
 /// Panics on the error that a caught panic becomes.
 fn refused(message: &str) -> bool {

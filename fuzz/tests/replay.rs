@@ -20,11 +20,17 @@ fn replay(name: &str) {
         let outcome = std::panic::catch_unwind(|| (target.run)(&damaged));
         assert!(outcome.is_ok(), "round {round}:\n{}", String::from_utf8_lossy(&damaged));
     }
+}
 
-    for file in fs::read_dir(format!("inputs/{name}")).into_iter().flatten() {
-        let path = file.unwrap().path();
-        let is_valid = path.file_name().unwrap().to_str().unwrap().starts_with("valid-");
-        assert_eq!((target.run)(&fs::read(&path).unwrap()), is_valid, "{}", path.display());
+#[test]
+fn kept_inputs() {
+    for folder in fs::read_dir("inputs").unwrap().map(Result::unwrap) {
+        let target = TARGETS.iter().find(|target| folder.file_name() == target.name).unwrap();
+        for file in fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
+            let (path, is_valid) =
+                (file.path(), file.file_name().to_str().unwrap().starts_with("valid-"));
+            assert_eq!((target.run)(&fs::read(&path).unwrap()), is_valid, "{}", path.display());
+        }
     }
 }
 
@@ -37,4 +43,4 @@ macro_rules! tests {
     )*};
 }
 
-tests!(grammar, descriptor, attributes, plan, cache, taichi);
+hlolink_fuzz::with_targets!(tests);

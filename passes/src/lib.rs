@@ -40,5 +40,5 @@ pub use hlolink_dialect::{AlreadyLoaded, extend_registry, register};
 pub use kernel::{Cpu, Gpu, describe_nvrtc};
 pub use options::Options;
 pub use progress::{Watcher, watch_compiles};
-pub use registry::{Pass, add_lowering, describe_passes, register_passes};
+pub use registry::{Pass, add_lowering, describe_passes, is_lowering_option, register_passes};
 pub use text::{Error, lower};

@@ -65,6 +65,11 @@ pub fn describe_passes() -> String {
     text
 }
 
+/// Whether `--hlolink-lower` has an option of this name.
+pub fn is_lowering_option(name: &str) -> bool {
+    LOWER.options.iter().any(|option| option.name == name)
+}
+
 impl Pass {
     const ALL: [Self; 7] = [
         Self::CollectivesToMpi,

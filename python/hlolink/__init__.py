@@ -3,7 +3,7 @@
 Importing it registers the runtime's targets with XLA. MPI starts at the first call that needs it.
 """
 
-from . import _exit, cache, plans
+from . import _exit, _native, cache, plans
 from ._comm import Comm, init, rank, size
 from ._lowering import export_checks
 from ._ops import (
@@ -27,6 +27,8 @@ from ._ops import (
 )
 from ._runtime import Error, cuda_device, get_include, get_lib, register_targets
 from .kernels import Body, CSource, CudaSource, Kernel, Symbol, kernel
+
+__version__ = _native.VERSION
 
 __all__ = [
     "NOBODY",

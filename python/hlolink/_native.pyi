@@ -7,6 +7,8 @@ from .kernels._call import Native
 
 _Arrays: TypeAlias = Sequence[tuple[str, Sequence[int]]]
 
+VERSION: str
+
 @final
 class Encoded:
     target: str

@@ -18,6 +18,9 @@ mod _native {
     };
     #[pymodule_export]
     use super::plans::{Builder, Chunk};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 }
 
 fn invalid(fault: impl ToString) -> PyErr {

@@ -31,7 +31,8 @@ extern "C" fn hlolink_last_error() -> *const c_char {
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_init() -> c_int {
     status(|| {
-        world::with(&"hlolink_init", |job, scopes| scopes.communicator(job, Scope::World).map(drop))
+        let what = "setting up the world, in which every rank must take part,";
+        world::with(&what, |job, scopes| scopes.communicator(job, Scope::World).map(drop))
     })
 }
 
@@ -67,9 +68,8 @@ unsafe extern "C" fn hlolink_register_comm(name: *const c_char, handle: c_int) -
     status(|| {
         // SAFETY: the header asks for a C string.
         let name = String::from_utf8_lossy(unsafe { string(name) }?);
-        world::with(&"hlolink_register_comm", |job, scopes| {
-            scopes.register(&name, job.host_comm(handle)?)
-        })
+        let what = format!("setting up '{name}', in which each of its ranks must take part,");
+        world::with(&what, |job, scopes| scopes.register(&name, job.host_comm(handle)?))
     })
 }
 

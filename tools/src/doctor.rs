@@ -19,11 +19,10 @@ pub fn main() -> ExitCode {
         Ok(Some(findings)) => print_with_the_rest(findings),
         Err(_) => print_with_the_rest("MPI: unusable; see below"),
     };
-    mpi.and(printed).unwrap_or_else(|error| {
-        report(&format!("hlolink: error: {error:#}"));
-        _ = Runtime::get().map(Runtime::abort);
-        ExitCode::FAILURE
-    })
+    let Err(error) = mpi.and(printed) else { return ExitCode::SUCCESS };
+    report(&format!("hlolink: error: {error:#}"));
+    _ = Runtime::get().map(Runtime::abort);
+    ExitCode::FAILURE
 }
 
 /// Lines of `name: value`, on rank 0.
@@ -34,7 +33,7 @@ fn examine_mpi() -> Result<Option<String>> {
     runtime.finalize().map(|()| (rank == 0).then(|| findings + "\nallreduce: right"))
 }
 
-fn print_with_the_rest(mpi: &str) -> Result<ExitCode> {
+fn print_with_the_rest(mpi: &str) -> Result<()> {
     let hosts = [Kind::Jaxlib, Kind::Pjrt].map(|kind| Found::find(Some(kind), None, Platform::Cpu));
     let [jaxlib, pjrt] = hosts.each_ref().map(|host| match host {
         Ok(Found::Jaxlib { python: path } | Found::Pjrt { plugin: path })
@@ -53,7 +52,8 @@ fn print_with_the_rest(mpi: &str) -> Result<ExitCode> {
     let findings = mpi.lines().chain(others.lines()).filter_map(|line| line.split_once(": "));
     let table: String = findings.map(|(name, value)| format!("{name:16}{value}\n")).collect();
     std::io::stdout().write_all(table.as_bytes()).context("cannot print the findings")?;
-    Ok(if hosts.iter().any(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    ensure!(hosts.iter().any(Result::is_ok), "no XLA is installed; `pip install jax`");
+    Ok(())
 }
 
 /// Calls a target directly, so that MPI is tested even where no XLA is installed.

@@ -15,8 +15,10 @@ mod runtime;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::str::FromStr;
 
 use anyhow::{Context, Result};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 /// Prints an error in one write, so that the ranks of a job do not cut into each other's lines.
 fn report(line: &str) {
@@ -39,6 +41,13 @@ pub fn print(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Parses an argument that has one of these names, which help and completions then offer.
+fn one_of<T: FromStr + Clone + Send + Sync + 'static>(
+    names: impl IntoIterator<Item = impl Into<PossibleValue>>,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| name.parse().or(Err("it is not known")))
 }
 
 /// A module's bytes, and the name that messages give it. `-` is standard input.

@@ -18,10 +18,15 @@ use crate::{read_source, report};
 const TITLE: &str = "Lowers mpi and kernel ops to stablehlo.custom_call: hlolink-opt --hlolink-lower in.mlir -o out.mlir\n";
 
 pub fn main() -> ExitCode {
-    if let Some(answer) =
-        std::env::args_os().skip(1).take_while(|flag| flag != "--").find_map(answer)
-    {
+    let flags = || std::env::args_os().skip(1).take_while(|flag| flag != "--");
+    if let Some(answer) = flags().find_map(answer) {
         return crate::exit_with(crate::print(&answer));
+    }
+    if let Some(option) = flags().find_map(misplaced_option) {
+        report(&format!(
+            "hlolink-opt: error: that is an option of a pass; write --hlolink-lower={option}"
+        ));
+        return ExitCode::FAILURE;
     }
     crate::progress::show_compiles();
     let registry = DialectRegistry::new();
@@ -49,6 +54,13 @@ fn answer(flag: OsString) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// `--platform=cuda` is how `hlolink run` spells it, and LLVM's guesses at it are no help.
+fn misplaced_option(flag: OsString) -> Option<String> {
+    let option = flag.to_str()?.strip_prefix("--")?;
+    let (name, value) = option.split_once('=').unwrap_or((option, "VALUE"));
+    hlolink_passes::is_lowering_option(name).then(|| format!("{name}={value}"))
 }
 
 /// Gives false once the reason has been printed.

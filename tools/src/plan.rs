@@ -4,11 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValue;
 use hlolink_cache::Cache;
 use hlolink_plans::{Algorithm, Collective, Plan, Protocol, Spec};
 
 use crate::output::Staged;
-use crate::progress;
+use crate::{one_of, progress};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -32,11 +33,11 @@ pub enum Action {
 
 #[derive(clap::Args)]
 pub struct Compile {
-    /// one-shot, two-shot, ring or two-level
-    #[arg(value_parser = |text: &str| text.parse::<Algorithm>().or(Err("it must be one-shot, two-shot, ring or two-level")))]
+    /// The built-in algorithm
+    #[arg(value_parser = one_of::<Algorithm>(Algorithm::ALL.iter().map(<&str>::from)))]
     algorithm: Algorithm,
-    /// allreduce, allgather, reduce_scatter, alltoall or bcast
-    #[arg(long, default_value = "allreduce", value_parser = collective)]
+    /// What the plan does; a barrier runs as an allreduce
+    #[arg(long, default_value = "allreduce", value_parser = one_of::<Collective>(collectives()))]
     collective: Collective,
     /// The number of ranks, up to 256
     #[arg(long, short = 'n', visible_alias = "world-size", value_parser = positive())]
@@ -47,8 +48,8 @@ pub struct Compile {
     /// Copies of the algorithm, each on its part of every chunk
     #[arg(long, default_value = "1", value_parser = positive())]
     instances: usize,
-    /// Simple or LL
-    #[arg(long, default_value = "Simple")]
+    /// How a rank learns that data has arrived: by a signal, or by flags among the data
+    #[arg(long, default_value = "Simple", ignore_case = true, value_parser = one_of::<Protocol>(["Simple", "LL"]))]
     protocol: Protocol,
     /// That of a bcast
     #[arg(long, default_value_t = 0)]
@@ -74,8 +75,15 @@ fn positive() -> clap::builder::RangedU64ValueParser<usize> {
     clap::builder::RangedU64ValueParser::new().range(1..=1 << 16)
 }
 
-fn collective(text: &str) -> Result<Collective, &'static str> {
-    text.parse().or(Err("it must be allreduce, allgather, reduce_scatter, alltoall or bcast; a barrier runs as an allreduce"))
+/// The ops' names, and beside them MSCCL++'s.
+fn collectives() -> [PossibleValue; 5] {
+    [
+        "allreduce".into(),
+        "allgather".into(),
+        PossibleValue::new("reduce_scatter").alias("reducescatter"),
+        "alltoall".into(),
+        PossibleValue::new("bcast").alias("broadcast"),
+    ]
 }
 
 fn tag(text: &str) -> Result<(String, String), &'static str> {
@@ -84,7 +92,6 @@ fn tag(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(action: &Action) -> Result<()> {
     let cache = Cache::from_environment();
-    let refused = |path: &Path| format!("'{}' is refused", path.display());
     match action {
         Action::List => {
             let built_in =
@@ -108,7 +115,7 @@ pub fn run(action: &Action) -> Result<()> {
         }
         Action::Check { files } => files.iter().try_for_each(|path| {
             let shown = progress::show(&format!("checking {}", path.display()));
-            let checked = Plan::read(path).and_then(Plan::check).with_context(|| refused(path))?;
+            let checked = read(path)?.check().with_context(|| refused(path))?;
             drop(shown);
             let caveat = if checked.has_one_order {
                 ""
@@ -128,16 +135,25 @@ pub fn run(action: &Action) -> Result<()> {
                 .filter(|_| !path.exists())
                 .map(|name| Plan::cached(&cache, Some(name)))
                 .unwrap_or_default();
-            let plans = if cached.is_empty() {
-                vec![Plan::read(path).with_context(|| refused(path))?]
-            } else {
-                cached
-            };
+            let plans = if cached.is_empty() { vec![read(path)?] } else { cached };
             plans
                 .iter()
                 .try_for_each(|plan| crate::print(&plan.show().with_context(|| refused(path))?))
         }
     }
+}
+
+fn refused(path: &Path) -> String {
+    format!("'{}' is refused", path.display())
+}
+
+fn read(path: &Path) -> Result<Plan> {
+    let name = path.to_string_lossy();
+    ensure!(
+        path.exists() || name.parse::<Algorithm>().is_err(),
+        "'{name}' is an algorithm, not a file; `hlolink plan compile {name} -n RANKS -o FILE` makes a plan of it"
+    );
+    Plan::read(path).with_context(|| refused(path))
 }
 
 fn compile(arguments: &Compile) -> Result<Plan> {

@@ -12,7 +12,7 @@ use hlolink_passes::{Options, Platform, Program};
 
 use crate::host::{Found, Host, Kind};
 use crate::runtime::Runtime;
-use crate::{read_source, report};
+use crate::{one_of, read_source, report};
 use hlolink_wheels::python;
 
 /// Run a module's @main, as one rank of the job if mpirun started this process
@@ -28,8 +28,8 @@ pub struct Arguments {
     /// A .npy file for each result, in order; without {rank} only rank 0 writes it [default: print the results]
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
-    /// Where to run: cpu or cuda. A node's ranks take its GPUs in turn [default: what the module was lowered for, or cpu]
-    #[arg(long, value_parser = |text: &str| text.parse::<Platform>().or(Err("it must be cpu or cuda")))]
+    /// Where to run. A node's ranks take its GPUs in turn [default: what the module was lowered for, or cpu]
+    #[arg(long, value_parser = one_of::<Platform>(["cpu", "cuda"]))]
     platform: Option<Platform>,
     /// The XLA to run on [default: jaxlib where it is installed]
     #[arg(long)]

@@ -17,7 +17,8 @@ use self::compiler::Compiler;
 use self::includes::Includes;
 use super::Cpu;
 
-const HEADER: &str = include_str!("../../../../runtime/include/hlolink.h");
+/// A link to the runtime's, which Cargo packs as a file.
+const HEADER: &str = include_str!("../../../include/hlolink.h");
 
 const FLAGS: &[&str] = &[
     "-O3",

@@ -1,0 +1,1 @@
+../../runtime/include/hlolink.h
