@@ -174,7 +174,8 @@ class Job:
             # Open MPI forwards a long log in blocks, which cut into other ranks' lines.
             is_long = bool({"HLOLINK_LOG", "STANDIN_TRACE"} & set(env or {}))
             launcher = mpirun(family, ranks) + ["sh", "-c", 'exec "$@" 2>$$.log', "sh"] * is_long
-        command = [*(launcher or []), HLOLINK, "run", self.write(source), f"--host={host}", *files, *flags]
+        launcher = launcher or []
+        command = [*launcher, HLOLINK, "run", self.write(source), f"--host={host}", *files, *flags]
         done = execute(command, env, cwd=self.folder)
         for log in self.folder.glob("[0-9]*.log"):
             done.stderr += log.read_text(errors="replace")

@@ -8,6 +8,7 @@ import jaxlib
 import pytest
 from jobs import OPT, ROOT, execute, failed, succeeded
 from oracle import assert_round_trips, opt, reprint
+from packaging.version import Version
 
 CASES = {
     f"{path.stem}-{index}": case
@@ -52,8 +53,8 @@ def test_the_table_knows_every_op_and_attribute(dialect):
 @pytest.mark.jax_version
 @pytest.mark.parametrize("name", CASES)
 def test_each_form_round_trips_and_prints_as_jaxlib_does(name):
-    needed = re.search(r"Needs jaxlib 0\.(\d+)", CASES[name])
-    if needed and int(jaxlib.__version__.split(".")[1]) < int(needed[1]):
+    needed = re.search(r"Needs jaxlib ([\d.]*\d)", CASES[name])
+    if needed and Version(jaxlib.__version__) < Version(needed[1]):
         pytest.skip(needed[0])
     assert_round_trips(CASES[name])
 

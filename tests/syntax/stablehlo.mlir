@@ -157,3 +157,16 @@ func.func @newer(%x: !s) -> !s {
   }) {decomposition = @newer} : (!s) -> !s
   return %1 : !s
 }
+
+// -----
+
+// Needs jaxlib 0.12.2.
+!a = tensor<4x64xf32>
+!half = tensor<4x32xf32>
+!b = tensor<64x4xf32>
+!y = tensor<4x4xf32>
+func.func @scaled_and_sparse(%a: !a, %half: !half, %b: !b, %s: tensor<4x2xf32>, %t: tensor<2x4xf32>, %i: tensor<4x32xi32>) -> (!y, !y) {
+  %0 = stablehlo.dot_general %a, %b, [%s, %t], contracting_dims = [1] x [0], precision = [DEFAULT, DEFAULT] {block_scaling_config = #stablehlo.block_scaling_config<lhs = <scale_idx = 2, strides = [1, 1], steps = [1, 1]>, rhs = <scale_idx = 3, strides = [1, 1], steps = [1, 1]>>} : (!a, !b, tensor<4x2xf32>, tensor<2x4xf32>) -> !y
+  %1 = stablehlo.dot_general %half, %b, [%i], contracting_dims = [1] x [0] {sparsity_config = #stablehlo.sparsity_config<lhs = <num_non_zero = 1, block_size = 2, dimension = 1, stride = 1, idx = 2>>} : (!half, !b, tensor<4x32xi32>) -> !y
+  return %0, %1 : !y, !y
+}

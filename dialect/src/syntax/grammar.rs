@@ -5,7 +5,7 @@ use super::regions::{
     BODY, BODY_WITH_ARGUMENTS, OPTIONAL_REGIONS, REDUCE, SCAN_OPERANDS, SCAN_TYPES, WHILE,
 };
 use super::signature::Signature::*;
-use super::special::{CONSTANT, DOT_DIMENSIONS, FLOAT_FORMAT, SLICE_RANGES, WINDOW};
+use super::special::{CONSTANT, DOT_DIMENSIONS, DOT_OPERANDS, FLOAT_FORMAT, SLICE_RANGES, WINDOW};
 use super::spelling::Spelling::{self, *};
 
 /// Ops that share a form.
@@ -86,9 +86,9 @@ const STABLEHLO: &[Row] = &[
         .with("has_side_effect backend_config api_version called_computations operand_layouts result_layouts \
                output_operand_aliases result_tilings"),
     row("dot", &[Operands, PRECISION, AttrDict, Types(Function)]),
-    row("dot_general", &[Operands, Special(&DOT_DIMENSIONS), PRECISION,
+    row("dot_general", &[Special(&DOT_OPERANDS), Special(&DOT_DIMENSIONS), PRECISION,
                          Optional(&[Text(", algorithm = "), Attr("algorithm", Body("dot_algorithm"))]),
-                         AttrDict, Types(Function)]),
+                         AttrDict, Types(Function)]).with("block_scaling_config sparsity_config"),
     row("get_tuple_element", &[Operands, Text("["), Attr("index", I32), Text("]"), AttrDict, Types(Function)]),
     row("reduce", &[Special(&REDUCE)]),
     row("reduce_precision", &[Operands, Text(", format = "), Special(&FLOAT_FORMAT), AttrDict, Types(Same)]),

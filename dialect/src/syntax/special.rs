@@ -18,6 +18,10 @@ pub const CONSTANT: Special =
 pub const DOT_DIMENSIONS: Special =
     Special { attributes: &[DOT], parse: parse_dot, print: print_dot };
 
+/// ` %lhs, %rhs, [%scale]`, where the brackets stand only for further operands.
+pub const DOT_OPERANDS: Special =
+    Special { attributes: &[], parse: parse_dot_operands, print: print_dot_operands };
+
 /// `e5m10`.
 pub const FLOAT_FORMAT: Special =
     Special { attributes: &FLOAT_BITS, parse: parse_float_format, print: print_float_format };
@@ -85,6 +89,28 @@ fn print_constant(printer: &mut Printer<'_>) -> Option<()> {
         printer.text(" ");
         printer.push(Piece::Attribute(value));
     })
+}
+
+fn parse_dot_operands(parser: &mut Parser<'_>) -> Parsed<()> {
+    parser.operand_list()?;
+    if parser.accept(", [")? {
+        parser.operand_list()?;
+        parser.expect("]")?;
+    }
+    Ok(())
+}
+
+fn print_dot_operands(printer: &mut Printer<'_>) -> Option<()> {
+    let operands = printer.take_operands();
+    let (sides, further) = operands.split_at_checked(2)?;
+    printer.text(" ");
+    printer.each(sides, |printer, &side| printer.push(Piece::Value(side)));
+    if !further.is_empty() {
+        printer.text(", [");
+        printer.each(further, |printer, &operand| printer.push(Piece::Value(operand)));
+        printer.text("]");
+    }
+    Some(())
 }
 
 fn parse_dot(parser: &mut Parser<'_>) -> Parsed<()> {
