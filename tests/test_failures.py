@@ -134,6 +134,7 @@ def test_a_shape_for_another_rank_count(job):
 @each_family
 @each_route
 @pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.long
 def test_a_timeout_ends_a_stuck_job(job, family, env, host):
     source = by_rank("mpi.barrier", f"%y = mpi.recv from %zero : {F}")
     error = failed(

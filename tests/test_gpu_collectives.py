@@ -29,6 +29,7 @@ def routes(gpu):
     ("ranks", "family", "abi", "host"),
     [(2, "openmpi", "ffi", "pjrt"), (3, "mpich", "legacy", "pjrt"), (4, "openmpi", "ffi", "pjrt")],
 )
+@pytest.mark.long
 def test_random_programs(gpu, route, ranks, family, abi, host):
     gpu.route = route
     test_property.check(gpu, 10 * ranks + len(route), ranks, family=family, abi=abi, host=host)

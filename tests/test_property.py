@@ -23,6 +23,7 @@ def check(job, seed, ranks, **options):
 @pytest.mark.parametrize("round", range(ROUNDS))
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])
+@pytest.mark.long
 def test_programs(job, ranks, route, round):
     check(job, round * len(ROUTES) + list(ROUTES).index(route), ranks, **ROUTES[route])
 
