@@ -12,6 +12,7 @@ SHARED = {"CUDA_VISIBLE_DEVICES": "0", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 UNAWARE = {"OMPI_MCA_opal_cuda_support": "0", "OMPI_MCA_accelerator": "null"}
 AWARE = {"OMPI_MCA_opal_cuda_support": "1", "OMPI_MCA_btl": "self,smcuda"}
 SOCKETS = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+ROUTES = {"nccl": UNAWARE | SOCKETS, "direct": AWARE, "staged": UNAWARE}
 
 
 @functools.cache
@@ -24,22 +25,15 @@ def build():
     return folder
 
 
-def environment(route="staged"):
-    """`direct` needs an Open MPI that was built for CUDA."""
-    paths = os.environ.get("LD_LIBRARY_PATH", "")
-    routes = {
-        "nccl": UNAWARE | SOCKETS | {"LD_LIBRARY_PATH": f"{build().name}:{paths}"},
-        "direct": AWARE,
-        "staged": UNAWARE,
-    }
-    return SHARED | routes[route] | {"HLOLINK_GPU_ROUTE": route}
-
-
 class RealGpuJob(GpuJob):
     counts_calls = False
 
     def environment(self, family):
-        return environment(self.route)
+        """`direct` needs an Open MPI that was built for CUDA."""
+        env = SHARED | ROUTES[self.route] | {"HLOLINK_GPU_ROUTE": self.route}
+        if self.route == "nccl":
+            env["LD_LIBRARY_PATH"] = f"{build().name}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+        return env
 
     def assemble_all(self, lowered):
         """The driver does."""

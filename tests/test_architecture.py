@@ -9,7 +9,11 @@ from jobs import BUILT, HLOLINK, OPT, ROOT, RUNTIME, execute, succeeded
 
 # These need ranks, and are tested with their subjects.
 ELSEWHERE = {
-    5: ["test_order.py::test_independent_calls", "test_order.py::test_unused_calls_are_made"],
+    5: [
+        "test_order.py::test_independent_calls",
+        "test_order.py::test_unused_calls_are_made",
+        "test_property.py::test_programs",
+    ],
     7: ["test_hosting.py::test_a_rank_that_skipped_a_call_ends_the_job"],
 }
 

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from gpu.check import TAICHI
 from jobs import ROOT, execute, mpirun, succeeded
 from test_gpu_kernels import DOORS, SOURCES, X, module
 
@@ -48,21 +49,9 @@ def test_a_cubin(gpu):
     gpu.compare(gpu.lower(module(SOURCES, "scale"), f"gpu={architecture}"), [[X]], [[2 * X]])
 
 
-SAVE = """import taichi as ti
-ti.init(arch=ti.cuda, enable_fallback=False, offline_cache=False)
-@ti.kernel
-def taichi_kernel_gpu(x: ti.types.ndarray(ti.f32, 1), y: ti.types.ndarray(ti.f32, 1)):
-    for i in x:
-        y[i] += 2 * x[i]
-module = ti.aot.Module(ti.cuda)
-module.add_kernel(taichi_kernel_gpu)
-module.save("aot")
-"""
-
-
 @pytest.mark.parametrize(("host", "abi"), DOORS)
 def test_a_taichi_module(gpu, host, abi):
-    python(gpu, 1, gpu.write(SAVE, "save.py"))
+    python(gpu, 1, gpu.write(TAICHI.format(platform="cuda", device="gpu"), "save.py"))
     lowered = gpu.lower(module('kernel.taichi @k {path = "aot"}\n', attributes=""), f"abi={abi}")
     x = np.random.default_rng(0).normal(size=X.shape).astype("f4")
     gpu.compare(lowered, [[x]], [[2 * x]], host=host)

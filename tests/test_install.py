@@ -108,10 +108,11 @@ class Machine:
         llvm = [LLVM] * (str(LLVM) not in ("/usr", "/usr/local"))
         llvm += {Path(path).resolve() for path in glob.glob("/usr/lib/*-gnu/libLLVM*22*")}
         llvm = sorted(llvm, key=Path.is_dir)
-        if not can_hide():
+        if can_hide():
+            command = [*hiding(ROOT, *llvm), *command]
+        else:
             warnings.warn(f"the checkout and LLVM stay in sight: {CANNOT_HIDE}", stacklevel=1)
-        prefix = hiding(ROOT, *llvm) if can_hide() else []
-        return succeeded(execute([*prefix, *command], self.env | env, cwd=self.folder))
+        return succeeded(execute(command, self.env | env, cwd=self.folder))
 
     def check_demo(self, examples):
         before, after = re.search(
