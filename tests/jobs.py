@@ -1,6 +1,8 @@
 """Runs the tools and MPI jobs for the tests: each under a deadline, with traffic on loopback."""
 
 import contextlib
+import functools
+import hashlib
 import os
 import shutil
 import signal
@@ -107,6 +109,34 @@ def mpirun(family, ranks):
     if launcher is None:
         pytest.skip(f"mpirun.{family} is not installed")
     return [launcher, "-n", ranks]
+
+
+@functools.cache
+def mpich_for_mpi4py():
+    """mpi4py's wheel needs MPICH under its usual name, which Debian's lacks."""
+    folder = ROOT / "target/mpich"
+    folder.mkdir(exist_ok=True)
+    for library in Path("/usr/lib").glob("*/libmpich.so.12"):
+        with contextlib.suppress(FileExistsError):
+            (folder / "libmpi.so.12").symlink_to(library)
+    return {"MPI4PY_MPIABI": "mpich", "LD_LIBRARY_PATH": str(folder)}
+
+
+def python(family, ranks, *arguments, env=None, **options):
+    launcher = mpirun(family, ranks) if family else []
+    mpi4py = mpich_for_mpi4py() if family == "mpich" else {"MPI4PY_MPIABI": "openmpi"}
+    env = {"HLOLINK_TIMEOUT": "100"} | mpi4py | (env or {})
+    return execute([*launcher, sys.executable, *arguments], env, **options)
+
+
+def script(family, ranks, text, **options):
+    return python(family, ranks, "-c", f"import hlolink, jax, jax.numpy as jnp\n{text}", **options)
+
+
+def digest_of_folder(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    content = b"".join(path.name.encode() + path.read_bytes() for path in files)
+    return hashlib.sha256(content).hexdigest()
 
 
 def function(body, arguments, results, prelude=""):

@@ -1,13 +1,12 @@
 """What a release stored still opens, and what a later one stores is refused by name."""
 
-import hashlib
 import json
 import platform
 import shutil
 
 import numpy as np
 import pytest
-from jobs import DOORS, HLOLINK, ROOT, execute, failed, succeeded
+from jobs import DOORS, HLOLINK, ROOT, digest_of_folder, execute, failed, succeeded
 
 COMPAT = ROOT / "tests/compat"
 RELEASES = {"0.1.0": "9d5af765a13256d7f2b3d865769fc94c72f0f01f776a7dda20855a3c4be42c13"}
@@ -28,9 +27,7 @@ def check(job, folder, name, **options):
 
 
 def test_nothing_was_edited(folder):
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    content = b"".join(path.name.encode() + path.read_bytes() for path in files)
-    assert hashlib.sha256(content).hexdigest() == RELEASES[folder.name]
+    assert digest_of_folder(folder) == RELEASES[folder.name]
 
 
 def test_the_source(job, folder):

@@ -1,43 +1,15 @@
 """The Python package's collectives, in processes of their own."""
 
-import contextlib
-import functools
 import importlib.util
 import re
-import sys
-from pathlib import Path
 
 import pytest
-from jobs import FAMILIES, ROOT, execute, failed, mpirun, succeeded
+from jobs import FAMILIES, ROOT, failed, python, script, succeeded
 from test_property import ROUNDS
 
 pytestmark = pytest.mark.jax_version
 each_family = pytest.mark.parametrize("family", FAMILIES)
 SCRIPTS = ROOT / "tests/ranks"
-
-
-@functools.cache
-def mpich_for_mpi4py():
-    """mpi4py's wheel needs MPICH under its usual name, which Debian's lacks."""
-    folder = ROOT / "target/mpich"
-    folder.mkdir(exist_ok=True)
-    for library in Path("/usr/lib").glob("*/libmpich.so.12"):
-        with contextlib.suppress(FileExistsError):
-            (folder / "libmpi.so.12").symlink_to(library)
-    return {"MPI4PY_MPIABI": "mpich", "LD_LIBRARY_PATH": str(folder)}
-
-
-def python(family, ranks, *arguments, env=None, **options):
-    launcher = mpirun(family, ranks) if family else []
-    mpi4py = mpich_for_mpi4py() if family == "mpich" else {"MPI4PY_MPIABI": "openmpi"}
-    env = {"HLOLINK_TIMEOUT": "100"} | mpi4py | (env or {})
-    return execute([*launcher, sys.executable, *arguments], env, **options)
-
-
-def script(family, ranks, text, **options):
-    return python(family, ranks, "-c", f"import hlolink, jax, jax.numpy as jnp\n{text}", **options)
-
-
 OTHER_JOBS = [("openmpi", 1), ("mpich", 1), ("mpich", 2), ("openmpi", 3)]
 
 
