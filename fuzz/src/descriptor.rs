@@ -22,7 +22,8 @@ pub(crate) fn calls() -> Vec<Call<'static>> {
     let mpi = Op::ALL.iter().filter(|op| !op.is_kernel()).flat_map(|&op| {
         let scope = Scope::Groups { ranks: &[0], sizes: &[1] };
         let (plan, hints) = (Some("ring"), Some(r#"{"a":"b"}"#));
-        [Mpi::new(op), Mpi { scope, plan, hints, any_source: true, ..Mpi::new(op) }]
+        let marked = Mpi { derivative: "tc", checks_cotangents: true, ..Mpi::new(op) };
+        [Mpi::new(op), Mpi { scope, plan, hints, any_source: true, ..marked }]
     });
     let hosted = Kernel {
         code: Code::Hosted,

@@ -40,6 +40,10 @@ class Call(NamedTuple):
     has_status: bool = False
     # Whether it stands for the op's transpose, which lowers to other ops.
     is_transposed: bool = False
+    # How it came about by differentiation, a letter for each step. Its peers must say the same.
+    derivative: str = ""
+    # Whether it sums the ranks whose cotangent differs from rank 0's, and fails if there are any.
+    checks_cotangents: bool = False
 
 
 mpi_p = Primitive("hlolink_mpi")

@@ -56,6 +56,11 @@ def cuda_device() -> int:
     return ask("hlolink_cuda_device")
 
 
+def is_checking() -> bool:
+    """Whether `HLOLINK_CHECK` is on."""
+    return bool(ask("hlolink_is_checking"))
+
+
 def register_targets() -> None:
     """Leaves other tools' target names to those tools."""
     count, own = ctypes.c_size_t(), set(_native.targets())

@@ -35,6 +35,8 @@ pub struct MpiCall {
     groups: Option<Vec<Vec<i64>>>,
     plan: Option<String>,
     hints: Option<Vec<(String, String)>>,
+    derivative: String,
+    checks_cotangents: bool,
 }
 
 /// The fields of `hlolink.kernels._call.Native`.
@@ -162,6 +164,8 @@ impl MpiCall {
             recv_tag,
             any_source,
             plan,
+            derivative: &self.derivative,
+            checks_cotangents: self.checks_cotangents,
             ..Mpi::new(op)
         })
     }

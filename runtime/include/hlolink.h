@@ -109,6 +109,9 @@ int hlolink_init(void);
 int hlolink_rank(int32_t *rank);
 int hlolink_size(int32_t *size);
 
+/* Gives 1 if HLOLINK_CHECK is on, for a host that adds checks of its own. It starts no MPI. */
+int hlolink_is_checking(int32_t *answer);
+
 /* The ordinal of the GPU that this rank should use: a node's ranks take its GPUs in turn. It sets up the
    world as hlolink_init does. */
 int hlolink_cuda_device(int32_t *ordinal);

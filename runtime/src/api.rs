@@ -9,6 +9,7 @@ use hlolink_contract::{Action, Call, DType, Mpi, Op, Scope};
 
 use crate::error::{Error, Result, guard};
 use crate::frame::{Buffer, Frame, Shape};
+use crate::settings::settings;
 use crate::watchdog::{Limit, watch};
 use crate::{cuda, doors, handlers, kernel, mpi, world};
 
@@ -48,6 +49,14 @@ extern "C" fn hlolink_rank(rank: Option<&mut i32>) -> c_int {
 extern "C" fn hlolink_size(size: Option<&mut i32>) -> c_int {
     status(|| {
         *required(size)? = watch(&"hlolink_size", Limit::Timeout, mpi::job)?.size as i32;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hlolink_is_checking(answer: Option<&mut i32>) -> c_int {
+    status(|| {
+        *required(answer)? = settings()?.check.into();
         Ok(())
     })
 }

@@ -26,6 +26,12 @@ pub struct Mpi<'a> {
     pub plan: Option<&'a str>,
     /// For selectors, as [`Mpi::encode_hints`] writes them.
     pub hints: Option<&'a str>,
+    /// How the call came about by differentiation, which its peers' calls must have too. It has a letter
+    /// for each step: `t` moves a tangent, `c` a cotangent, and `p` the value that they belong to.
+    pub derivative: &'a str,
+    /// For a sum allreduce of one `i32`, which counts the ranks whose cotangent differs from the others'.
+    /// The call fails unless there are none.
+    pub checks_cotangents: bool,
 }
 
 /// The ranks that an op talks to.
@@ -57,6 +63,8 @@ impl<'a> Mpi<'a> {
             any_source: false,
             plan: None,
             hints: None,
+            derivative: "",
+            checks_cotangents: false,
         }
     }
 
@@ -74,6 +82,12 @@ impl<'a> Mpi<'a> {
         }
         params.extend(self.plan.map(|plan| ("plan", Value::Text(plan))));
         params.extend(self.hints.map(|hints| ("hints", Value::Text(hints))));
+        if !self.derivative.is_empty() {
+            params.push(("derivative", Value::Text(self.derivative)));
+        }
+        if self.checks_cotangents {
+            params.push(("checks_cotangents", Value::Int(1)));
+        }
         match self.scope {
             Scope::World => {}
             Scope::Groups { ranks, sizes } => {
@@ -106,6 +120,8 @@ impl<'a> Mpi<'a> {
             (None, ranks) => Scope::Groups { ranks, sizes: params.ints("group_sizes")? },
         };
         (call.plan, call.hints) = (params.optional_text("plan")?, params.optional_text("hints")?);
+        call.derivative = params.optional_text("derivative")?.unwrap_or_default();
+        call.checks_cotangents = params.get("checks_cotangents").is_some();
         Ok(call)
     }
 
