@@ -3,7 +3,8 @@
 #
 # usage: setup.sh llvm-prefix     print where LLVM 22 with MLIR is, if anywhere
 #        setup.sh base            a C++ compiler, LLVM 22, an MPI and .venv
-#        setup.sh test            those, both MPI families, and the newest JAX in .venv/newest
+#        setup.sh test            those, both MPI families, the newest JAX in .venv/newest, and under
+#                                 target/ Slurm and MPICH 5
 #        setup.sh memcheck        those of base, and valgrind
 #        setup.sh bench           those of base, and mpi4jax
 set -euo pipefail
@@ -82,6 +83,27 @@ install_python() {
   cp "$file" "$stamp"
 }
 
+# Unpacked and not installed, so that no service starts. The tests run it in namespaces of their own.
+unpack_slurm() {
+  [[ ! -d target/slurm ]] && have apt-get || return 0
+  echo "setup: unpacking Slurm into target/slurm"
+  local folder=$PWD/target/slurm.partial file
+  local packages=(slurmd slurmctld slurm-client slurm-wlm-basic-plugins liblua5.1-0)
+  rm -rf "$folder" && mkdir -p "$folder"
+  ((EUID != 0)) || apt-get update -qq
+  (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${packages[@]}")
+  for file in "$folder"/*.deb; do dpkg-deb -x "$file" "$folder" && rm "$file"; done
+  for file in "$folder"/usr/sbin/*-wlm; do ln -s "${file##*/}" "${file%-wlm}"; done
+  mv "$folder" target/slurm
+}
+
+# Its makers' wheel has MPI's standard ABI too. Within .venv, mpi4py would prefer it to the system's MPI.
+install_mpich_5() {
+  [[ ! -x target/mpich5/bin/mpiexec ]] || return 0
+  echo "setup: installing MPICH 5 into target/mpich5"
+  .venv/bin/pip install -q --disable-pip-version-check --no-warn-script-location --prefix target/mpich5 mpich==5.0.2
+}
+
 # The newest JAX needs Python 3.12 or later.
 newer_python() {
   local python
@@ -99,6 +121,10 @@ if [[ $1 == llvm-prefix ]]; then
 fi
 install_system "$1"
 install_python .venv "${PYTHON:-python3}" requirements.txt
+if [[ $1 == test ]]; then
+  unpack_slurm
+  install_mpich_5
+fi
 if [[ $1 == test && -n $(newer_python) ]]; then
   install_python .venv/newest "$(newer_python)" tests/requirements-newest.txt
 elif [[ $1 == bench ]]; then

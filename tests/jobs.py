@@ -21,6 +21,10 @@ HLOLINK, OPT, RUNTIME = BUILT / "hlolink", BUILT / "hlolink-opt", BUILT / "libhl
 FAMILIES, HOSTS = ["openmpi", "mpich"], ["pjrt", "jaxlib"]
 DOORS = [("pjrt", "ffi"), ("jaxlib", "ffi"), ("jaxlib", "legacy")]
 DEADLINE = 180
+# Has MPICH treat one machine as two nodes.
+TWO_NODES = {"MPIR_CVAR_NUM_CLIQUES": "2"}
+# In Python, with no MPI started.
+RANK = "int(os.environ.get('PMI_RANK') or os.environ['OMPI_COMM_WORLD_RANK'])"
 
 ENVIRONMENT = {
     "VIRTUAL_ENV": sys.prefix,

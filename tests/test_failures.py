@@ -116,7 +116,9 @@ def test_a_message_that_is_never_received_fails_the_run(job, ranks):
 
 
 def test_a_stuck_call_gives_its_tag_and_groups(job):
-    source = by_rank(f"%y = mpi.recv from %zero {{tag = 3, groups = [[1, 0]]}} : {F}", "")
+    source = by_rank(
+        f"%y = mpi.recv from %zero {{tag = 3, groups = [[1, 0]]}} : {F}", "mpi.barrier"
+    )
     error = failed(job.launch(source, ranks=2, env={"HLOLINK_TIMEOUT": "2"}))
     assert "receiving tag 3 in groups [[1, 0]] is stuck" in error
 
@@ -148,10 +150,12 @@ def test_a_timeout_ends_a_stuck_job(job, family, env, host):
 
 
 @each_family
-def test_a_timeout_names_the_rank_that_waits_and_not_the_one_that_finished(job, family):
-    env = {"HLOLINK_TIMEOUT": "2", "HLOLINK_PLAN": "mpi"}
-    error = failed(job.launch(by_rank("mpi.barrier", ""), ranks=2, family=family, env=env))
-    assert re.findall("rank (.*) is stuck", error) == ["0: mpi.barrier at main.mlir:10:1"]
+def test_a_timeout_names_the_rank_that_waits_and_not_the_one_that_finished(job, kernels, family):
+    nap = "kernel.call @nap() {constants = [60 : i32], side_effect} : () -> ()"
+    source = by_rank(f"%y = mpi.recv from %one : {F}", nap, "", prelude=kernels)
+    error = failed(job.launch(source, ranks=3, family=family, env={"HLOLINK_TIMEOUT": "2"}))
+    assert re.findall(r"rank (.*) at \S+ is stuck", error) == ["0: mpi.recv"]
+    assert error.count("is stuck") == 1
 
 
 @pytest.mark.long

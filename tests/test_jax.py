@@ -4,7 +4,7 @@ import importlib.util
 import re
 
 import pytest
-from jobs import FAMILIES, ROOT, failed, python, script, succeeded
+from jobs import FAMILIES, RANK, ROOT, failed, python, script, succeeded
 from test_property import ROUNDS
 
 pytestmark = pytest.mark.jax_version
@@ -42,14 +42,13 @@ assert hlolink.allreduce(1) == 2 and "libmpi" in maps() and "libLLVM" not in map
     "first", ["", "hlolink.init()", "from mpi4py import MPI; hlolink.barrier()"]
 )
 def test_an_exception_on_one_rank_ends_the_job(family, first):
-    rank = "int(os.environ.get('PMI_RANK') or os.environ['OMPI_COMM_WORLD_RANK'])"
-    text = f"import os\n{first}\nif {rank}: raise KeyError('oh')\nprint(hlolink.allreduce(1))"
+    text = f"import os\n{first}\nif {RANK}: raise KeyError('oh')\nprint(hlolink.allreduce(1))"
     error = failed(script(family, 2, text))
     assert "KeyError: 'oh'" in error and "is stuck" not in error
 
 
 def test_a_first_op_that_one_rank_never_reaches():
-    text = "if hlolink.rank() == 0: hlolink.allreduce(1)"
+    text = "import time\nhlolink.allreduce(1) if hlolink.rank() == 0 else time.sleep(100)"
     error = failed(script("openmpi", 2, text, env={"HLOLINK_TIMEOUT": "5"}))
     assert "rank 0: setting up the world, in which every rank must take part, is stuck" in error
 

@@ -3,7 +3,7 @@
 Importing it registers the runtime's targets with XLA. MPI starts at the first call that needs it.
 """
 
-from . import _exit, _native, cache, plans
+from . import _exit, _native, _threads, cache, plans
 from ._comm import Comm, init, rank, size
 from ._lowering import export_checks
 from ._ops import (
@@ -68,4 +68,6 @@ __all__ = [
 ]
 
 register_targets()
+_threads.install()
+# Exit handlers run in reverse, and the status must be known before any of them waits.
 _exit.install()

@@ -81,6 +81,7 @@ def _hosted(comm: "MPI.Comm") -> Scope:
     if comm == MPI.COMM_NULL:
         raise ValueError("comm has been freed, or is MPI.COMM_NULL")
     if comm == MPI.COMM_WORLD:
+        _check_world(comm.Get_rank(), comm.Get_size())
         return _world()
     scope = comm.Get_attr(_attribute())
     if not isinstance(scope, Scope):
@@ -95,11 +96,21 @@ def _hosted(comm: "MPI.Comm") -> Scope:
         name = f"mpi4py-{members}-{_seen[members]}"
         # Registering waits for the other ranks, who may be waiting in a call that is still queued.
         jax.effects_barrier()
+        _runtime.call("hlolink_check_comm", comm.py2f(), comm.Get_rank(), comm.Get_size())
         _runtime.call("hlolink_register_comm", name.encode(), comm.py2f())
         _seen[members] += 1
         scope = Scope(name, None, comm.Get_size())
         comm.Set_attr(_attribute(), scope)
     return scope
+
+
+@functools.cache
+def _check_world(their_rank: int, their_size: int) -> None:
+    if (their_rank, their_size) != (rank(), size()):
+        raise _runtime.Error(
+            f"mpi4py says that this is rank {their_rank} of {their_size}, but hlolink says "
+            f"{rank()} of {size()}, so they do not share an MPI; import mpi4py first"
+        )
 
 
 @functools.cache

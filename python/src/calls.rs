@@ -1,6 +1,6 @@
 //! Encodes custom calls, as the passes do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hlolink_contract::{
     Abi, Action, Call, Code, DType, Kernel, Mpi, Op, Platform, Reduction, Scope, Target, Value,
@@ -129,6 +129,22 @@ pub fn check_limits(operands: Vec<usize>, results: Vec<usize>) -> PyResult<()> {
 #[pyfunction]
 pub fn targets() -> Vec<String> {
     Target::all().filter(|target| target.abi == Abi::Ffi).map(|target| target.to_string()).collect()
+}
+
+/// The names of the communicators that a module in HLO's text communicates on, in order. The world, with
+/// its groups, has an empty one.
+#[pyfunction]
+pub fn communicators(module: &str) -> Vec<&str> {
+    fn quoted<'a>(line: &'a str, after: &str) -> Option<&'a str> {
+        Some(line.split_once(after)?.1.split_once('"')?.0)
+    }
+    let communicates = |line: &&str| {
+        let target = quoted(line, "custom_call_target=\"").and_then(Target::parse);
+        target.is_some_and(|target| target.op.communicates())
+    };
+    let names =
+        module.lines().filter(communicates).map(|line| quoted(line, " comm = \"").unwrap_or(""));
+    BTreeSet::from_iter(names).into_iter().collect()
 }
 
 #[pyfunction]

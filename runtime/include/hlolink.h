@@ -109,6 +109,9 @@ int hlolink_init(void);
 int hlolink_rank(int32_t *rank);
 int hlolink_size(int32_t *size);
 
+/* Gives 1 if a launcher seems to have started this process as one of several ranks. It starts no MPI. */
+int hlolink_is_launched(int32_t *answer);
+
 /* Gives 1 if HLOLINK_CHECK is on, for a host that adds checks of its own. It starts no MPI. */
 int hlolink_is_checking(int32_t *answer);
 
@@ -121,6 +124,15 @@ int hlolink_cuda_device(int32_t *ordinal);
    may free its own. A name can be registered once, and a stale handle is an error in MPI itself. */
 int hlolink_register_comm(const char *name, int handle);
 
+/* Fails unless the runtime finds the caller at this rank of this many in the communicator. Call it before
+   hlolink_register_comm, with what the communicator's owner says, if that may use another MPI library. */
+int hlolink_check_comm(int handle, int32_t rank, int32_t size);
+
+/* Says which of the host's threads asks for the calls that follow on a communicator, so that the ranks can
+   tell when two threads have raced. `comm` is a registered name, or NULL for the world and its groups, which
+   it sets up. `name` is NULL for the main thread. Call it when that communicator has no call queued. */
+int hlolink_set_thread(const char *comm, const char *name);
+
 /* Copies rank 0's bytes to every rank, as for an NCCL id. It is a collective on the world, so call it
    when XLA has no communication queued. */
 int hlolink_broadcast(void *id, size_t bytes);
@@ -128,12 +140,22 @@ int hlolink_broadcast(void *id, size_t bytes);
 /* Writes lines of "name: value" about the launcher, MPI and CUDA, for people to read. All ranks must call it. */
 int hlolink_describe(char *text, size_t capacity);
 
-/* Ends this rank's communication, and returns once every rank has called it. Call it when XLA has no
-   work queued, and equally often on all ranks. */
+/* Ends this rank's communication, and returns once every rank has called it. It fails if the ranks'
+   calls did not pair up, or a message was never received, so trust no result until it has passed. Call it
+   when XLA has no work queued, and equally often on all ranks. */
 int hlolink_finish(void);
 
-/* Does the same, and ends MPI if the runtime started it. Without it, that happens at exit. */
+/* Does the same, and ends MPI if the runtime started it. Without it, that happens at exit, or
+   when the host ends MPI. */
 int hlolink_finalize(void);
+
+/* Says that the process is about to exit with this status. After a status other than 0, the job ends unless
+   the other ranks finish within seconds. With 0, it only makes sure that the runtime hears when the host ends
+   an MPI that is running. */
+void hlolink_note_exit(int status);
+
+/* As hlolink_abort, if this process is one of several ranks. In any other process it returns. */
+void hlolink_fail_job(int status);
 
 /* Ends every rank of the job. */
 void hlolink_abort(int status);

@@ -9,9 +9,12 @@ use hlolink_contract::{Action, Call, DType, Mpi, Op, Scope};
 
 use crate::error::{Error, Result, guard};
 use crate::frame::{Buffer, Frame, Shape};
+use crate::pairing::Thread;
 use crate::settings::settings;
 use crate::watchdog::{Limit, watch};
-use crate::{cuda, doors, handlers, kernel, mpi, world};
+use crate::{cuda, doors, ending, handlers, kernel, mpi, world};
+
+const SETTING_UP_WORLD: &str = "setting up the world, in which every rank must take part,";
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -32,8 +35,9 @@ extern "C" fn hlolink_last_error() -> *const c_char {
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_init() -> c_int {
     status(|| {
-        let what = "setting up the world, in which every rank must take part,";
-        world::with(&what, |job, scopes| scopes.communicator(job, Scope::World).map(drop))
+        world::with(&SETTING_UP_WORLD, |job, scopes| {
+            scopes.communicator(job, Scope::World).map(drop)
+        })
     })
 }
 
@@ -49,6 +53,14 @@ extern "C" fn hlolink_rank(rank: Option<&mut i32>) -> c_int {
 extern "C" fn hlolink_size(size: Option<&mut i32>) -> c_int {
     status(|| {
         *required(size)? = watch(&"hlolink_size", Limit::Timeout, mpi::job)?.size as i32;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hlolink_is_launched(answer: Option<&mut i32>) -> c_int {
+    status(|| {
+        *required(answer)? = mpi::Launcher::with_others().is_some().into();
         Ok(())
     })
 }
@@ -83,6 +95,33 @@ unsafe extern "C" fn hlolink_register_comm(name: *const c_char, handle: c_int) -
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn hlolink_check_comm(handle: c_int, rank: i32, size: i32) -> c_int {
+    status(|| {
+        let found = world::with(&"hlolink_check_comm", |job, _| job.host_comm(handle)?.place())?;
+        if found == (rank as usize, size as usize) {
+            return Ok(());
+        }
+        Err(Error::Mismatch(format!(
+            "the communicator's owner says that this is rank {rank} of {size}, but the MPI that hlolink \
+             uses says {} of {}, so the two use different MPI libraries",
+            found.0, found.1
+        )))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_set_thread(comm: *const c_char, name: *const c_char) -> c_int {
+    status(|| {
+        // SAFETY: the header asks for C strings or null.
+        let [comm, name] =
+            [comm, name].map(|text| unsafe { string(text) }.ok().map(String::from_utf8_lossy));
+        let scope = comm.as_deref().map_or(Scope::World, Scope::Named);
+        let thread = name.as_deref().map(Thread::named).unwrap_or_default();
+        world::with(&SETTING_UP_WORLD, |job, scopes| scopes.set_thread(job, scope, thread))
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn hlolink_broadcast(id: *mut c_void, bytes: usize) -> c_int {
     status(|| {
         let (data, dims) = (required(NonNull::new(id))?.as_ptr().cast(), [bytes as i64]);
@@ -110,12 +149,28 @@ unsafe extern "C" fn hlolink_describe(text: *mut c_char, capacity: usize) -> c_i
 
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_finish() -> c_int {
-    status(world::finish)
+    status(ending::finish)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_finalize() -> c_int {
-    status(world::finalize)
+    status(ending::finalize)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hlolink_note_exit(exit_status: c_int) {
+    status(|| {
+        ending::note_exit(exit_status);
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hlolink_fail_job(exit_status: c_int) {
+    status(|| {
+        ending::fail_job(exit_status);
+        Ok(())
+    });
 }
 
 #[unsafe(no_mangle)]

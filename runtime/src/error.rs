@@ -15,6 +15,9 @@ pub enum Error {
     /// The ranks do not agree, or the call does not fit their number.
     #[error("{0}")]
     Mismatch(String),
+    /// A peer that the call waits for has finished or failed.
+    #[error("{peer} will never make this call: {reason}")]
+    Abandoned { peer: String, reason: String },
     /// A function of MPI, CUDA or NCCL failed.
     #[error("{call} failed: {message}")]
     Library { call: &'static str, message: String },

@@ -5,7 +5,8 @@ use hlolink_contract::Scope;
 use crate::collectives::Communicator;
 use crate::error::{Error, Result};
 use crate::mailbox::{Channel, Mailbox};
-use crate::mpi::{Comm, Job};
+use crate::mpi::{self, Comm, Job};
+use crate::pairing::Thread;
 
 pub struct Scopes {
     world: Option<Root>,
@@ -19,14 +20,18 @@ pub struct Scopes {
 struct Root {
     communicator: Communicator,
     mailbox: Mailbox,
+    /// Whether it has done its part of the finish that is under way.
+    is_settled: bool,
 }
 
 impl Root {
-    fn new(host: Option<Comm>) -> Result<Self> {
+    fn new(host: Option<Comm>, scope: Scope<'_>) -> Result<Self> {
+        host.map_or(Ok(()), mpi::meet)?;
         let duplicate = || host.map(Comm::duplicate).transpose();
-        let (communicator, mut for_messages) = (Communicator::new(duplicate()?)?, duplicate()?);
+        let communicator = Communicator::new(duplicate()?, |rank| rank_name(scope, rank))?;
+        let mut for_messages = duplicate()?;
         for_messages.iter_mut().for_each(|comm| comm.is_crowded = communicator.is_crowded());
-        Ok(Self { communicator, mailbox: Mailbox::new(for_messages)? })
+        Ok(Self { communicator, mailbox: Mailbox::new(for_messages)?, is_settled: false })
     }
 }
 
@@ -40,7 +45,7 @@ impl Scopes {
                 "a communicator named '{name}' is already registered"
             )));
         }
-        self.named.push((name.into(), Root::new(Some(comm))?));
+        self.named.push((name.into(), Root::new(Some(comm), Scope::Named(name))?));
         Ok(())
     }
 
@@ -64,7 +69,11 @@ impl Scopes {
         let index = match self.groups.iter().position(|(known, _)| known == group) {
             Some(index) => index,
             None => {
-                let communicator = self.root(job, scope)?.communicator.subset(group)?;
+                let world = self.root(job, scope)?;
+                // MPI would wait for good for a member that has finished.
+                world.mailbox.channel(Some(group)).meet()?;
+                let communicator =
+                    world.communicator.subset(group, |rank| rank_name(scope, rank))?;
                 self.groups.push((group.into(), communicator));
                 self.groups.len() - 1
             }
@@ -79,19 +88,53 @@ impl Scopes {
         Ok(self.root(job, scope)?.mailbox.channel(group))
     }
 
-    /// Tells peers on this node that this rank will make no further call.
-    pub fn leave(&mut self, reason: &str) {
-        let roots = self.world.iter_mut().chain(self.named.iter_mut().map(|(_, root)| root));
-        let groups = self.groups.iter_mut().map(|(_, communicator)| communicator);
-        roots
-            .map(|root| &mut root.communicator)
-            .chain(groups)
-            .for_each(|communicator| communicator.leave(reason));
+    /// Has the later calls on the world and its groups, or on a named communicator, count as a thread's.
+    pub fn set_thread(&mut self, job: &Job, scope: Scope<'_>, thread: Thread) -> Result<()> {
+        let root = self.root(job, scope)?;
+        root.communicator.thread = thread;
+        root.mailbox.thread = thread;
+        if scope == Scope::World {
+            self.groups.iter_mut().for_each(|(_, group)| group.thread = thread);
+        }
+        Ok(())
     }
 
-    /// Returns once every rank has got here, if the world was ever set up.
-    pub fn wait_for_all(&self) -> Result<()> {
-        self.world.as_ref().map_or(Ok(()), |world| world.mailbox.settle())
+    pub fn has_world(&self) -> bool {
+        self.world.is_some()
+    }
+
+    /// Notes that this rank will make no further call. Peers on its node see that at once.
+    pub fn leave(&mut self, reason: &str) {
+        self.communicators().for_each(|communicator| communicator.leave(reason));
+    }
+
+    /// One step of finishing. Gives true once every rank of each communicator has finished, with the same
+    /// calls made and no message lost. Peers may be waiting on any of them, so it never waits on one.
+    pub fn settle(&mut self, reason: &str) -> Result<bool> {
+        let mut calls_agree = true;
+        for communicator in self.communicators() {
+            calls_agree &= communicator.settle()?;
+        }
+        for root in self.roots().filter(|root| !root.is_settled) {
+            let is_quiet = root.mailbox.answer_peers(reason)?;
+            // A rank that joins the tally thereby tells the others that it has found no fault.
+            root.is_settled = is_quiet && calls_agree && root.mailbox.tally()?;
+        }
+        let is_done = calls_agree && self.roots().all(|root| root.is_settled);
+        if is_done {
+            self.roots().for_each(|root| root.is_settled = false);
+        }
+        Ok(is_done)
+    }
+
+    fn roots(&mut self) -> impl Iterator<Item = &mut Root> {
+        self.world.iter_mut().chain(self.named.iter_mut().map(|(_, root)| root))
+    }
+
+    fn communicators(&mut self) -> impl Iterator<Item = &mut Communicator> {
+        let roots = self.world.iter_mut().chain(self.named.iter_mut().map(|(_, root)| root));
+        let groups = self.groups.iter_mut().map(|(_, communicator)| communicator);
+        roots.map(|root| &mut root.communicator).chain(groups)
     }
 
     #[inline]
@@ -105,15 +148,20 @@ impl Scopes {
                 ))),
             },
             (_, Some(world)) => Ok(world),
-            (_, unset) => Ok(unset.insert(Root::new(job.world().filter(|_| job.size > 1))?)),
+            (_, unset) => {
+                Ok(unset.insert(Root::new(job.world().filter(|_| job.size > 1), Scope::World)?))
+            }
         }
     }
 }
 
-/// The world's rank for a rank of the caller's group.
-pub fn world_rank(scope: Scope<'_>, rank: usize) -> usize {
-    let group = crate::mpi::started_job().and_then(|job| proper_group(job, scope).ok()?);
-    group.map_or(rank, |members| members[rank] as usize)
+/// A rank of a communicator as messages name it: by its rank in the world, where that is known.
+pub fn rank_name(scope: Scope<'_>, rank: usize) -> String {
+    if let Scope::Named(name) = scope {
+        return format!("rank {rank} of '{name}'");
+    }
+    let group = mpi::started_job().and_then(|job| proper_group(job, scope).ok()?);
+    format!("rank {}", group.map_or(rank, |members| members[rank] as usize))
 }
 
 /// The caller's group, unless that is just the world.

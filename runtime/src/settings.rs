@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 
+#[derive(Default)]
 pub struct Settings {
     pub plan: Option<String>,
     pub timeout: Option<Duration>,

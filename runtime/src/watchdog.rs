@@ -1,6 +1,8 @@
 //! Notices a call that waits too long, from a thread of its own, since MPI's waits cannot be timed.
 
+use std::ffi::c_int;
 use std::fmt::Display;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,9 @@ use crate::settings::settings;
 
 /// With no `HLOLINK_TIMEOUT`, a wait this long earns a notice.
 const NOTICE: Duration = Duration::from_secs(30);
+/// How long a rank that is exiting with a failure waits for its peers. They may be about to exit too, with
+/// output of their own to write.
+const GRACE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(200);
 
 /// Whether `HLOLINK_TIMEOUT` applies to a wait.
@@ -30,6 +35,23 @@ struct Wait {
 }
 
 static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
+static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
+
+/// From now on any wait of more than a moment ends the job, with the status that this rank is exiting with.
+pub fn hurry(status: c_int) {
+    EXIT_STATUS.store(status, Ordering::Relaxed);
+}
+
+/// Zero, unless the host has said that this rank is exiting with a failure.
+pub fn exit_status() -> c_int {
+    EXIT_STATUS.load(Ordering::Relaxed)
+}
+
+/// Watches a wait that is not the runtime's, and that lasts until the process ends.
+pub fn watch_for_good(what: &'static str) {
+    let what = Box::leak(Box::new(what));
+    lock().push(Wait { what, limit: Limit::NoticeOnly, seen: None, is_reported: false });
+}
 
 /// Runs `body`, and names `what` in a message if that takes too long.
 #[inline]
@@ -61,12 +83,19 @@ fn patrol() {
     let timeout = settings().ok().and_then(|settings| settings.timeout);
     loop {
         std::thread::sleep(TICK);
-        for wait in lock().iter_mut().filter(|wait| !wait.is_reported) {
+        for wait in lock().iter_mut() {
             let (waited, prefix, what) = (
                 wait.seen.get_or_insert_with(Instant::now).elapsed(),
                 mpi::rank_prefix(),
                 wait.what,
             );
+            let status = exit_status();
+            if status != 0 && waited >= GRACE {
+                report(&format!(
+                    "hlolink: error: {prefix}ending the job: this rank exits with status {status}, and {what} would wait for the others"
+                ));
+                mpi::exit_at_once(status)
+            }
             match timeout.filter(|_| wait.limit == Limit::Timeout) {
                 Some(timeout) if waited >= timeout => {
                     report(&format!(
@@ -76,7 +105,7 @@ fn patrol() {
                     std::thread::sleep(3 * TICK);
                     mpi::exit_at_once(1)
                 }
-                None if waited >= NOTICE => {
+                None if waited >= NOTICE && !wait.is_reported => {
                     let hint = if wait.limit == Limit::Timeout {
                         "; HLOLINK_TIMEOUT would end the job"
                     } else {

@@ -4,13 +4,13 @@
 //! one family and hides them, so the runtime is the same file under both. Every function that returns
 //! a [`Code`] wraps the MPI call of its name, and has that call's preconditions.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 /// The adapter's one symbol, an [`Adapter`].
 pub const SYMBOL: &CStr = c"HLOLINK_MPI_ADAPTER";
 
 /// Changes whenever [`Adapter`] does.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// MPI's return code. Zero is success.
 pub type Code = c_int;
@@ -24,6 +24,15 @@ pub struct Comm(pub u64);
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(transparent)]
 pub struct Request(pub u64);
+
+/// What `iprobe` saw.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Probed {
+    pub is_found: c_int,
+    pub source: c_int,
+    pub bytes: c_int,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
@@ -65,10 +74,16 @@ pub struct Adapter {
     pub abort: unsafe extern "C" fn(status: c_int) -> Code,
     /// Writes as much of the message as fits, and returns its length.
     pub error_string: unsafe extern "C" fn(code: Code, text: *mut u8, capacity: usize) -> usize,
+    /// Leaves a number with the launcher, under a name. A failure never ends the job.
+    pub publish: unsafe extern "C" fn(name: *const c_char, number: c_int) -> Code,
+    /// Gives false if nobody has published the name, or the launcher keeps no names.
+    pub look_up: unsafe extern "C" fn(name: *const c_char, number: &mut c_int) -> bool,
 
     pub comm_world: extern "C" fn() -> Comm,
     pub comm_rank: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
     pub comm_size: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
+    /// The world's rank for one of the communicator's. It is negative for a process of another world.
+    pub world_rank: unsafe extern "C" fn(Comm, rank: c_int, &mut c_int) -> Code,
     /// The duplicate returns errors instead of ending the job.
     pub comm_dup: unsafe extern "C" fn(Comm, &mut Comm) -> Code,
     pub comm_create_group:
@@ -98,6 +113,9 @@ pub struct Adapter {
     pub gather: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int, root: c_int) -> Code,
     pub scatter: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int, root: c_int) -> Code,
 
+    /// Starts to sum a number over the ranks, in place.
+    pub isum: unsafe extern "C" fn(Comm, *mut i64, &mut Request) -> Code,
+
     pub isend: unsafe extern "C" fn(
         Comm,
         *const u8,
@@ -115,6 +133,8 @@ pub struct Adapter {
         tag: c_int,
         &mut Request,
     ) -> Code,
+    /// Looks for a message that has come. `from` is as for `irecv`.
+    pub iprobe: unsafe extern "C" fn(Comm, from: c_int, tag: c_int, &mut Probed) -> Code,
     // In these two, `source` is that of a receive that is done.
     pub wait: unsafe extern "C" fn(Comm, &mut Request, source: &mut c_int) -> Code,
     pub test:

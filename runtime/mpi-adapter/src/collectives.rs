@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use hlolink_mpi_abi::{Code, Combiner, Comm};
+use hlolink_mpi_abi::{Code, Combiner, Comm, Request};
 use mpi::ffi::{self, MPI_Datatype, MPI_Op, RSMPI_UINT8_T as BYTE};
 
 use crate::communicators::raw;
@@ -28,6 +28,12 @@ pub unsafe extern "C" fn allreduce(
 ) -> Code {
     let (datatype, op) = select(combiner);
     ffi::MPI_Allreduce(IN_PLACE, data.cast(), count, datatype, op, raw(comm))
+}
+
+pub unsafe extern "C" fn isum(comm: Comm, number: *mut i64, request: &mut Request) -> Code {
+    let (datatype, op) = select(Combiner::SumU64);
+    let request = std::ptr::from_mut(request).cast();
+    ffi::MPI_Iallreduce(IN_PLACE, number.cast(), 1, datatype, op, raw(comm), request)
 }
 
 pub unsafe extern "C" fn bcast(comm: Comm, data: *mut u8, bytes: c_int, root: c_int) -> Code {

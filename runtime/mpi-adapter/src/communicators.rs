@@ -32,6 +32,15 @@ pub unsafe extern "C" fn size(comm: Comm, size: &mut c_int) -> Code {
     ffi::MPI_Comm_size(raw(comm), size)
 }
 
+pub unsafe extern "C" fn world_rank(comm: Comm, rank: c_int, in_world: &mut c_int) -> Code {
+    let (mut group, mut world) = (zeroed(), zeroed());
+    check!(ffi::MPI_Comm_group(raw(comm), &mut group));
+    check!(ffi::MPI_Comm_group(ffi::RSMPI_COMM_WORLD, &mut world));
+    check!(ffi::MPI_Group_translate_ranks(group, 1, &rank, world, in_world));
+    check!(ffi::MPI_Group_free(&mut group));
+    ffi::MPI_Group_free(&mut world)
+}
+
 pub unsafe extern "C" fn dup(comm: Comm, duplicate: &mut Comm) -> Code {
     let mut new = zeroed();
     check!(ffi::MPI_Comm_dup(raw(comm), &mut new));

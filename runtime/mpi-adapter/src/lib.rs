@@ -20,6 +20,7 @@ mod collectives;
 mod communicators;
 mod environment;
 mod messages;
+mod names;
 
 use hlolink_mpi_abi::{Adapter, VERSION};
 
@@ -35,9 +36,12 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     finalize: environment::finalize,
     abort: environment::abort,
     error_string: environment::error_string,
+    publish: names::publish,
+    look_up: names::look_up,
     comm_world: communicators::world,
     comm_rank: communicators::rank,
     comm_size: communicators::size,
+    world_rank: communicators::world_rank,
     comm_dup: communicators::dup,
     comm_create_group: communicators::create_group,
     comm_f2c: communicators::from_fortran,
@@ -54,8 +58,10 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     alltoall: collectives::alltoall,
     gather: collectives::gather,
     scatter: collectives::scatter,
+    isum: collectives::isum,
     isend: messages::isend,
     wait: messages::wait,
     test: messages::test,
     irecv: messages::irecv,
+    iprobe: messages::iprobe,
 };

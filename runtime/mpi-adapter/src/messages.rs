@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::mem::zeroed;
 
-use hlolink_mpi_abi::{Code, Comm, Request};
+use hlolink_mpi_abi::{Code, Comm, Probed, Request};
 use mpi::ffi;
 
 use crate::communicators::raw;
@@ -47,6 +47,17 @@ pub unsafe extern "C" fn irecv(
         raw(comm),
         std::ptr::from_mut(request).cast(),
     )
+}
+
+pub unsafe extern "C" fn iprobe(comm: Comm, from: c_int, tag: c_int, probed: &mut Probed) -> Code {
+    let source = if from < 0 { ffi::RSMPI_ANY_SOURCE } else { from };
+    let mut status = zeroed();
+    check!(ffi::MPI_Iprobe(source, tag, raw(comm), &mut probed.is_found, &mut status));
+    if probed.is_found == 0 {
+        return 0;
+    }
+    probed.source = status.MPI_SOURCE;
+    ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut probed.bytes)
 }
 
 pub unsafe extern "C" fn wait(_: Comm, request: &mut Request, source: &mut c_int) -> Code {

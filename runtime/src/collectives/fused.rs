@@ -25,7 +25,7 @@ impl Communicator {
         if let (Some(route @ Route::Shared(OnNode::OneShot)), Some(segment)) =
             (whole.route, &mut self.segment)
         {
-            return shared::one_shot_of_all(segment.begin(&whole), frame)
+            return shared::one_shot_of_all(segment.begin(&whole, self.thread), frame)
                 .map(|()| Some(route.name()));
         }
 

@@ -20,7 +20,9 @@ use self::select::Route;
 use self::shared::Segment;
 use crate::cuda::{self, Routes, Stream};
 use crate::error::{Error, Result};
+use crate::intern::hash;
 use crate::mpi::Comm;
+use crate::pairing::{Monitored, Stamp, Thread};
 use crate::settings::{Settings, settings};
 
 /// Ranks that make collectives together.
@@ -31,6 +33,10 @@ pub struct Communicator {
     comm: Option<Comm>,
     /// The memory that it shares with the other ranks of its node.
     segment: Option<Segment>,
+    /// Shared memory compares the ranks' calls in every round. Where it is not used, this does.
+    ledger: Option<Monitored>,
+    /// The host's thread that its calls are for.
+    pub thread: Thread,
     planner: Planner,
     scratch: network::Scratch,
     workspace: execute::Workspace,
@@ -47,22 +53,46 @@ pub enum Work<'a> {
 }
 
 impl Communicator {
-    /// Takes over a private communicator. Every rank of it must call this.
-    pub fn new(comm: Option<Comm>) -> Result<Self> {
+    /// Takes over a private communicator. Every rank of it must call this. `name` gives what messages
+    /// call one of them.
+    pub fn new(comm: Option<Comm>, name: impl Fn(usize) -> String) -> Result<Self> {
         let (rank, size) = comm.map_or(Ok((0, 1)), Comm::place)?;
         let comm = comm.filter(|_| size > 1);
         let settings = settings()?;
         registry::check_variable(settings)?;
         comm.map_or(Ok(()), |comm| agree_on(settings, comm))?;
         let (nodes, segment) = comm.map_or(Ok((vec![0], None)), Segment::open)?;
-        let planner = Planner::new(rank, nodes, segment.as_ref());
-        let (scratch, workspace, packed) = Default::default();
-        Ok(Self { rank, size, comm, segment, planner, scratch, workspace, packed, routes: None })
+        let is_shared = segment.as_ref().is_some_and(|segment| segment.size() == size);
+        let ledger = match comm {
+            Some(comm) if !is_shared || settings.plan.as_deref() == Some("mpi") => {
+                Some(Monitored::new(comm, name)?)
+            }
+            _ => None,
+        };
+        Ok(Self {
+            rank,
+            size,
+            comm,
+            planner: Planner::new(
+                rank,
+                nodes,
+                segment.as_ref().is_some_and(Segment::can_copy_once),
+            ),
+            segment,
+            ledger,
+            thread: Thread::default(),
+            scratch: Default::default(),
+            workspace: Default::default(),
+            packed: Vec::new(),
+            routes: None,
+        })
     }
 
     /// The communicator of some of the ranks, in this order. They alone must call this.
-    pub fn subset(&self, ranks: &[i64]) -> Result<Self> {
-        Self::new(self.comm.filter(|_| ranks.len() > 1).map(|comm| comm.subset(ranks)).transpose()?)
+    pub fn subset(&self, ranks: &[i64], name: impl Fn(usize) -> String) -> Result<Self> {
+        let comm =
+            self.comm.filter(|_| ranks.len() > 1).map(|comm| comm.subset(ranks)).transpose()?;
+        Ok(Self { thread: self.thread, ..Self::new(comm, name)? })
     }
 
     /// The caller's rank, and the number of ranks.
@@ -119,36 +149,59 @@ impl Communicator {
         };
         let settings = settings()?;
         let route = self.planner.route(request, &work, settings)?;
-        let is_compared = self.is_compared(settings);
-        if !is_compared && (self.planner.has_just_chosen() || settings.check) {
-            network::compare(comm, request)?;
-        }
-        match (route, self.segment.as_mut()) {
-            (Route::Scheduled(prepared), segment) => {
-                let exchange = segment.map(|segment| segment.begin(request));
-                execute::run(
-                    &prepared.schedule,
-                    request,
-                    work,
-                    exchange,
-                    comm,
-                    &mut self.workspace,
-                )?;
+        // A call that is new is compared at once, since most disagreements are there from the start.
+        let is_new = self.planner.has_just_chosen();
+        let outcome = self
+            .enter_in_ledger(comm, request, is_new || settings.check)
+            .and_then(|()| self.run_by(route, comm, request, work));
+        outcome.map(|()| Some(route.name())).map_err(|error| self.explain(error))
+    }
+
+    #[inline]
+    fn run_by(
+        &mut self,
+        route: Route,
+        comm: Comm,
+        request: &Request<'_>,
+        mut work: Work<'_>,
+    ) -> Result<()> {
+        let exchange = self.segment.as_mut().map(|segment| segment.begin(request, self.thread));
+        match (route, exchange) {
+            (Route::Scheduled(prepared), exchange) => {
+                execute::run(&prepared.schedule, request, work, exchange, comm, &mut self.workspace)
             }
-            (Route::Shared(algorithm), Some(segment)) => {
-                shared::run(segment.begin(request), algorithm, &mut work)?
+            (Route::Shared(algorithm), Some(exchange)) => {
+                shared::run(exchange, algorithm, &mut work)
             }
-            (_, segment) => {
-                if let Some(segment) = segment.filter(|_| is_compared) {
-                    segment.begin(request).round(0, |_| {})?;
+            (Route::Mpi | Route::Shared(_), exchange) => {
+                if let (Some(mut exchange), None) = (exchange, &self.ledger) {
+                    exchange.round(0, |_| {})?;
                 }
                 network::run(comm, self.rank, &mut self.scratch, request, &mut work)?;
                 if !request.has_result(self.rank) {
                     work.result().fill(0);
                 }
+                Ok(())
             }
         }
-        Ok(Some(route.name()))
+    }
+
+    /// Lists a call for the ranks to compare later, and if need be now too, unless shared memory does that.
+    #[inline]
+    fn enter_in_ledger(&self, comm: Comm, request: &Request<'_>, is_urgent: bool) -> Result<()> {
+        let Some(ledger) = &self.ledger else { return Ok(()) };
+        let stamp = Stamp::new(request.signature(), self.thread);
+        ledger.record(stamp, hash(request.site.as_bytes()), || request.describe())?;
+        if is_urgent { network::compare(comm, request) } else { Ok(()) }
+    }
+
+    /// The cause of a call's error, where the ledger knows better than MPI.
+    #[cold]
+    fn explain(&self, error: Error) -> Error {
+        match &self.ledger {
+            Some(ledger) => ledger.explain(error),
+            None => error,
+        }
     }
 
     /// Has the ranks compare a call on device buffers, which NCCL would not, and whose wait for a
@@ -162,11 +215,12 @@ impl Communicator {
             return registry::check_name(request.call.plan).map(|()| None);
         };
         let settings = settings()?;
-        let is_compared = self.is_compared(settings);
         request.is_on_device = true;
-        match self.segment.as_mut().filter(|_| is_compared) {
-            Some(segment) => segment.begin(&request).round(0, |_| {}).map(drop)?,
-            None => network::compare(comm, &request)?,
+        match (&mut self.segment, &self.ledger) {
+            (Some(segment), None) => {
+                segment.begin(&request, self.thread).round(0, |_| {}).map(drop)?
+            }
+            _ => self.enter_in_ledger(comm, &request, true).map_err(|error| self.explain(error))?,
         }
         // A plan runs on the host.
         if settings.plan.as_deref().or(request.call.plan).is_some_and(|plan| plan != "mpi") {
@@ -176,15 +230,15 @@ impl Communicator {
         Ok(Some(*self.routes.insert(routes)))
     }
 
-    /// Shared memory compares the ranks' requests in every round, and is not used if all have MPI forced.
-    #[inline]
-    fn is_compared(&self, settings: &Settings) -> bool {
-        self.is_shared() && settings.plan.as_deref() != Some("mpi")
-    }
-
-    /// Tells peers on this node that this rank will make no further call.
+    /// Notes that this rank will make no further call. Peers on its node see that at once.
     pub fn leave(&mut self, reason: &str) {
         self.segment.iter_mut().for_each(|segment| segment.leave(&reason));
+        self.ledger.iter().for_each(|ledger| ledger.end(reason));
+    }
+
+    /// After [`Self::leave`], one step of comparing the last calls. Gives true once all are known to agree.
+    pub fn settle(&self) -> Result<bool> {
+        self.ledger.as_ref().map_or(Ok(true), Monitored::settle)
     }
 }
 
@@ -207,7 +261,7 @@ impl Work<'_> {
 
 /// Ranks that chose differently would wait for one another in different places.
 fn agree_on(settings: &Settings, comm: Comm) -> Result<()> {
-    let plan = crate::intern::hash(settings.plan.as_deref().unwrap_or_default().as_bytes());
+    let plan = hash(settings.plan.as_deref().unwrap_or_default().as_bytes());
     let own = plan ^ u64::from(settings.check);
     let mut all = [own, !own];
     comm.allreduce(bytemuck::cast_slice_mut(&mut all), DType::UI64, Reduction::And)?;

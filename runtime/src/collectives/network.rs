@@ -3,9 +3,10 @@
 use hlolink_contract::Op;
 
 use super::blocks::{Blocks, parts};
-use super::{Request, Work, text};
+use super::{Request, Work};
 use crate::error::Result;
 use crate::mpi::{Comm, MOST_BYTES};
+use crate::pairing::Description;
 
 /// Blocks that MPI cannot take as they lie are staged through about this many bytes at a time.
 const STAGED: usize = 4 << 20;
@@ -44,21 +45,30 @@ pub fn run(
 /// Has every rank check that all ask for the same.
 pub fn compare(comm: Comm, request: &Request<'_>) -> Result<()> {
     let (rank, size) = comm.place()?;
-    let gather = |own: &[u8]| {
-        let mut all = vec![0; size * own.len()];
-        comm.move_blocks(Op::Allgather, own, &mut all, 0).map(|()| all)
-    };
+    let mut signatures = vec![0u64; size];
     let own = request.signature().to_ne_bytes();
-    let Some(peer) = gather(&own)?.chunks(own.len()).position(|theirs| theirs != own) else {
+    comm.move_blocks(Op::Allgather, &own, bytemuck::cast_slice_mut(&mut signatures), 0)?;
+    let Some(dissenter) = signatures.iter().position(|&other| other != signatures[0]) else {
         return Ok(());
     };
-    let mut description = [0; text::LENGTH];
-    text::write(request, &mut description);
-    Err(request.disagreement(
-        rank,
-        peer,
-        &text::read(&gather(&description)?[peer * text::LENGTH..][..text::LENGTH]),
-    ))
+    // Each rank differs from one of these two.
+    let [first, other] = [0, dissenter].map(|speaker| description_of(speaker, comm, request));
+    Err(match signatures[rank] == signatures[0] {
+        true => request.disagreement(rank, dissenter, &other?),
+        false => request.disagreement(rank, 0, &first?),
+    })
+}
+
+/// Every rank must call this.
+fn description_of(speaker: usize, comm: Comm, request: &Request<'_>) -> Result<Description> {
+    /// If the speaker is in another kind of collective altogether, any bytes may come for its length.
+    const LONGEST: usize = 64 << 20;
+    let mut bytes = request.describe().to_bytes();
+    let mut length = bytes.len().to_ne_bytes();
+    comm.bcast(&mut length, speaker)?;
+    bytes.resize(usize::from_ne_bytes(length).min(LONGEST), 0);
+    comm.bcast(&mut bytes, speaker)?;
+    Ok(Description::from_bytes(&bytes))
 }
 
 /// Calls `call` on blocks that follow one another: the buffers themselves, or parts of them in turn.

@@ -6,7 +6,6 @@ use hlolink_contract::{Kind, Op, Reduction};
 use hlolink_plans::{self as plans, Algorithm, Checked, Choice, Collective, Spec};
 
 use super::select::{self, Layout, OnNode, Prepared, Route};
-use super::shared::Segment;
 use super::{Request, Work, execute, registry};
 use crate::error::{Error, Result, report};
 use crate::intern::{hash, mix};
@@ -19,23 +18,30 @@ pub struct Planner {
     /// Each rank's node.
     nodes: Vec<usize>,
     layout: Layout,
-    /// By a hash of all that a choice depends on.
-    chosen: HashMap<u64, Route>,
+    chosen: HashMap<Key, Route>,
     /// By the plan's id, or for a built-in one by a hash of what it was built for.
     prepared: HashMap<u64, &'static Prepared>,
     has_just_chosen: bool,
 }
 
+/// All that a choice depends on. A call on a GPU is staged in parts, so equal requests can differ in
+/// their bytes, and in how those lie.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    signature: u64,
+    bytes: usize,
+    is_whole: bool,
+    /// Hashes of the call's plan and of its hints.
+    steering: [u64; 2],
+    registry_changes: u64,
+}
+
 impl Planner {
-    pub fn new(rank: usize, nodes: Vec<usize>, segment: Option<&Segment>) -> Self {
+    pub fn new(rank: usize, nodes: Vec<usize>, can_copy_once: bool) -> Self {
         let mut counts = vec![0; nodes.len()];
         nodes.iter().for_each(|&node| counts[node] += 1);
         let ranks_per_node = counts.into_iter().max().unwrap_or(1);
-        let layout = Layout {
-            ranks: nodes.len(),
-            ranks_per_node,
-            can_copy_once: segment.is_some_and(Segment::can_copy_once),
-        };
+        let layout = Layout { ranks: nodes.len(), ranks_per_node, can_copy_once };
         let (chosen, prepared, has_just_chosen) = Default::default();
         Self { rank, nodes, layout, chosen, prepared, has_just_chosen }
     }
@@ -96,7 +102,13 @@ impl Planner {
     ) -> Result<Route> {
         let steering = [request.call.plan, request.call.hints]
             .map(|text| hash(text.unwrap_or_default().as_bytes()));
-        let key = steering.into_iter().fold(mix(request.signature(), registry::changes()), mix);
+        let key = Key {
+            signature: request.signature(),
+            bytes,
+            is_whole,
+            steering,
+            registry_changes: registry::changes(),
+        };
         if let Some(&route) = self.chosen.get(&key) {
             return Ok(route);
         }
@@ -201,4 +213,26 @@ impl Planner {
 
 fn unusable(fault: plans::Error) -> Error {
     Error::Unavailable(format!("its plan cannot be used: {fault}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use hlolink_contract::{DType, Mpi};
+
+    use super::*;
+    use crate::frame::Shape;
+
+    #[test]
+    fn a_remembered_route_is_not_given_to_blocks_that_lie_otherwise() {
+        let mut planner = Planner::new(0, vec![0, 0], true);
+        let call = Mpi::new(Op::Scatter);
+        let request =
+            Request::new(&call, "", Some(Shape { dtype: DType::UI8, dims: &[2, 1 << 20] }));
+        let mut route = |bytes, is_whole| {
+            planner.remembered(&request, bytes, is_whole, &Settings::default()).unwrap().name()
+        };
+        assert_eq!(route(1 << 20, true), "single-copy");
+        assert_eq!(route(1 << 20, false), "one-shot");
+        assert_eq!(route(16, true), "one-shot");
+    }
 }

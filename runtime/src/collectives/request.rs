@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use hlolink_contract::{DType, Mpi, Op, Scope};
+use hlolink_contract::{DType, Mpi, Op};
 
 use super::select::Route;
 use crate::error::Error;
 use crate::frame::{Buffer, Shape};
-use crate::intern::mix;
+use crate::intern::{hash, mix};
+use crate::pairing::{Description, derivative_role};
 
 pub struct Request<'a> {
     pub call: &'a Mpi<'a>,
@@ -30,12 +31,12 @@ impl<'a> Request<'a> {
 
     /// For an allreduce of several tensors.
     pub fn of_all(call: &'a Mpi<'a>, site: &'a str, all: &'a [Buffer<'a>]) -> Self {
-        let hash = all.iter().map(Buffer::shape).fold(0, |hash, shape| {
-            shape
-                .dims
-                .iter()
-                .fold(mix(hash, shape.dtype as u64), |hash, &dim| mix(hash, dim as u64))
-        });
+        let add = |hash, shape: Shape<'_>| {
+            // With its rank, so that a dimension cannot pass for the next tensor's element type.
+            let kind = (shape.dims.len() as u64) << 8 | shape.dtype as u64;
+            shape.dims.iter().fold(mix(hash, kind), |hash, &dim| mix(hash, dim as u64))
+        };
+        let hash = all.iter().map(Buffer::shape).fold(0, add);
         Self { fused: Some((all, hash)), ..Self::new(call, site, None) }
     }
 
@@ -55,8 +56,8 @@ impl<'a> Request<'a> {
     /// A hash of all that the ranks must agree on.
     #[inline]
     pub fn signature(&self) -> u64 {
-        let Mpi { op, reduction, root, split_axis, concat_axis, .. } = *self.call;
-        let kind = mix(
+        let Mpi { op, reduction, root, split_axis, concat_axis, derivative, .. } = *self.call;
+        let mut kind = mix(
             self.fused.map_or(0, |fused| fused.1) ^ self.route.map_or(0, Route::id).rotate_left(8),
             u64::from(self.is_on_device) << 63
                 | (root as u64) << 24
@@ -64,6 +65,9 @@ impl<'a> Request<'a> {
                 | (reduction as u64) << 8
                 | self.dtype() as u64,
         );
+        if !derivative.is_empty() || self.call.checks_cotangents {
+            kind = mix(kind, hash(derivative.as_bytes()) ^ u64::from(self.call.checks_cotangents));
+        }
         // The whole shape, since equal counts can hide a transposed field.
         let dims = self.shape.map_or(&[][..], |shape| shape.dims);
         dims.iter()
@@ -71,20 +75,23 @@ impl<'a> Request<'a> {
             .fold(kind, |hash, &word| mix(hash, word as u64))
     }
 
-    /// The error for a peer that asked for something else.
-    pub fn disagreement(&self, rank: usize, peer: usize, theirs: &str) -> Error {
-        let (rank, peer) = (self.name(rank), self.name(peer));
-        Error::Mismatch(format!(
-            "the ranks disagree: {rank} calls {self}, but {peer} calls {theirs}"
-        ))
+    pub fn describe(&self) -> Description {
+        let tensors = self.fused.map_or(&[][..], |(all, _)| all);
+        Description {
+            text: self.to_string(),
+            derivative: self.call.derivative.into(),
+            leaves: tensors.iter().map(|buffer| buffer.shape().to_string()).collect(),
+        }
     }
 
-    /// A rank of the communicator as messages name it: by its rank in the world, where that is known.
+    /// The error for a peer that asked for something else.
+    pub fn disagreement(&self, rank: usize, peer: usize, theirs: &Description) -> Error {
+        self.describe().disagreement(&self.name(rank), &self.name(peer), theirs)
+    }
+
+    /// A rank of the communicator, as messages name it.
     pub fn name(&self, rank: usize) -> String {
-        match self.call.scope {
-            Scope::Named(name) => format!("rank {rank} of '{name}'"),
-            scope => format!("rank {}", crate::scopes::world_rank(scope, rank)),
-        }
+        crate::scopes::rank_name(self.call.scope, rank)
     }
 }
 
@@ -113,6 +120,11 @@ impl fmt::Display for Request<'_> {
         ];
         let details: String = details.into_iter().flatten().collect();
         write!(f, "{}{details} at {}", op.source_name(), self.site)?;
+        if self.call.checks_cotangents {
+            write!(f, " to compare cotangents")?;
+        } else if !self.call.derivative.is_empty() {
+            write!(f, " for {}", derivative_role(self.call.derivative))?;
+        }
         match self.route {
             Some(Route::Scheduled(prepared)) => {
                 write!(f, " (plan {}, id {:016x})", prepared.name, prepared.id)

@@ -13,6 +13,7 @@ use crate::cuda::Stream;
 use crate::error::{Error, Result, guard, report};
 use crate::frame::{Buffer, DeviceFrame, Frame};
 use crate::mpi::rank_prefix;
+use crate::pairing::ONE_SIDED_DERIVATIVE;
 use crate::settings::settings;
 use crate::{kernel, world};
 
@@ -67,6 +68,12 @@ fn answer(
             Action::Kernel(kernel) => kernel.amid_communication,
             // A query fails only where communication would, and XLA then skips that.
             Action::Mpi(_) => true,
+        };
+        let error = match (call.action, error) {
+            (Action::Mpi(mpi), error @ Error::Abandoned { .. }) if !mpi.derivative.is_empty() => {
+                Error::Mismatch(format!("{error}; perhaps {ONE_SIDED_DERIVATIVE}"))
+            }
+            (_, error) => error,
         };
         fail(Located(call).to_string(), &error, cuts_short)
     })

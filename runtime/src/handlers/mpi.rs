@@ -33,8 +33,25 @@ pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &mut Frame<'_>) -> Resu
                 .map(|()| "mpi");
         }
         let plan = collective(scopes.communicator(job, scope)?, parameters, call.site, frame)?;
+        if parameters.checks_cotangents {
+            let (shape, bytes) = frame.result(0)?;
+            expect_number(shape)?;
+            check_cotangents(bytemuck::pod_read_unaligned(bytes))?;
+        }
         Ok(plan.unwrap_or("-"))
     })
+}
+
+/// Fails unless no rank's cotangent differs from the first rank's.
+pub fn check_cotangents(differing_ranks: i32) -> Result<()> {
+    if differing_ranks == 0 {
+        return Ok(());
+    }
+    Err(Error::Mismatch(
+        "a replicated result's cotangent differs between ranks, so the gradient would be wrong. The \
+         ranks use this result in different ways; pass it through hlolink.varying first"
+            .into(),
+    ))
 }
 
 #[inline]

@@ -1,10 +1,12 @@
 //! What precedes every message, so that the receiver can match it and check it.
 
 use bytemuck::{Pod, Zeroable};
-use hlolink_contract::DType;
+use hlolink_contract::{DType, Mpi};
 
 use crate::collectives::text;
+use crate::error::{Error, Result};
 use crate::frame::Shape;
+use crate::pairing::{ONE_SIDED_DERIVATIVE, Thread, derivative_role};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -13,36 +15,103 @@ pub struct Envelope {
     pub context: u64,
     pub tag: i64,
     pub bytes: u64,
-    dtype: i64,
-    /// The end of the sender's source position.
-    site: [u8; 64],
+    dtype: i16,
+    kind: u16,
+    thread: u32,
+    /// The end of the call's mark of differentiation.
+    derivative: [u8; 8],
+    /// The end of the sender's source position, or a farewell's reason.
+    text: [u8; 64],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The program's own.
+    Message,
+    /// Its sender is setting up the group that the context stands for.
+    Greeting,
+    /// Its sender has finished, so nothing follows it.
+    Farewell,
 }
 
 impl Envelope {
-    pub fn new(context: u64, tag: i64, shape: Shape<'_>, site: &str) -> Self {
-        let mut envelope = Self {
+    #[inline]
+    pub fn new(context: u64, call: &Mpi<'_>, shape: Shape<'_>, site: &str, thread: Thread) -> Self {
+        Self {
             context,
-            tag,
+            tag: call.send_tag,
             bytes: shape.bytes() as u64,
-            dtype: shape.dtype as i64,
-            site: [0; _],
-        };
-        let kept = &site.as_bytes()[site.len().saturating_sub(envelope.site.len())..];
-        envelope.site[..kept.len()].copy_from_slice(kept);
-        envelope
+            dtype: shape.dtype as i16,
+            kind: Kind::Message as u16,
+            thread: thread.0,
+            derivative: end_of(call.derivative),
+            text: end_of(site),
+        }
     }
 
-    pub fn fits(&self, shape: Shape<'_>) -> bool {
-        (self.dtype, self.bytes) == (shape.dtype as i64, shape.bytes() as u64)
+    pub fn greeting(context: u64) -> Self {
+        Self { context, kind: Kind::Greeting as u16, ..Self::zeroed() }
+    }
+
+    pub fn farewell(reason: &str) -> Self {
+        Self { kind: Kind::Farewell as u16, text: end_of(reason), ..Self::zeroed() }
+    }
+
+    /// The envelope that some bytes begin with.
+    #[inline]
+    pub fn read(bytes: &[u8]) -> Self {
+        bytemuck::pod_read_unaligned(&bytes[..size_of::<Self>()])
+    }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        bytemuck::bytes_of(&self).into()
+    }
+
+    #[inline]
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind == kind as u16
+    }
+
+    pub fn thread(&self) -> Thread {
+        Thread(self.thread)
+    }
+
+    pub fn text(&self) -> String {
+        text::read(&self.text)
+    }
+
+    /// Fails unless a receive of this type, and with this mark of differentiation, may take the message.
+    #[inline]
+    pub fn check(&self, from: usize, shape: Shape<'_>, derivative: &str) -> Result<()> {
+        if self.derivative != end_of(derivative) {
+            let wanted = derivative_role(derivative);
+            let sent = derivative_role(&text::read(&self.derivative));
+            return Err(Error::Mismatch(format!(
+                "it expects {wanted}, but rank {from} sent {sent} at {}; {ONE_SIDED_DERIVATIVE}",
+                self.text()
+            )));
+        }
+        if (self.dtype, self.bytes) != (shape.dtype as i16, shape.bytes() as u64) {
+            let sent = self.describe();
+            return Err(Error::Mismatch(format!(
+                "it expects {shape}, but rank {from} sent {sent}"
+            )));
+        }
+        Ok(())
     }
 
     /// `3 elements of f32 at halo.mlir:9:3`.
     pub fn describe(&self) -> String {
-        let dtype = DType::from_repr(self.dtype as i32).unwrap_or(DType::UI8);
-        format!(
-            "{} elements of {dtype} at {}",
-            self.bytes / dtype.size() as u64,
-            text::read(&self.site)
-        )
+        let dtype = DType::from_repr(self.dtype.into()).unwrap_or(DType::UI8);
+        format!("{} elements of {dtype} at {}", self.bytes / dtype.size() as u64, self.text())
     }
+}
+
+/// As much of a text's end as fits, and zeros after it.
+#[inline]
+fn end_of<const LENGTH: usize>(text: &str) -> [u8; LENGTH] {
+    let kept = &text.as_bytes()[text.len().saturating_sub(LENGTH)..];
+    let mut field = [0; LENGTH];
+    field[..kept.len()].copy_from_slice(kept);
+    field
 }

@@ -5,35 +5,40 @@
 //! A short message travels with its envelope, and a long one straight after it.
 
 mod envelope;
+mod inbox;
 mod wanted;
 
-use std::collections::VecDeque;
+use hlolink_contract::Mpi;
 
-use hlolink_contract::{DType, Mpi, Reduction};
-
-use self::envelope::Envelope;
+use self::envelope::{Envelope, Kind};
+use self::inbox::Inbox;
 use self::wanted::Wanted;
 use crate::error::{Error, Result};
 use crate::frame::Shape;
 use crate::intern::mix;
-use crate::mpi::{Comm, Span};
+use crate::mpi::{Comm, Pending, Span};
+use crate::pairing::{Crossings, Thread};
 
 const ENVELOPE: usize = size_of::<Envelope>();
 /// With its envelope, this still goes out at once under both families.
 const MOST_INLINE: usize = 3 << 10;
 const ENVELOPE_TAG: i32 = 0;
 const PAYLOAD_TAG: i32 = 1;
+const QUESTION_TAG: i32 = 2;
 
 pub struct Mailbox {
     comm: Option<Comm>,
     rank: usize,
     size: usize,
-    /// Messages that arrived while this rank waited for another, and those that it sent to itself.
-    early: VecDeque<(usize, Envelope, Vec<u8>)>,
+    /// The host's thread that its calls are for.
+    pub thread: Thread,
+    crossings: Crossings,
+    inbox: Inbox,
+    outgoing: Vec<u8>,
     /// The messages that this rank has sent, less those that it has received.
     balance: i64,
-    outgoing: Vec<u8>,
-    incoming: Vec<u8>,
+    /// While the ranks add up their balances.
+    tally: Option<Pending<i64>>,
 }
 
 /// A mailbox, as one communicator sees it.
@@ -41,6 +46,15 @@ pub struct Channel<'a> {
     mailbox: &'a mut Mailbox,
     /// A group's ranks in the mailbox's numbering.
     members: Option<&'a [i64]>,
+}
+
+/// The ranks of a channel, in the mailbox's numbering.
+#[derive(Clone, Copy)]
+struct Peers<'a> {
+    members: Option<&'a [i64]>,
+    /// The caller.
+    rank: usize,
+    size: usize,
 }
 
 /// The peer is as the program gave it: a rank of the communicator, or -1 for nobody.
@@ -68,35 +82,57 @@ pub struct Arrival {
     pub from: usize,
     pub tag: i64,
     pub is_on_device: bool,
+    /// The sender's.
+    pub thread: Thread,
 }
 
 impl Mailbox {
     pub fn new(comm: Option<Comm>) -> Result<Self> {
         let (rank, size) = comm.map_or(Ok((0, 1)), Comm::place)?;
-        let buffer = || vec![0; ENVELOPE + MOST_INLINE];
         Ok(Self {
             comm,
             rank,
             size,
-            early: VecDeque::new(),
+            thread: Thread::default(),
+            crossings: Crossings::default(),
+            inbox: Inbox::new(),
+            outgoing: vec![0; ENVELOPE + MOST_INLINE],
             balance: 0,
-            outgoing: buffer(),
-            incoming: buffer(),
+            tally: None,
         })
     }
 
-    /// Returns once every rank has called it. It fails if any message was never received.
-    pub fn settle(&self) -> Result<()> {
-        let mut lost = [self.balance];
-        // No op makes a collective on this duplicate, so this can match none of a peer's.
-        self.comm.map_or(Ok(()), |comm| {
-            comm.allreduce(bytemuck::cast_slice_mut(&mut lost), DType::I64, Reduction::Sum)
-        })?;
-        match lost {
-            [0] => Ok(()),
-            [lost] => Err(Error::Mismatch(format!(
-                "the program has ended, but {lost} of the messages sent were never received"
-            ))),
+    /// For a rank that has finished: tells peers that wait for it, and fails if a message has come that it
+    /// will never receive. Gives true once it expects no word from any peer.
+    pub fn answer_peers(&mut self, reason: &str) -> Result<bool> {
+        self.comm.map_or(Ok(()), |comm| self.inbox.answer(comm, reason))?;
+        let mut lost =
+            self.inbox.early.iter().filter(|(_, envelope, _)| envelope.is(Kind::Message));
+        let Some((from, first, _)) = lost.next() else { return Ok(self.inbox.is_answered()) };
+        Err(Error::Mismatch(format!(
+            "{}; rank {from} sent {} with tag {}",
+            never_received(1 + lost.count() as i64),
+            first.describe(),
+            first.tag
+        )))
+    }
+
+    /// One step of adding up the ranks' balances, which shows a lost message that is still on its way.
+    /// Gives true once every rank has got here.
+    pub fn tally(&mut self) -> Result<bool> {
+        let Some(comm) = self.comm else { return Ok(true) };
+        let tally = match &mut self.tally {
+            Some(tally) => tally,
+            // No op makes a collective on this duplicate, so this can match none of a peer's.
+            unstarted => unstarted.insert(comm.start_sum(self.balance)?),
+        };
+        match tally.sum()? {
+            Some(0) if self.inbox.has_sent_notes()? => {
+                self.tally = None;
+                Ok(true)
+            }
+            Some(0) | None => Ok(false),
+            Some(lost) => Err(Error::Mismatch(never_received(lost))),
         }
     }
 
@@ -105,103 +141,134 @@ impl Mailbox {
     }
 }
 
-impl Channel<'_> {
+fn never_received(count: i64) -> String {
+    format!("the program has ended, but {count} of the messages sent were never received")
+}
+
+impl<'a> Channel<'a> {
     /// Sends and receives at once, so that neither waits for the other.
     pub fn transfer(
-        self,
+        mut self,
         call: &Mpi<'_>,
         site: &str,
         send: Option<Outgoing<'_>>,
         receive: Option<Incoming<'_>>,
     ) -> Result<Option<Arrival>> {
-        let members = self.members.unwrap_or_default();
-        let in_channel =
-            |from| members.iter().position(|&member| member as usize == from).unwrap_or(from);
-        Ok(self
-            .exchange(call, site, send, receive)?
-            .map(|arrival| Arrival { from: in_channel(arrival.from), ..arrival }))
+        let context = self.context();
+        let send = match send {
+            Some(send) => self.peer("destination", send.to)?.map(|to| (to, send)),
+            None => None,
+        };
+        let wanted = match receive {
+            Some(receive) => self.wanted(call, context, receive)?,
+            None => None,
+        };
+        self.mailbox.balance += i64::from(send.is_some()) - i64::from(wanted.is_some());
+        let arrival = match send {
+            Some((to, send)) => {
+                let envelope = Envelope::new(context, call, send.shape, site, self.mailbox.thread);
+                self.send_and_receive(to, envelope, send, wanted)?
+            }
+            None => {
+                let peers = self.peers();
+                let Mailbox { comm, ref mut inbox, .. } = *self.mailbox;
+                wanted.map(|wanted| peers.receive(comm, inbox, wanted)).transpose()?
+            }
+        };
+        let Some(arrival) = arrival else { return Ok(None) };
+        let lane = mix(mix(context, arrival.from as u64), arrival.tag as u64);
+        self.mailbox.crossings.meet(lane, self.mailbox.thread, arrival.thread)?;
+        Ok(Some(Arrival { from: self.in_channel(arrival.from), ..arrival }))
+    }
+
+    /// Greets the next rank of the group, and waits for the greeting of the one before. If a member has
+    /// finished, the one after it fails here.
+    pub fn meet(self) -> Result<()> {
+        let (Some(comm), Some(members @ [_, _, ..])) = (self.mailbox.comm, self.members) else {
+            return Ok(());
+        };
+        let (context, peers) = (self.context(), self.peers());
+        let place = self.in_channel(self.mailbox.rank);
+        let neighbour = |steps| members[(place + steps) % members.len()] as usize;
+        self.mailbox.inbox.send_note(comm, neighbour(1), Envelope::greeting(context))?;
+        let wanted = Wanted::greeting(neighbour(members.len() - 1), context);
+        peers.receive(Some(comm), &mut self.mailbox.inbox, wanted).map(drop)
+    }
+
+    /// Gives `None` for a receive from nobody, which is done with that.
+    #[inline]
+    fn wanted<'b>(
+        &self,
+        call: &Mpi<'b>,
+        context: u64,
+        Incoming { from, shape, data, device }: Incoming<'b>,
+    ) -> Result<Option<Wanted<'b>>> {
+        let from = match from.map(|from| self.peer("source", from)).transpose()? {
+            Some(None) => {
+                data.fill(0);
+                return Ok(None);
+            }
+            from => from.flatten(),
+        };
+        let Mpi { recv_tag: tag, derivative, .. } = *call;
+        Ok(Some(Wanted {
+            kind: Kind::Message,
+            from,
+            context,
+            tag,
+            shape,
+            derivative,
+            data,
+            device,
+        }))
     }
 
     #[inline]
-    fn exchange(
-        self,
-        call: &Mpi<'_>,
-        site: &str,
-        send: Option<Outgoing<'_>>,
-        receive: Option<Incoming<'_>>,
+    fn send_and_receive(
+        &mut self,
+        to: usize,
+        envelope: Envelope,
+        Outgoing { data, device, .. }: Outgoing<'_>,
+        mut wanted: Option<Wanted<'_>>,
     ) -> Result<Option<Arrival>> {
-        let context = self
-            .members
-            .map_or(0, |members| members.iter().fold(1, |hash, &rank| mix(hash, rank as u64)));
-        let device = send.as_ref().and_then(|send| send.device);
-        let to = send.as_ref().map(|send| self.peer("destination", send.to)).transpose()?.flatten();
-        let send = to.zip(send).map(|(to, send)| {
-            (to, Envelope::new(context, call.send_tag, send.shape, site), send.data)
-        });
-        let mut wanted = None;
-        if let Some(Incoming { from, shape, data, device }) = receive {
-            match from.map(|from| self.peer("source", from)).transpose()? {
-                Some(None) => data.fill(0),
-                from => {
-                    wanted = Some(Wanted {
-                        from: from.flatten(),
-                        context,
-                        tag: call.recv_tag,
-                        shape,
-                        data,
-                        device,
-                    })
-                }
-            }
-        }
-        self.mailbox.balance += i64::from(send.is_some()) - i64::from(wanted.is_some());
-        let is_alone = self.size() == 1;
-        let Mailbox { comm, rank, ref mut early, ref mut outgoing, ref mut incoming, .. } =
-            *self.mailbox;
-
-        let mut parts: [&[u8]; 2] = [&[], &[]];
-        match (send, &mut wanted) {
-            (Some((to, envelope, data)), Some(own))
-                if to == rank && early.is_empty() && own.matches(rank, &envelope) =>
+        let peers = self.peers();
+        let Mailbox { comm, rank, ref mut inbox, ref mut outgoing, .. } = *self.mailbox;
+        let Some(remote) = comm.filter(|_| to != rank) else {
+            if let Some(wanted) = &mut wanted
+                && inbox.early.is_empty()
+                && wanted.matches(rank, &envelope)
             {
-                return own.fill(rank, &envelope, data).map(Some);
+                return wanted.fill(rank, &envelope, data).map(Some);
             }
-            (Some((to, envelope, data)), _) if to == rank => {
-                early.push_back((rank, envelope, data.into()))
-            }
-            (Some((_, envelope, data)), _) => {
-                let (inline, after) =
-                    data.split_at(if data.len() <= MOST_INLINE { data.len() } else { 0 });
-                outgoing[..ENVELOPE].copy_from_slice(bytemuck::bytes_of(&envelope));
-                outgoing[ENVELOPE..][..inline.len()].copy_from_slice(inline);
-                parts = [&outgoing[..ENVELOPE + inline.len()], after];
-            }
-            (None, _) => {}
-        }
-
-        let receive = |mut wanted: Wanted<'_>| {
-            let position =
-                early.iter().position(|(from, envelope, _)| wanted.matches(*from, envelope));
-            if let Some((from, envelope, data)) =
-                position.and_then(|position| early.remove(position))
-            {
-                return wanted.fill(from, &envelope, &data);
-            }
-            match comm.filter(|_| !is_alone && wanted.from != Some(rank)) {
-                Some(comm) => wanted.await_from(comm, incoming, early),
-                None => Err(Error::Mismatch(
-                    "it would wait for ever: only this rank could send the message, and it has not"
-                        .into(),
-                )),
-            }
+            inbox.early.push_back((rank, envelope, data.into()));
+            return wanted.map(|wanted| peers.receive(comm, inbox, wanted)).transpose();
         };
-        let receive = || wanted.map(receive).transpose();
-        let parts =
-            [(ENVELOPE_TAG, parts[0].into()), (PAYLOAD_TAG, device.unwrap_or(parts[1].into()))];
-        match comm.zip(to.filter(|&to| to != rank)) {
-            Some((comm, to)) => comm.send_during(to, &parts, receive),
-            None => receive(),
-        }
+        let (inline, after) = data.split_at(if data.len() <= MOST_INLINE { data.len() } else { 0 });
+        outgoing[..ENVELOPE].copy_from_slice(bytemuck::bytes_of(&envelope));
+        outgoing[ENVELOPE..][..inline.len()].copy_from_slice(inline);
+        let parts = [
+            (ENVELOPE_TAG, outgoing[..ENVELOPE + inline.len()].into()),
+            (PAYLOAD_TAG, device.unwrap_or(after.into())),
+        ];
+        let receive = || wanted.map(|wanted| peers.receive(comm, inbox, wanted)).transpose();
+        remote.send_during(to, &parts, receive)
+    }
+
+    /// Tells this channel's messages from those of others that share the mailbox.
+    #[inline]
+    fn context(&self) -> u64 {
+        self.members
+            .map_or(0, |members| members.iter().fold(1, |hash, &rank| mix(hash, rank as u64)))
+    }
+
+    /// The channel's number for a rank of the mailbox.
+    fn in_channel(&self, rank: usize) -> usize {
+        let members = self.members.unwrap_or_default();
+        members.iter().position(|&member| member as usize == rank).unwrap_or(rank)
+    }
+
+    fn peers(&self) -> Peers<'a> {
+        Peers { members: self.members, rank: self.mailbox.rank, size: self.size() }
     }
 
     /// Whether MPI itself carries a message of so many bytes to or from this peer, with no copy of ours.
@@ -214,7 +281,7 @@ impl Channel<'_> {
         self.is_self(to)
             && (from.is_none() || from == to)
             && [Mpi::ANY_TAG, call.send_tag].contains(&call.recv_tag)
-            && self.mailbox.early.is_empty()
+            && self.mailbox.inbox.early.is_empty()
     }
 
     fn is_self(&self, peer: Option<i32>) -> bool {
@@ -238,6 +305,34 @@ impl Channel<'_> {
                 "its {role} is {peer}, but the communicator has {} ranks (-1 is nobody)",
                 self.size()
             ))),
+        }
+    }
+}
+
+impl Peers<'_> {
+    #[inline]
+    fn receive(
+        self,
+        comm: Option<Comm>,
+        inbox: &mut Inbox,
+        mut wanted: Wanted<'_>,
+    ) -> Result<Arrival> {
+        if let Some(arrival) = inbox.take_early(&mut wanted) {
+            return arrival;
+        }
+        let (numbers, members) = match wanted.from {
+            Some(from) => (from..from + 1, None),
+            None => (0..self.size, self.members),
+        };
+        let senders = numbers
+            .map(|number| members.map_or(number, |members| members[number] as usize))
+            .filter(|&peer| peer != self.rank);
+        match comm.filter(|_| senders.clone().next().is_some()) {
+            Some(comm) => inbox.await_from(comm, wanted, senders),
+            None => Err(Error::Mismatch(
+                "it would wait for ever: only this rank could send the message, and it has not"
+                    .into(),
+            )),
         }
     }
 }

@@ -1,74 +1,64 @@
-//! One receive: which message it takes, and how it waits for that.
+//! One receive: which message it takes, and where that goes.
 
-use std::collections::VecDeque;
+use hlolink_contract::{DType, Mpi};
 
-use hlolink_contract::Mpi;
-
-use super::envelope::Envelope;
-use super::{Arrival, ENVELOPE, ENVELOPE_TAG, MOST_INLINE, PAYLOAD_TAG};
-use crate::error::{Error, Result};
+use super::Arrival;
+use super::envelope::{Envelope, Kind};
+use crate::error::Result;
 use crate::frame::Shape;
-use crate::mpi::{Comm, Span};
+use crate::mpi::Span;
 
 /// What a receive waits for, with its source in the mailbox's numbering.
 pub struct Wanted<'a> {
+    pub kind: Kind,
     pub from: Option<usize>,
     pub context: u64,
     pub tag: i64,
     pub shape: Shape<'a>,
+    pub derivative: &'a str,
     pub data: &'a mut [u8],
     pub device: Option<Span<'a>>,
 }
 
 impl Wanted<'_> {
+    pub fn greeting(from: usize, context: u64) -> Self {
+        Self {
+            kind: Kind::Greeting,
+            from: Some(from),
+            context,
+            tag: Mpi::ANY_TAG,
+            shape: Shape { dtype: DType::UI8, dims: &[0] },
+            derivative: "",
+            data: &mut [],
+            device: None,
+        }
+    }
+
+    #[inline]
     pub fn matches(&self, from: usize, envelope: &Envelope) -> bool {
         self.from.is_none_or(|wanted| wanted == from)
+            && envelope.is(self.kind)
             && envelope.context == self.context
             && (self.tag == Mpi::ANY_TAG || self.tag == envelope.tag)
     }
 
-    pub fn fill(&mut self, from: usize, envelope: &Envelope, data: &[u8]) -> Result<Arrival> {
-        if !envelope.fits(self.shape) {
-            let (shape, sent) = (self.shape, envelope.describe());
-            return Err(Error::Mismatch(format!(
-                "it expects {shape}, but rank {from} sent {sent}"
-            )));
+    /// Fails if a message that matches is not what this receive expects.
+    #[inline]
+    pub fn check(&self, from: usize, envelope: &Envelope) -> Result<()> {
+        match self.kind {
+            Kind::Message => envelope.check(from, self.shape, self.derivative),
+            Kind::Greeting | Kind::Farewell => Ok(()),
         }
-        self.data.copy_from_slice(data);
-        Ok(Arrival { from, tag: envelope.tag, is_on_device: false })
     }
 
-    /// Takes messages from MPI until the wanted one comes, and keeps the others for later.
-    pub fn await_from(
-        mut self,
-        comm: Comm,
-        buffer: &mut [u8],
-        early: &mut VecDeque<(usize, Envelope, Vec<u8>)>,
-    ) -> Result<Arrival> {
-        loop {
-            let from = comm.receive(self.from, ENVELOPE_TAG, (&mut *buffer).into())?;
-            let envelope: Envelope = bytemuck::pod_read_unaligned(&buffer[..ENVELOPE]);
-            let (bytes, is_wanted) = (envelope.bytes as usize, self.matches(from, &envelope));
-            let data = match (bytes <= MOST_INLINE).then(|| &buffer[ENVELOPE..][..bytes]) {
-                Some(inline) if is_wanted => return self.fill(from, &envelope, inline),
-                Some(inline) => inline.into(),
-                None if is_wanted && envelope.fits(self.shape) => {
-                    comm.receive(Some(from), PAYLOAD_TAG, self.device.unwrap_or(self.data.into()))?;
-                    return Ok(Arrival {
-                        from,
-                        tag: envelope.tag,
-                        is_on_device: self.device.is_some(),
-                    });
-                }
-                None => {
-                    let mut data = vec![0; bytes];
-                    comm.receive(Some(from), PAYLOAD_TAG, (&mut data[..]).into()).map(|_| data)?
-                }
-            };
-            if is_wanted {
-                return self.fill(from, &envelope, &data);
-            }
-            early.push_back((from, envelope, data));
-        }
+    #[inline]
+    pub fn fill(&mut self, from: usize, envelope: &Envelope, data: &[u8]) -> Result<Arrival> {
+        self.check(from, envelope)?;
+        self.data.copy_from_slice(data);
+        Ok(arrival(from, envelope, false))
     }
+}
+
+pub fn arrival(from: usize, envelope: &Envelope, is_on_device: bool) -> Arrival {
+    Arrival { from, tag: envelope.tag, is_on_device, thread: envelope.thread() }
 }

@@ -1,7 +1,8 @@
 //! Safe calls on an MPI communicator.
 //!
-//! Every use of `call!` rests on the same facts: the handle came from a running MPI, `world` lets one
-//! call run at a time and none after MPI ends, and each pointer and count come from one span.
+//! Every use of `call!` rests on the same facts: the handle came from a running MPI, `world` lets no
+//! call run after MPI ends and two at once only at `MPI_THREAD_MULTIPLE`, and each pointer and count come
+//! from one span.
 
 use std::ffi::c_int;
 

@@ -1,22 +1,24 @@
 //! This process's place in its job. Whoever starts MPI ends it.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use hlolink_mpi_abi::{Adapter, ThreadLevel};
 
-use super::Comm;
 use super::comm::check;
+use super::exit::{at_exit, await_stderr, exit_at_once};
 use super::launcher::Launcher;
 use super::library::Opened;
-use crate::error::{Error, Result};
-use crate::world;
+use super::{Comm, processes};
+use crate::ending;
+use crate::error::{Error, Result, report};
 
 pub struct Job {
     pub rank: usize,
     pub size: usize,
     /// `None` for a process that runs alone, which needs no MPI.
     mpi: Option<Mpi>,
+    process: u32,
 }
 
 struct Mpi {
@@ -41,6 +43,20 @@ pub fn started_job() -> Option<&'static Job> {
     JOB.get()?.as_ref().ok()
 }
 
+/// The job, if this process is part of one without having to start MPI. A forked child is not.
+pub fn running_job() -> Option<&'static Job> {
+    if JOB.get().is_none() && Opened::running().is_empty() {
+        return None;
+    }
+    job().ok().filter(|job| job.process == std::process::id())
+}
+
+/// Gives the cause, and ends every rank of the job.
+pub fn end_job(cause: &Error) -> ! {
+    report(&format!("hlolink: error: {}ending the job: {cause}", rank_prefix()));
+    abort(1)
+}
+
 /// `rank 3: `, for messages, where there are several.
 pub fn rank_prefix() -> String {
     started_job()
@@ -62,21 +78,6 @@ pub fn abort(status: c_int) -> ! {
     exit_at_once(status)
 }
 
-/// Ends this process without calling MPI, which another thread may be inside. The launcher ends the rest.
-pub fn exit_at_once(status: c_int) -> ! {
-    await_stderr();
-    // SAFETY: `_exit` runs no handler that could wait for a peer.
-    unsafe { libc::_exit(status) }
-}
-
-/// MPICH's launcher drops what it has not yet read of a rank's output when the job is aborted.
-fn await_stderr() {
-    let is_unread = || rustix::io::ioctl_fionread(std::io::stderr()).is_ok_and(|bytes| bytes > 0);
-    for _ in (0..200).take_while(|_| is_unread()) {
-        std::thread::sleep(std::time::Duration::from_millis(5));
-    }
-}
-
 impl Job {
     /// `MPI_COMM_WORLD`, unless the process runs alone.
     pub fn world(&self) -> Option<Comm> {
@@ -85,6 +86,15 @@ impl Job {
 
     /// One of the host's communicators, from its Fortran handle.
     pub fn host_comm(&self, handle: c_int) -> Result<Comm> {
+        // A handle means nothing to another MPI than its own.
+        if let [first, second, ..] = &Opened::running()[..] {
+            return Err(Error::Unavailable(format!(
+                "two MPI libraries are running in this process, '{}' and '{}', so the host's communicator \
+                 may not be of the one that hlolink uses; import mpi4py or start MPI before hlolink's first call",
+                first.file(),
+                second.file()
+            )));
+        }
         let world = self.world().filter(|_| self.is_running());
         world
             .ok_or_else(|| {
@@ -124,6 +134,11 @@ impl Job {
         self.mpi.as_ref().is_some_and(|mpi| !(mpi.adapter.is_finalized)())
     }
 
+    /// Whether one thread may call MPI while another is inside it.
+    pub fn allows_concurrent_calls(&self) -> bool {
+        self.mpi.as_ref().is_some_and(|mpi| mpi.thread_level == ThreadLevel::Multiple)
+    }
+
     /// Checks that this thread may call MPI. XLA runs calls on whichever thread it likes.
     #[inline]
     pub fn check_thread(&self) -> Result<()> {
@@ -154,27 +169,35 @@ impl Job {
     }
 
     fn start() -> Result<Self> {
-        let launcher = Launcher::detect();
-        let with_others = launcher.filter(|launcher| launcher.size != Some(1));
-        let library = match (Opened::named()?, Opened::loaded(), with_others) {
-            (Some(named), ..) => named,
-            (_, Some(loaded), _) if with_others.is_some() || loaded.is_initialized() => loaded,
-            (.., Some(launcher)) => Opened::search(launcher.family)?,
-            _ => return Ok(Self { rank: 0, size: 1, mpi: None }),
+        let process = std::process::id();
+        let Some(library) = choose_library()? else {
+            return Ok(Self { rank: 0, size: 1, mpi: None, process });
         };
+        // MPI may change the variables, or use up the descriptor, that the launcher is known by.
+        let launcher = Launcher::detect();
         let version = library.version();
         let mpi = Mpi::start(library.into_adapter()?, &version)?;
         let (rank, size) = Comm::world(mpi.adapter).place()?;
-        // Under another family's launcher, every process would quietly become rank 0 of 1.
-        if let Some(Launcher { variable, size: Some(launched), .. }) = launcher
-            && launched != size
-        {
-            return Err(Error::Mismatch(format!(
-                "the launcher says that there are {launched} ranks ({variable} is set), but MPI ({version}) says {size}; \
-                 use the mpirun that came with this MPI, or name the launcher's MPI with HLOLINK_MPI_LIBRARY"
-            )));
-        }
-        Ok(Self { rank, size, mpi: Some(mpi) })
+        launcher.map_or(Ok(()), |launcher| launcher.check(size, &version))?;
+        Ok(Self { rank, size, mpi: Some(mpi), process })
+    }
+}
+
+/// The MPI to use, unless this process runs alone.
+fn choose_library() -> Result<Option<Opened>> {
+    if let Some(running) = Opened::running().into_iter().next() {
+        return Ok(Some(running));
+    }
+    let Some(launcher) = Launcher::with_others() else { return Opened::named() };
+    if let Some(rank) = processes::rank_above() {
+        return Err(Error::Unavailable(format!(
+            "this process cannot join the job, because the process that started it ({rank}) is the rank; \
+             communicate there, or start this one without the launcher's variables to run it alone"
+        )));
+    }
+    match Opened::named()?.or_else(|| Opened::loaded().into_iter().next()) {
+        Some(library) => Ok(Some(library)),
+        None => Opened::search(launcher.family).map(Some),
     }
 }
 
@@ -192,14 +215,12 @@ impl Mpi {
         // in a library that is never unloaded.
         unsafe {
             if is_ours {
-                check(adapter, "MPI_Init_thread", (adapter.init_thread)())?;
-                on_exit(
-                    world::before_exit,
-                    std::ptr::without_provenance_mut(std::process::id() as usize),
-                );
+                let code = processes::unless_a_neighbour_exits(|| (adapter.init_thread)());
+                check(adapter, "MPI_Init_thread", code)?;
+                at_exit(ending::before_exit);
             }
             RUNNING.get_or_init(|| adapter);
-            check(adapter, "MPI_Comm_set_attr", (adapter.on_finalize)(world::before_mpi_ends))?;
+            check(adapter, "MPI_Comm_set_attr", (adapter.on_finalize)(ending::before_mpi_ends))?;
             Ok(Self {
                 adapter,
                 version: version.into(),
@@ -208,9 +229,4 @@ impl Mpi {
             })
         }
     }
-}
-
-unsafe extern "C" {
-    /// Unlike `atexit`, it passes the exit status.
-    fn on_exit(hook: extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
 }

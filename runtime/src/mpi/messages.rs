@@ -50,6 +50,43 @@ impl Comm {
         Ok(from as usize)
     }
 
+    /// Receives a short message, and calls `when_late` once if that takes longer than `patience`.
+    /// After an error MPI may still write the buffer, so it keeps that memory.
+    #[inline]
+    pub fn receive_short(
+        self,
+        (from, tag): (Option<usize>, c_int),
+        buffer: &mut Vec<u8>,
+        patience: Duration,
+        when_late: impl FnOnce() -> Result<()>,
+    ) -> Result<usize> {
+        const TESTS_PER_CLOCK: u32 = 256;
+        let from = from.map_or(-1, |from| from as c_int);
+        // SAFETY: the request is waited for, or else the buffer is leaked.
+        let mut request =
+            unsafe { self.start_receive(buffer.as_mut_ptr(), buffer.len() as c_int, from, tag) }?;
+        let wait = || {
+            let mut start = None;
+            loop {
+                for _ in 0..TESTS_PER_CLOCK {
+                    if let Some(source) = self.poll(&mut request, || false)? {
+                        return Ok(source);
+                    }
+                    if self.is_crowded {
+                        std::thread::yield_now();
+                    }
+                }
+                if start.get_or_insert_with(Instant::now).elapsed() > patience {
+                    return when_late().and_then(|()| self.wait(&mut request));
+                }
+            }
+        };
+        let source = guard(wait).inspect_err(|_| {
+            std::mem::forget(std::mem::replace(buffer, vec![0; buffer.len()]));
+        })?;
+        Ok(source as usize)
+    }
+
     /// Sends and receives messages, each a peer and a length, while `meanwhile` runs. They lie one after
     /// another in their box. After an error MPI may still use the boxes, so it keeps their memory.
     #[inline]

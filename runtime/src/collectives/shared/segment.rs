@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::protocol::{self, Flags};
 use super::wait::Waiter;
 use crate::collectives::select::UNCACHED;
-use crate::collectives::{Request, text};
+use crate::collectives::{Request, parts, text};
 use crate::error::{Error, Result};
 use crate::memory::{LINE, prefetch_to_write};
+use crate::pairing::{Crossings, Description, Stamp, Thread};
 
 /// The most bytes that one round carries for a rank.
 pub const CAPACITY: usize = 256 << 10;
@@ -54,13 +55,14 @@ pub struct Segment {
     pub(super) can_copy_once: bool,
     round: u64,
     waiter: Waiter,
+    crossings: Crossings,
 }
 
 /// The rounds of one collective.
 pub struct Exchange<'a> {
     segment: &'a mut Segment,
     pub request: &'a Request<'a>,
-    signature: u64,
+    stamp: Stamp,
 }
 
 /// What every rank published in a round.
@@ -78,7 +80,15 @@ impl Segment {
         members: Vec<usize>,
         waiter: Waiter,
     ) -> Self {
-        Self { areas, rank, members, can_copy_once: false, round: 0, waiter }
+        Self {
+            areas,
+            rank,
+            members,
+            can_copy_once: false,
+            round: 0,
+            waiter,
+            crossings: Crossings::default(),
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -96,8 +106,8 @@ impl Segment {
     }
 
     #[inline]
-    pub fn begin<'a>(&'a mut self, request: &'a Request<'a>) -> Exchange<'a> {
-        Exchange { signature: request.signature(), segment: self, request }
+    pub fn begin<'a>(&'a mut self, request: &'a Request<'a>, thread: Thread) -> Exchange<'a> {
+        Exchange { stamp: Stamp::new(request.signature(), thread), segment: self, request }
     }
 
     /// Tells the peers why. The first of them to fail may end the job before this rank can print that.
@@ -111,7 +121,7 @@ impl Segment {
     }
 
     #[inline]
-    fn slot(&self, rank: usize) -> &Slot {
+    fn slot(&self, rank: usize) -> &'static Slot {
         &self.areas[rank].slots[protocol::slot(self.round)]
     }
 
@@ -126,12 +136,12 @@ impl Segment {
         std::ptr::slice_from_raw_parts_mut(start, length)
     }
 
-    /// Runs a round, and gives the first rank whose signature is another.
+    /// Runs a round, and gives the first rank that makes another call.
     #[inline]
     fn round(
         &mut self,
         request: &Request<'_>,
-        signature: u64,
+        stamp: Stamp,
         length: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<Option<usize>> {
@@ -140,22 +150,28 @@ impl Segment {
         // SAFETY: every rank has published the round before, so no other still reads these bytes. If
         // that round had failed, `world` would have refused this call.
         fill(unsafe { &mut *self.bytes(self.rank, length) });
-        own.flags.publish(self.round, signature);
+        own.flags.publish(self.round, stamp.0);
 
         let mut dissenter = None;
-        for peer in (0..self.size()).filter(|&peer| peer != self.rank) {
+        let rank = self.rank;
+        for peer in (0..self.size()).filter(|&peer| peer != rank) {
             let slot = self.slot(peer);
             let has_published = || slot.flags.has_published(self.round);
             let farewell = &self.areas[peer].farewell.0;
             if !self.waiter.until(has_published, || farewell.has_left.load(Ordering::Acquire))? {
                 // SAFETY: the peer has left, so it has written its reason for good.
                 let reason = text::read(unsafe { &*farewell.reason.get() });
-                return Err(Error::Mismatch(format!(
-                    "{} will never make this call: {reason}",
-                    request.name(self.members[peer])
-                )));
+                return Err(Error::Abandoned { peer: request.name(self.members[peer]), reason });
             }
-            dissenter = dissenter.or((slot.flags.signature() != signature).then_some(peer));
+            let theirs = Stamp(slot.flags.signature());
+            if theirs == stamp {
+                continue;
+            }
+            if theirs.is_same_call(stamp) {
+                self.crossings.meet(peer as u64, stamp.thread(), theirs.thread())?;
+            } else {
+                dissenter = dissenter.or(Some(peer));
+            }
         }
         // What this rank writes next is its own again. Taking those lines now hides half of a hand-over.
         if self.size() == 2 && length > INLINE {
@@ -190,9 +206,9 @@ impl Exchange<'_> {
     /// Has `fill` write this rank's `length` bytes, and waits for everyone's. All pass the same length.
     #[inline]
     pub fn round(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Round<'_>> {
-        match self.segment.round(self.request, self.signature, length, fill)? {
+        match self.segment.round(self.request, self.stamp, length, fill)? {
             None => Ok(Round { segment: self.segment, length }),
-            Some(peer) => Err(self.disagreement(peer)),
+            Some(peer) => Err(self.disagreement(peer).unwrap_or_else(|error| error)),
         }
     }
 
@@ -207,18 +223,32 @@ impl Exchange<'_> {
         })
     }
 
-    /// Every rank has seen some other signature, so all of them meet in one more round to say theirs.
+    /// Every rank has seen some other call, so all of them meet in more rounds to describe theirs.
     #[cold]
-    fn disagreement(&mut self, peer: usize) -> Error {
-        if let Err(error) = self
-            .segment
-            .round(self.request, 0, text::LENGTH, |slot| text::write(self.request, slot))
-        {
-            return error;
+    fn disagreement(&mut self, peer: usize) -> Result<Error> {
+        let (rank, size) = self.place();
+        let mut own = self.request.describe().to_bytes();
+        let round = self.say(&own.len().to_ne_bytes())?;
+        let length_of = |other| match other == rank {
+            true => own.len(),
+            false => bytemuck::pod_read_unaligned(round.of(other)),
+        };
+        let longest = (0..size).map(length_of).max().unwrap_or(0);
+        // JSON may end in spaces.
+        own.resize(longest, b' ');
+        let mut theirs = Vec::new();
+        for part in parts(longest, CAPACITY) {
+            theirs.extend(self.say(&own[part])?.of(peer));
         }
-        let round = Round { segment: self.segment, length: text::LENGTH };
-        let [own, theirs] = [round.segment.rank, peer].map(|rank| round.segment.members[rank]);
-        self.request.disagreement(own, theirs, &text::read(round.of(peer)))
+        let [rank, peer] = [rank, peer].map(|rank| self.segment.members[rank]);
+        Ok(self.request.disagreement(rank, peer, &Description::from_bytes(&theirs)))
+    }
+
+    /// A round that belongs to no call.
+    fn say(&mut self, bytes: &[u8]) -> Result<Round<'_>> {
+        self.segment
+            .round(self.request, Stamp(0), bytes.len(), |slot| slot.copy_from_slice(bytes))?;
+        Ok(Round { segment: self.segment, length: bytes.len() })
     }
 }
 

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::frame::DeviceFrame;
 use crate::handlers::mpi::{expect_number, peer_operands, status};
 use crate::mailbox::{Arrival, Channel, Incoming, Outgoing};
+use crate::pairing::Thread;
 
 pub fn transfer(
     channel: Channel<'_>,
@@ -41,8 +42,12 @@ fn exchange(
         (Some(operand), Some(result))
             if operand.shape() == result.shape() && channel.is_echo(call, to, from) =>
         {
-            let echo =
-                to.map(|to| Arrival { from: to as usize, tag: call.send_tag, is_on_device: true });
+            let echo = to.map(|to| Arrival {
+                from: to as usize,
+                tag: call.send_tag,
+                is_on_device: true,
+                thread: Thread::default(),
+            });
             return stream.copy(Memory::of(&result), Memory::of(&operand)).map(|()| ("-", echo));
         }
         _ => {}

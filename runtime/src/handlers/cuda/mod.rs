@@ -6,8 +6,8 @@ mod staged;
 
 use hlolink_contract::{Call, Mpi};
 
-use super::mpi::{Waiting, expect_number, query};
-use crate::cuda::Memory;
+use super::mpi::{Waiting, check_cotangents, expect_number, query};
+use crate::cuda::{Memory, with_slots};
 use crate::error::Result;
 use crate::frame::DeviceFrame;
 use crate::world;
@@ -23,8 +23,26 @@ pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &DeviceFrame<'_>) -> Re
             .set(Memory::of(&result), query(call, parameters)? as u32)
             .map(|()| "-");
     }
-    world::with(&Waiting(call, parameters), |job, scopes| match op.sends() || op.receives() {
-        true => messages::transfer(scopes.channel(job, scope)?, parameters, call.site, frame),
-        false => collectives::run(scopes.communicator(job, scope)?, parameters, call.site, frame),
+    world::with(&Waiting(call, parameters), |job, scopes| {
+        if op.sends() || op.receives() {
+            return messages::transfer(scopes.channel(job, scope)?, parameters, call.site, frame);
+        }
+        let route =
+            collectives::run(scopes.communicator(job, scope)?, parameters, call.site, frame)?;
+        if parameters.checks_cotangents {
+            check_cotangents(read_number(frame)?)?;
+        }
+        Ok(route)
+    })
+}
+
+/// The first result, for which this waits.
+fn read_number(frame: &DeviceFrame<'_>) -> Result<i32> {
+    let result = frame.result(0)?;
+    expect_number(result.shape())?;
+    with_slots(frame.stream, |[slot, _]| {
+        slot.reserve(size_of::<i32>())?;
+        slot.download(frame.stream, [(0, Memory::of(&result))])?;
+        Ok(bytemuck::pod_read_unaligned(slot.bytes(size_of::<i32>())?))
     })
 }

@@ -1,0 +1,86 @@
+"""Orders the computations that different threads dispatch on one communicator.
+
+JAX keeps an effect's token for each thread, so it orders nothing between threads, not even after a
+`join`. Here a thread that takes a communicator over first waits for the last one's work on it.
+"""
+
+import atexit
+import contextlib
+import threading
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+from jax._src import dispatch
+from jax._src.interpreters import pxla
+
+from . import _native, _runtime
+from ._lowering import EFFECT
+
+
+@dataclass
+class Turn:
+    """Whose turn it is on a communicator."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    thread: threading.Thread = field(default_factory=threading.main_thread)
+    # That of the thread's last computation on it.
+    token: Any = None
+
+
+# By a communicator's name. The world, with its groups, has an empty one.
+_turns: dict[str, Turn] = {}
+_communicators: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDictionary()
+
+
+def install() -> None:
+    """Every computation that has an effect is dispatched through this method."""
+    execute = pxla.ExecuteReplicated.__call__
+
+    def execute_in_turn(computation: Any, *arguments: Any) -> Any:
+        thread = threading.current_thread()
+        # A callback runs on a thread of XLA's, within a computation that may hold the turn.
+        if EFFECT not in computation.ordered_effects or thread.name.startswith("Dummy-"):
+            return execute(computation, *arguments)
+        with contextlib.ExitStack() as held:
+            turns = [_take_turn(name, thread, held) for name in _used_by(computation)]
+            results = execute(computation, *arguments)
+            for turn in turns:
+                turn.token = dispatch.runtime_tokens.current_tokens.get(EFFECT)
+            return results
+
+    pxla.ExecuteReplicated.__call__ = execute_in_turn  # type: ignore[method-assign,assignment]
+    atexit.register(_wait_for_other_threads)
+
+
+def _used_by(computation: Any) -> list[str]:
+    """They are read from the compiled module, since an export's calls are never traced here."""
+    if computation not in _communicators:
+        [module] = computation.xla_executable.hlo_modules()
+        _communicators[computation] = _native.communicators(module.to_string())
+    return _communicators[computation]
+
+
+def _take_turn(name: str, thread: threading.Thread, held: contextlib.ExitStack) -> Turn:
+    turn = _turns.get(name) or _turns.setdefault(name, Turn())
+    held.enter_context(turn.lock)
+    if turn.thread is not thread:
+        _wait_for(turn)
+        is_main = thread is threading.main_thread()
+        label = None if is_main else thread.name.encode(errors="replace")
+        _runtime.call("hlolink_set_thread", name.encode() or None, label)
+        turn.thread = thread
+    return turn
+
+
+def _wait_for(turn: Turn) -> None:
+    token, turn.token = turn.token, None
+    if token is not None:
+        token.block_until_ready()
+
+
+def _wait_for_other_threads() -> None:
+    """At exit JAX waits only for the main thread's work."""
+    for turn in list(_turns.values()):
+        if turn.thread is not threading.main_thread():
+            _wait_for(turn)

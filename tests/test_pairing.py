@@ -1,0 +1,150 @@
+"""Two ranks never combine different calls without a word."""
+
+import re
+
+import numpy as np
+import pytest
+from jobs import FAMILIES, TWO_NODES, failed, function, script, succeeded
+
+each_family = pytest.mark.parametrize("family", FAMILIES)
+long = pytest.mark.long
+I32, F32 = "tensor<i32>", "tensor<f32>"
+FLOAT = f"%a = mpi.allreduce sum %f : {F32}"
+INTEGER = f"%b = mpi.allreduce sum %rank : {I32}"
+
+
+def after_warm_up(first, second, trips=1):
+    """Each rank has made every kind of call before, in step. Rank 0's line is 13, and rank 1's is 15."""
+    body = f"""%rank = mpi.comm_rank : {I32}
+        %f = stablehlo.constant dense<1.0> : {F32}
+        %wide = stablehlo.constant dense<1.0> : tensor<5000xf32>
+        %zero = stablehlo.constant dense<0> : {I32} %one = stablehlo.constant dense<1> : {I32} %n = stablehlo.constant dense<{trips}> : {I32}
+        %y0 = stablehlo.while(%i = %zero) : {I32}
+        cond {{ %more = stablehlo.compare LT, %i, %n : ({I32}, {I32}) -> tensor<i1> stablehlo.return %more : tensor<i1> }}
+        do {{ {FLOAT} {INTEGER}
+          %c = mpi.allreduce sum %wide : tensor<5000xf32> %d = mpi.bcast %f : {F32}
+          %next = stablehlo.add %i, %one : {I32}
+          stablehlo.return %next : {I32} }}
+        "stablehlo.case"(%rank) ({{
+        {first} stablehlo.return
+        }}, {{
+        {second} stablehlo.return
+        }}) : ({I32}) -> ()"""
+    return function(body, [], [np.int32(0)])
+
+
+@pytest.mark.parametrize(
+    ("family", "env"),
+    [("mpich", TWO_NODES), ("openmpi", {"HLOLINK_PLAN": "mpi"})],
+    ids=["two-nodes", "through-mpi"],
+)
+@pytest.mark.parametrize(
+    ("second", "said"),
+    [
+        (f"{INTEGER} {FLOAT}", f"mpi.allreduce sum on {I32}"),
+        (
+            "%c = mpi.allreduce sum %wide : tensor<5000xf32>",
+            "mpi.allreduce sum on tensor<5000xf32>",
+        ),
+        (f"%d = mpi.bcast %f : {F32} {INTEGER}", f"mpi.bcast on {F32}"),
+        (f"%e = mpi.allreduce max %f : {F32} {INTEGER}", f"mpi.allreduce max on {F32}"),
+    ],
+    ids=["swapped", "longer", "another-op", "new-on-one-side"],
+)
+def test_calls_that_were_seen_before_are_compared_too(job, family, env, second, said):
+    source = after_warm_up(f"{FLOAT} {INTEGER}", second)
+    flags = ["--no-fuse", "--output=y{rank}.npy"]
+    error = failed(job.launch(source, (), *flags, ranks=2, family=family, env=env))
+    assert "at their collective number 5, the ranks disagree" in error
+    assert f"rank 0 calls mpi.allreduce sum on {F32} at main.mlir:13:" in error
+    assert re.search(f"rank 1 calls {said}.* at main.mlir:15:", error)
+    assert not list(job.folder.glob("y*.npy"))
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_long_run_on_four_ranks_is_compared_to_its_end(job, is_swapped):
+    in_order = f"{FLOAT} {INTEGER}"
+    source = after_warm_up(in_order, f"{INTEGER} {FLOAT}" if is_swapped else in_order, trips=1100)
+    env = {"HLOLINK_PLAN": "mpi", "OMPI_MCA_mpi_yield_when_idle": "1"}
+    done = job.launch(source, (), "--no-fuse", ranks=4, env=env)
+    if is_swapped:
+        assert "at their collective number 4401, the ranks disagree" in failed(done)
+    else:
+        assert succeeded(done).count("1100 : tensor<i32>") == 4
+
+
+@pytest.mark.parametrize(
+    "env", [{}, pytest.param(TWO_NODES, marks=long)], ids=["shared", "two-nodes"]
+)
+def test_pytrees_that_differ_at_one_leaf(env):
+    text = """import numpy as np
+tree = [np.ones(2 + (index == 301 and hlolink.rank()), "f4") for index in range(400)]
+jax.block_until_ready(hlolink.allreduce(tree))"""
+    error = failed(script("mpich", 2, text, env=env))
+    assert "they first differ at leaf 301" in error
+    assert "tensor<2xf32> on rank 0" in error and "tensor<3xf32> on rank 1" in error
+
+
+@long
+def test_pytrees_whose_types_and_dimensions_read_alike():
+    """11 is the code of f32."""
+    text = """shapes = [[(11,), (), ()], [(), (), (11,)]][hlolink.rank()]
+jax.block_until_ready(hlolink.allreduce([jnp.ones(shape) for shape in shapes]))"""
+    assert "they first differ at leaf 0" in failed(script("openmpi", 2, text))
+
+
+THREADS = """import concurrent.futures, threading, time
+rank = hlolink.rank()
+hlolink.init()
+def in_thread(work, name=None):
+    thread = threading.Thread(target=work, name=name)
+    thread.start()
+    return thread
+"""
+HANDED_OVER = """
+@jax.jit
+def slow(x, trips):
+    busy = jax.lax.fori_loop(0, trips, lambda _, m: jnp.tanh(m @ m), jnp.ones((200, 200)))
+    return hlolink.allreduce(x + 0 * busy[0, 0])
+def saved(x, trips):
+    return jax.export.deserialize(export).call(x, trips)
+export = jax.export.export(slow, disabled_checks=hlolink.export_checks())(1.0, 0).serialize()
+pool = concurrent.futures.ThreadPoolExecutor(1)
+for function in [slow, jax.jit(saved)]:
+    function(1.0, 0).block_until_ready()
+    for hand_over in [lambda work: in_thread(work).join(), lambda work: pool.submit(work).result()]:
+        results = []
+        hand_over(lambda: results.append(function(1.0, 0 if rank else 1000)))
+        results.append(function(100.0, 0))
+        assert [float(result) for result in results] == [2, 200], results
+# Ranks need not use the same threads.
+add = lambda: results.append(float(hlolink.allreduce(rank + 1.0)))
+in_thread(add).join() if rank else add()
+assert results[-1] == 3
+print("right")"""
+
+
+@pytest.mark.jax_version
+@pytest.mark.parametrize("family", ["openmpi", pytest.param("mpich", marks=long)])
+def test_calls_stay_in_order_when_another_thread_takes_over(family):
+    assert succeeded(script(family, 2, THREADS + HANDED_OVER)).count("right") == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "env"),
+    [
+        ("hlolink.allreduce(x)", {}),
+        pytest.param("hlolink.allreduce(x)", TWO_NODES, marks=long),
+        pytest.param("hlolink.allreduce(x, comm=[[1, 0]])", {}, marks=long),
+        pytest.param("hlolink.sendrecv(x, 1 - rank, 1 - rank)", {}, marks=long),
+    ],
+    ids=["shared", "two-nodes", "group", "message"],
+)
+def test_threads_that_race_are_refused(call, env):
+    text = f"""{THREADS}
+works = {{name: lambda x=x: float({call}) for name, x in [("one", 1.0), ("hundred", 100.0)]}}
+for name in sorted(works, reverse=bool(rank)):
+    in_thread(works[name], name).join()"""
+    error = failed(script("mpich", 2, text, env=env))
+    assert "threads took their turns in different orders" in error
+    assert "thread 'one'" in error and "thread 'hundred'" in error
