@@ -126,6 +126,9 @@ def renamed(request, tmp_path):
     (tmp_path / new.decode()).write_bytes(
         library.replace(installed, new.ljust(len(installed), b"\0"))
     )
+    if family == "openmpi":
+        # Its own components ask for it by the usual name.
+        (tmp_path / usual.decode()).symlink_to(new.decode())
     package = Path(importlib.util.find_spec("mpi4py").origin).parent
     [module] = shutil.copytree(package, tmp_path / "mpi4py").glob(f"MPI.{family}.*.so")
     module.write_bytes(module.read_bytes().replace(usual, new))

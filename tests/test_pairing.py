@@ -148,3 +148,26 @@ for name in sorted(works, reverse=bool(rank)):
     error = failed(script("mpich", 2, text, env=env))
     assert "threads took their turns in different orders" in error
     assert "thread 'one'" in error and "thread 'hundred'" in error
+
+
+@each_family
+@pytest.mark.parametrize(
+    "plan", ["", pytest.param("mpi", marks=long)], ids=["shared", "through-mpi"]
+)
+def test_threads_on_communicators_of_their_own_run_at_once(family, plan):
+    """The ranks start them in opposite orders, and the second only once the first is waiting."""
+    text = f"""from mpi4py import MPI
+{THREADS}
+def work(op, comm, expected):
+    reduce = jax.jit(lambda x: hlolink.allreduce(x, op, comm))
+    results[op] = all(reduce(jnp.float32(rank + 2)) == expected for _ in range(500))
+results, threads = {{}}, []
+works = [("min", MPI.COMM_WORLD.Dup(), 2), ("prod", MPI.COMM_WORLD.Dup(), 6)]
+for arguments in works[::-1] if rank else works:
+    threads.append(in_thread(lambda arguments=arguments: work(*arguments), arguments[0]))
+    time.sleep(0.5)
+for thread in threads:
+    thread.join()
+print(sorted(results.values()))"""
+    done = script(family, 2, text, env={"HLOLINK_PLAN": plan})
+    assert succeeded(done).count("[True, True]") == 2

@@ -1,10 +1,11 @@
 """Turns what a user passes as `comm` into what a call carries."""
 
-import collections
 import functools
+import itertools
 import operator
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import jax
@@ -26,8 +27,10 @@ class Scope(NamedTuple):
     size: int
 
 
-# How many communicators with each list of members there have been.
-_seen: collections.Counter[str] = collections.Counter()
+# Numbers the communicators that have each list of members.
+_numbers: dict[str, Iterator[int]] = {}
+# Threads may set up their first communicators at once.
+_attribute_lock = threading.Lock()
 
 
 def init(comm: Comm = None) -> None:
@@ -83,7 +86,9 @@ def _hosted(comm: "MPI.Comm") -> Scope:
     if comm == MPI.COMM_WORLD:
         _check_world(comm.Get_rank(), comm.Get_size())
         return _world()
-    scope = comm.Get_attr(_attribute())
+    with _attribute_lock:
+        attribute = _attribute()
+    scope = comm.Get_attr(attribute)
     if not isinstance(scope, Scope):
         if comm.Is_inter():
             raise ValueError("comm is an intercommunicator, which hlolink does not support")
@@ -93,14 +98,13 @@ def _hosted(comm: "MPI.Comm") -> Scope:
         members = _native.digest(repr(own.Translate_ranks(None, world)).encode())[:12]
         own.Free()
         world.Free()
-        name = f"mpi4py-{members}-{_seen[members]}"
+        name = f"mpi4py-{members}-{next(_numbers.setdefault(members, itertools.count()))}"
         # Registering waits for the other ranks, who may be waiting in a call that is still queued.
         jax.effects_barrier()
         _runtime.call("hlolink_check_comm", comm.py2f(), comm.Get_rank(), comm.Get_size())
         _runtime.call("hlolink_register_comm", name.encode(), comm.py2f())
-        _seen[members] += 1
         scope = Scope(name, None, comm.Get_size())
-        comm.Set_attr(_attribute(), scope)
+        comm.Set_attr(attribute, scope)
     return scope
 
 

@@ -10,9 +10,10 @@ use hlolink_contract::{Action, Call, DType, Mpi, Op, Scope};
 use crate::error::{Error, Result, guard};
 use crate::frame::{Buffer, Frame, Shape};
 use crate::pairing::Thread;
+use crate::session::SESSION;
 use crate::settings::settings;
 use crate::watchdog::{Limit, watch};
-use crate::{cuda, doors, ending, handlers, kernel, mpi, world};
+use crate::{cuda, doors, ending, handlers, kernel, mpi};
 
 const SETTING_UP_WORLD: &str = "setting up the world, in which every rank must take part,";
 
@@ -34,11 +35,7 @@ extern "C" fn hlolink_last_error() -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_init() -> c_int {
-    status(|| {
-        world::with(&SETTING_UP_WORLD, |job, scopes| {
-            scopes.communicator(job, Scope::World).map(drop)
-        })
-    })
+    status(|| SESSION.with(&SETTING_UP_WORLD, Scope::World, |_, _| Ok(())))
 }
 
 #[unsafe(no_mangle)]
@@ -76,8 +73,8 @@ extern "C" fn hlolink_is_checking(answer: Option<&mut i32>) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_cuda_device(ordinal: Option<&mut i32>) -> c_int {
     status(|| {
-        let local_rank = world::with(&"hlolink_cuda_device", |job, scopes| {
-            Ok(scopes.communicator(job, Scope::World)?.local_rank())
+        let local_rank = SESSION.with(&"hlolink_cuda_device", Scope::World, |_, world| {
+            Ok(world.whole().local_rank())
         })?;
         *required(ordinal)? = cuda::device_for(local_rank)?;
         Ok(())
@@ -89,15 +86,14 @@ unsafe extern "C" fn hlolink_register_comm(name: *const c_char, handle: c_int) -
     status(|| {
         // SAFETY: the header asks for a C string.
         let name = String::from_utf8_lossy(unsafe { string(name) }?);
-        let what = format!("setting up '{name}', in which each of its ranks must take part,");
-        world::with(&what, |job, scopes| scopes.register(&name, job.host_comm(handle)?))
+        SESSION.register(&name, handle)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hlolink_check_comm(handle: c_int, rank: i32, size: i32) -> c_int {
     status(|| {
-        let found = world::with(&"hlolink_check_comm", |job, _| job.host_comm(handle)?.place())?;
+        let found = SESSION.with_hosted(&"hlolink_check_comm", handle, mpi::Comm::place)?;
         if found == (rank as usize, size as usize) {
             return Ok(());
         }
@@ -117,7 +113,10 @@ unsafe extern "C" fn hlolink_set_thread(comm: *const c_char, name: *const c_char
             [comm, name].map(|text| unsafe { string(text) }.ok().map(String::from_utf8_lossy));
         let scope = comm.as_deref().map_or(Scope::World, Scope::Named);
         let thread = name.as_deref().map(Thread::named).unwrap_or_default();
-        world::with(&SETTING_UP_WORLD, |job, scopes| scopes.set_thread(job, scope, thread))
+        SESSION.with(&SETTING_UP_WORLD, scope, |_, root| {
+            root.set_thread(thread);
+            Ok(())
+        })
     })
 }
 
@@ -135,8 +134,8 @@ unsafe extern "C" fn hlolink_broadcast(id: *mut c_void, bytes: usize) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hlolink_describe(text: *mut c_char, capacity: usize) -> c_int {
     status(|| {
-        let lines = world::with(&"hlolink_describe", |job, scopes| {
-            Ok([job.describe()?, scopes.communicator(job, Scope::World)?.describe()?].concat())
+        let lines = SESSION.with(&"hlolink_describe", Scope::World, |job, world| {
+            Ok([job.describe()?, world.whole().describe()?].concat())
         })?;
         let text = required(NonNull::new(text).filter(|_| capacity > 0))?;
         // SAFETY: the header asks for that many writable bytes.

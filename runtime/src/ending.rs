@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use crate::error::{Result, guard};
 use crate::mpi::{self, Departure, Job, Launcher};
-use crate::scopes::Scopes;
+use crate::root::{self, Root};
+use crate::session::SESSION;
 use crate::watchdog::{self, Limit, watch};
-use crate::world;
 
 /// For the other ranks to start MPI, without which some launchers do not end them.
 const JOINING: Duration = Duration::from_secs(10);
@@ -26,7 +26,9 @@ pub fn finish() -> Result<()> {
     };
     let departure = Departure { status: watchdog::exit_status() };
     watch(&"the end of the program", Limit::NoticeOnly, || {
-        world::close(job, departure, |scopes| wait_for_all(job, departure, scopes))
+        SESSION.close(job, &departure.to_string(), |roots, has_world| {
+            wait_for_all(job, departure, roots, has_world)
+        })
     })?;
     HAS_FINISHED.store(true, Ordering::Relaxed);
     Ok(())
@@ -98,17 +100,22 @@ fn before_exit_unjoined(status: c_int) {
     }
 }
 
-fn wait_for_all(job: &Job, departure: Departure, scopes: &mut Scopes) -> Result<()> {
+fn wait_for_all(
+    job: &Job,
+    departure: Departure,
+    roots: &mut [&mut Root],
+    has_world: bool,
+) -> Result<()> {
     static ANNOUNCE: Once = Once::new();
     if job.size > 1 {
         job.check_thread()?;
     }
     let reason = departure.to_string();
     mpi::patiently(|waited| {
-        if job.size > 1 && (!scopes.has_world() || waited > UNANNOUNCED) {
+        if job.size > 1 && (!has_world || waited > UNANNOUNCED) {
             ANNOUNCE.call_once(|| mpi::announce(job, departure));
         }
-        scopes.settle(&reason)
+        root::settle(roots, &reason)
     })
 }
 

@@ -10,6 +10,7 @@ mod ending;
 mod error;
 mod foreign;
 mod frame;
+mod groups;
 mod handlers;
 mod intern;
 mod kernel;
@@ -20,10 +21,10 @@ mod mpi;
 mod pairing;
 mod plans_api;
 mod reduce;
-mod scopes;
+mod root;
+mod session;
 mod settings;
 mod watchdog;
-mod world;
 
 #[doc(hidden)]
 pub use doors::xla;

@@ -21,6 +21,7 @@ mod communicators;
 mod environment;
 mod messages;
 mod names;
+mod operators;
 
 use hlolink_mpi_abi::{Adapter, VERSION};
 

@@ -91,7 +91,7 @@ impl<'a> Request<'a> {
 
     /// A rank of the communicator, as messages name it.
     pub fn name(&self, rank: usize) -> String {
-        crate::scopes::rank_name(self.call.scope, rank)
+        crate::groups::rank_name(self.call.scope, rank)
     }
 }
 

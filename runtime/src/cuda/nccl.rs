@@ -74,7 +74,7 @@ pub struct Nccl {
     size: usize,
 }
 
-// SAFETY: any thread may use a communicator, and `world` lets one call run at a time.
+// SAFETY: any thread may use a communicator, and the handlers let one call run at a time.
 unsafe impl Send for Nccl {}
 
 pub fn version() -> Result<i32> {

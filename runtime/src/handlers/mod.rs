@@ -12,10 +12,11 @@ use hlolink_contract::{Action, Call, Op};
 use crate::cuda::Stream;
 use crate::error::{Error, Result, guard, report};
 use crate::frame::{Buffer, DeviceFrame, Frame};
+use crate::kernel;
 use crate::mpi::rank_prefix;
 use crate::pairing::ONE_SIDED_DERIVATIVE;
+use crate::session::SESSION;
 use crate::settings::settings;
-use crate::{kernel, world};
 
 /// Displays as `mpi.allreduce at halo.mlir:9:3`.
 struct Located<'a>(&'a Call<'a>);
@@ -105,7 +106,7 @@ fn log(call: &Call<'_>, [operands, results]: [&[Buffer<'_>]; 2], plan: &str, sta
 #[cold]
 fn fail(what: String, error: &Error, cuts_short: bool) -> String {
     if cuts_short {
-        world::put_out_of_step(format!("{what}: {error}"));
+        SESSION.put_out_of_step(format!("{what}: {error}"));
     }
     let message = format!("hlolink: {}{what}: {error}", rank_prefix());
     if let Error::Fatal(_) = error {

@@ -9,7 +9,7 @@ use crate::collectives::{Blocks, Communicator, Request, Work};
 use crate::error::{Error, Result};
 use crate::frame::{Frame, Shape};
 use crate::mailbox::{Arrival, Channel, Incoming, Outgoing};
-use crate::{mpi, world};
+use crate::session::SESSION;
 
 const NUMBER: Shape<'static> = Shape { dtype: DType::I32, dims: &[] };
 
@@ -27,12 +27,12 @@ pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &mut Frame<'_>) -> Resu
         bytes.copy_from_slice(&number.to_ne_bytes());
         return Ok("-");
     }
-    world::with(&Waiting(call, parameters), |job, scopes| {
+    SESSION.call(&Waiting(call, parameters), scope, |job, root| {
         if op.sends() || op.receives() {
-            return transfer(scopes.channel(job, scope)?, parameters, call.site, frame)
+            return transfer(root.channel(job, scope)?, parameters, call.site, frame)
                 .map(|()| "mpi");
         }
-        let plan = collective(scopes.communicator(job, scope)?, parameters, call.site, frame)?;
+        let plan = collective(root.communicator(job, scope)?, parameters, call.site, frame)?;
         if parameters.checks_cotangents {
             let (shape, bytes) = frame.result(0)?;
             expect_number(shape)?;
@@ -113,12 +113,7 @@ fn transfer(channel: Channel<'_>, call: &Mpi<'_>, site: &str, frame: &mut Frame<
 /// The result of a `comm_rank` or a `comm_size`.
 #[inline]
 pub fn query(call: &Call<'_>, parameters: &Mpi<'_>) -> Result<i32> {
-    let (rank, size) = match (parameters.scope, mpi::started_job()) {
-        (Scope::World, Some(job)) => (job.rank, job.size),
-        (scope, _) => {
-            world::with(&Waiting(call, parameters), |job, scopes| scopes.place(job, scope))?
-        }
-    };
+    let (rank, size) = SESSION.place(&Waiting(call, parameters), parameters.scope)?;
     Ok(if parameters.op == Op::CommRank { rank } else { size } as i32)
 }
 

@@ -1,6 +1,6 @@
 //! Safe calls on an MPI communicator.
 //!
-//! Every use of `call!` rests on the same facts: the handle came from a running MPI, `world` lets no
+//! Every use of `call!` rests on the same facts: the handle came from a running MPI, the session lets no
 //! call run after MPI ends and two at once only at `MPI_THREAD_MULTIPLE`, and each pointer and count come
 //! from one span.
 

@@ -116,7 +116,7 @@ impl Job {
         match &self.mpi {
             None => lines.extend(super::library::survey()),
             Some(mpi) => {
-                // `world` lets a rank that is alone go on after MPI has ended.
+                // The session lets a rank that is alone go on after MPI has ended.
                 let on_node =
                     if self.size == 1 { 1 } else { Comm::world(mpi.adapter).ranks_on_node()? };
                 lines.extend([
@@ -161,7 +161,7 @@ impl Job {
     pub fn finalize(&self) -> Result<()> {
         match &self.mpi {
             Some(Mpi { adapter, is_ours: true, .. }) => {
-                // SAFETY: MPI is running, and `world` refuses calls from here on.
+                // SAFETY: MPI is running, and the session refuses calls from here on.
                 check(adapter, "MPI_Finalize", unsafe { (adapter.finalize)() })
             }
             _ => Ok(()),

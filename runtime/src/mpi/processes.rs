@@ -47,7 +47,12 @@ struct Lineage {
 
 /// Whether the launcher started this very process, so that no other can be meant to act as its rank.
 pub fn is_launchers_child() -> bool {
-    Lineage::read().same_rank.is_empty()
+    // A helper whose parent has gone also has no process of its rank above it.
+    let parent = std::os::unix::process::parent_id() as i32;
+    let is_pmi_client = pmi_server() == Some(parent);
+    let is_slurm_task = std::env::var("SLURM_TASK_PID") == Ok(std::process::id().to_string());
+    let lineage = Lineage::read();
+    is_pmi_client || is_slurm_task || lineage.same_rank.is_empty() && lineage.daemon().is_some()
 }
 
 /// The id of a process that started this one, and that holds the rank's MPI.
@@ -108,16 +113,22 @@ pub fn unless_a_neighbour_exits<T>(start_mpi: impl FnOnce() -> T) -> T {
 
 /// How many of this node's ranks are not running, where the launcher is one that lets that be known.
 fn missing_neighbours() -> Option<usize> {
-    let launcher = Lineage::read().launcher?.stat().ok()?;
-    let (_, variable) = DAEMONS.iter().find(|(name, _)| launcher.comm.starts_with(name))?;
+    let (launcher, variable) = Lineage::read().daemon()?;
     let expected: usize = std::env::var(variable).ok()?.parse().ok()?;
     let all =
         procfs::process::all_processes().ok()?.filter_map(|process| process.ok()?.stat().ok());
-    let running = all.filter(|stat| stat.ppid == launcher.pid && stat.state != 'Z').count();
+    let running = all.filter(|stat| stat.ppid == launcher && stat.state != 'Z').count();
     Some(expected.saturating_sub(running))
 }
 
 impl Lineage {
+    /// The launcher's id and its variable, if it is one of [`DAEMONS`].
+    fn daemon(&self) -> Option<(i32, &'static str)> {
+        let launcher = self.launcher.as_ref()?.stat().ok()?;
+        let (_, variable) = DAEMONS.iter().find(|(name, _)| launcher.comm.starts_with(name))?;
+        Some((launcher.pid, variable))
+    }
+
     fn read() -> Self {
         let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
         let server = pmi_server();

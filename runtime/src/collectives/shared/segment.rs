@@ -148,7 +148,7 @@ impl Segment {
         self.round += 1;
         let own = self.slot(self.rank);
         // SAFETY: every rank has published the round before, so no other still reads these bytes. If
-        // that round had failed, `world` would have refused this call.
+        // that round had failed, the session would have refused this call.
         fill(unsafe { &mut *self.bytes(self.rank, length) });
         own.flags.publish(self.round, stamp.0);
 

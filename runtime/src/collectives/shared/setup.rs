@@ -54,7 +54,7 @@ impl Segment {
         let (true, Some(areas)) = (comm.all(areas.is_some())?, areas) else { return Ok(None) };
         let waiter = Waiter { comm, is_crowded: size > cores(comm)? };
         // SAFETY: every rank has zeroed its area. Each maps whole pages, so all align a share alike.
-        // The window lasts until MPI ends, after which `world` makes no call.
+        // The window lasts until MPI ends, after which the session makes no call.
         let mut segment = unsafe {
             Self::new(areas.into_iter().map(|area| &*area).collect(), rank, members, waiter)
         };

@@ -4,13 +4,15 @@ mod collectives;
 mod messages;
 mod staged;
 
+use std::sync::{Mutex, PoisonError};
+
 use hlolink_contract::{Call, Mpi};
 
 use super::mpi::{Waiting, check_cotangents, expect_number, query};
 use crate::cuda::{Memory, with_slots};
 use crate::error::Result;
 use crate::frame::DeviceFrame;
-use crate::world;
+use crate::session::SESSION;
 
 /// Gives the name of the route that was taken, or `-`.
 pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &DeviceFrame<'_>) -> Result<&'static str> {
@@ -23,12 +25,14 @@ pub fn run(call: &Call<'_>, parameters: &Mpi<'_>, frame: &DeviceFrame<'_>) -> Re
             .set(Memory::of(&result), query(call, parameters)? as u32)
             .map(|()| "-");
     }
-    world::with(&Waiting(call, parameters), |job, scopes| {
+    SESSION.call(&Waiting(call, parameters), scope, |job, root| {
+        // Calls share the pinned memory, and NCCL can deadlock on two communicators at once.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _alone = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         if op.sends() || op.receives() {
-            return messages::transfer(scopes.channel(job, scope)?, parameters, call.site, frame);
+            return messages::transfer(root.channel(job, scope)?, parameters, call.site, frame);
         }
-        let route =
-            collectives::run(scopes.communicator(job, scope)?, parameters, call.site, frame)?;
+        let route = collectives::run(root.communicator(job, scope)?, parameters, call.site, frame)?;
         if parameters.checks_cotangents {
             check_cotangents(read_number(frame)?)?;
         }
