@@ -9,3 +9,4 @@ mod registration;
 mod syntax;
 
 pub use registration::{AlreadyLoaded, extend_registry, is_registered, register};
+pub use syntax::is_known_pure;

@@ -1,10 +1,11 @@
 //! Finds what an op names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use hlolink_contract::Platform;
 use hlolink_dialect::ir::{Error, Id, Op, attributes, structure};
 use hlolink_dialect::ops::Declaration;
+use melior::ir::AttributeLike;
 use melior::ir::operation::OperationLike;
 
 use crate::calls::symbol_name;
@@ -79,13 +80,26 @@ fn scope(user: Op<'_>) -> Option<Op<'_>> {
 /// The names that an op, or any nested in it, refers to in an attribute; each with the op that does.
 pub fn references<'c>(op: Op<'c>) -> Vec<(Op<'c>, &'c [u8])> {
     let mut found = Vec::new();
-    let mut visit = |user: Op<'c>| {
-        let values = user
-            .attributes()
-            .flat_map(|(_, value)| attributes::as_list(value).unwrap_or(vec![value]));
-        found.extend(values.filter_map(attributes::as_symbol).map(|name| (user, name)));
-    };
+    let mut visit = |user| found.extend(named_by(user).into_iter().map(|name| (user, name)));
     visit(op);
     structure::walk(op, &mut visit);
     found
+}
+
+/// The names in an op's own attributes, also within lists and dictionaries.
+pub fn named_by<'c>(op: Op<'c>) -> Vec<&'c [u8]> {
+    let mut names = Vec::new();
+    let mut pending: VecDeque<_> = op.attributes().map(|(_, value)| value).collect();
+    // Aliases share attributes, so a short text can stand for a vast tree.
+    let mut seen = HashSet::new();
+    while let Some(value) = pending.pop_front() {
+        if let Some(name) = attributes::as_symbol(value) {
+            names.push(name);
+        } else if (value.is_array() || value.is_dictionary()) && seen.insert(value.to_raw().ptr) {
+            pending.extend(attributes::as_list(value).unwrap_or_default());
+            let entries = attributes::as_dictionary(value).unwrap_or_default();
+            pending.extend(entries.into_iter().map(|(_, entry)| entry));
+        }
+    }
+    names
 }

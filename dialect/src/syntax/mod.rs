@@ -9,8 +9,11 @@ mod hooks;
 mod mpi;
 mod parser;
 mod printer;
+mod purity;
 mod regions;
 mod signature;
 mod special;
 mod spelling;
 mod text;
+
+pub use purity::is_known_pure;

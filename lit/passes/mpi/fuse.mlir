@@ -1,7 +1,7 @@
 /// Merges independent allreduces of one block that have the same attributes into one op, where the last of them
-/// was. Pure ops that use their results move behind it. No allreduce moves past other communication or a side
-/// effect, and code that an `if` or a `case` can reach is left alone, as is an op that names a `plan`. See
-/// [Fusion](plans.md#fusion) for what it assumes.
+/// was. Pure ops that use their results move behind it. An allreduce moves only past ops that are known to be pure,
+/// so never past other communication, a side effect, or an op that hlolink does not know. Code that an `if` or a
+/// `case` can reach is left alone, as is an op that names a `plan`. See [Fusion](plans.md#fusion) for what it assumes.
 
 // RUN: hlolink-opt %s --split-input-file --mpi-fuse-allreduce=fuse-bytes=64 | FileCheck %s
 

@@ -6,30 +6,14 @@ use std::iter::successors;
 use hlolink_contract::SUM_IN_PLACE;
 use hlolink_contract::limits::MOST_TENSORS;
 use hlolink_dialect::ir::{Error, Id, Op, Val, attributes, structure, types};
-use hlolink_dialect::ops;
+use hlolink_dialect::{is_known_pure, ops};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, BlockLike, Identifier, ValueLike};
 
-use crate::symbols::Symbols;
+use crate::symbols::{self, Symbols};
 use crate::{Options, build, calls, custom_call};
 
 const ALLREDUCE: &str = "mpi.allreduce";
-
-/// StableHLO's ops that communicate or have a state, and those whose work is in another function.
-const NOT_PURE: [&str; 12] = [
-    "all_gather",
-    "all_reduce",
-    "all_to_all",
-    "async_start",
-    "async_done",
-    "collective_broadcast",
-    "collective_permute",
-    "collective_reduce",
-    "composite",
-    "reduce_scatter",
-    "rng",
-    "create_token",
-];
 
 /// Past this many calls and regions, an op counts as not pure.
 const DEEPEST: usize = 64;
@@ -151,20 +135,14 @@ impl<'c> Fuser<'c> {
     /// Whether an allreduce may be moved past it. What is not known to be pure is not.
     fn is_pure(&mut self, op: Op<'c>, depth: usize) -> bool {
         let has_token = || op.operands().any(|operand| types::is_token(operand.r#type()));
-        let is_pure_itself = match structure::name(op).split_once('.').unwrap_or_default() {
-            ("stablehlo", "custom_call") => {
-                let target = custom_call::target_name(op).unwrap_or_default();
-                attributes::get(op, "has_side_effect").and_then(attributes::as_bool) != Some(true)
-                    && SUM_IN_PLACE.iter().all(|sum| sum.0 != target)
-                    && custom_call::target(op).is_none_or(|target| !target.op.communicates())
-            }
-            ("stablehlo" | "chlo", name) => !NOT_PURE.contains(&name),
-            ("func", "call") => {
+        let is_pure_itself = match structure::name(op) {
+            custom_call::NAME => self.is_pure_custom_call(op, depth),
+            "func.call" => {
                 self.callee(op).is_some_and(|function| self.has_pure_body(function, depth))
             }
-            ("kernel" | "mpi", _) => !ops::is_ordered(op),
-            ("func", "return") | ("arith", "constant") | ("sdy", "sharding_constraint") => true,
-            _ => false,
+            "func.return" | "arith.constant" => true,
+            name if name.starts_with("kernel.") || name.starts_with("mpi.") => !ops::is_ordered(op),
+            name => is_known_pure(name),
         };
         is_pure_itself
             && depth < DEEPEST
@@ -172,6 +150,21 @@ impl<'c> Fuser<'c> {
             && structure::blocks(op)
                 .flat_map(structure::ops)
                 .all(|nested| self.is_pure(nested, depth + 1))
+    }
+
+    /// StableHLO defines a custom call as pure unless it says otherwise. Some that communicate do not say.
+    fn is_pure_custom_call(&mut self, op: Op<'c>, depth: usize) -> bool {
+        let has_side_effect = attributes::get(op, "has_side_effect")
+            .is_some_and(|flag| attributes::as_bool(flag) != Some(false));
+        let name = custom_call::target_name(op).unwrap_or_default();
+        let communicates = SUM_IN_PLACE.iter().any(|sum| sum.0 == name)
+            || custom_call::target(op).is_some_and(|target| target.op.communicates());
+        if has_side_effect || communicates {
+            return false;
+        }
+        symbols::named_by(op).into_iter().all(|name| {
+            self.symbols.find(op, name).is_some_and(|function| self.has_pure_body(function, depth))
+        })
     }
 
     fn has_pure_body(&mut self, function: Op<'c>, depth: usize) -> bool {
