@@ -176,7 +176,7 @@ pub(crate) enum Name {
     Nop,
     Barrier, SemAcquire, SemRelease, Signal, Rlxsignal, Wait, Rlxwait, Flush, Pipeline,
     Copy, Put, Pws, Pwsf, Get, Re, Res, Rre, Rres, Glres, Glre, Gstore,
-    Cpkt, Upkt, Ppkt, Rppkt, Repkt, Respkt, Recpkt, Recspkt,
+    Cpkt, Upkt, Ppkt, Rppkt, Repkt, Respkt, Recpkt, Recspkt, Gstorepkt,
 }
 
 /// Some chunks. One of the first three fields says of which buffer.

@@ -76,6 +76,14 @@ fn parts(plan: &Plan) -> Result<usize, Error> {
     })
 }
 
+/// A store through a switch reaches its own rank too, often at the very cell that it reads. That
+/// changes no bit, so it races with no other reader.
+fn skip_own_source(store: &mut Action) {
+    if let Action::Move { sources, targets } = store {
+        targets.retain(|(target, _)| sources.iter().all(|(source, _)| source != target));
+    }
+}
+
 /// A rank's channels, each kind in the order that indices count.
 #[derive(Default)]
 struct RankChannels<'a> {
@@ -265,9 +273,8 @@ impl Resolver<'_> {
             {
                 return Err("needs a unit_size and a num_chunks above 0".into());
             }
-            Name::Glre | Name::Gstore => {
-                return Err("is not an op that MSCCL++ itself can load".into());
-            }
+            Name::Glre => return Err("is not an op that MSCCL++ itself can load".into()),
+            Name::Gstore | Name::Gstorepkt => actions.iter_mut().for_each(skip_own_source),
             _ => {}
         }
         Ok(actions)
@@ -285,13 +292,13 @@ impl Resolver<'_> {
         use Form::{Awaited, Packets, Plain};
         // Whether each source goes to a target of its own, and the forms of the first of each side and of the others.
         let (is_pairwise, source, target) = match op.name {
-            Name::Copy | Name::Put | Name::Pws | Name::Pwsf | Name::Get => {
+            Name::Copy | Name::Put | Name::Pws | Name::Pwsf | Name::Get | Name::Gstore => {
                 (true, [Plain; 2], [Plain; 2])
             }
             Name::Ppkt if op.channel_type == Some(Link::Port) => (true, [Packets; 2], [Packets; 2]),
             Name::Cpkt | Name::Ppkt => (true, [Plain; 2], [Packets; 2]),
             Name::Upkt => (true, [Awaited; 2], [Plain; 2]),
-            Name::Rppkt => (true, [Awaited; 2], [Packets; 2]),
+            Name::Rppkt | Name::Gstorepkt => (true, [Awaited; 2], [Packets; 2]),
             Name::Re | Name::Res | Name::Rre | Name::Rres | Name::Glres => {
                 (false, [Plain; 2], [Plain; 2])
             }

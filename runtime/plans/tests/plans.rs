@@ -206,6 +206,71 @@ fn each_kind_of_fault_is_named() {
     }
 }
 
+/// A plan for an allgather in place through one switch, from each rank's blocks of ops.
+fn switch_allgather(ranks: usize, buffer: &str, blocks: impl Fn(usize) -> Vec<Value>) -> Plan {
+    let gpu = |rank: usize| {
+        let peers: Vec<_> = (0..ranks).filter(|&peer| peer != rank).collect();
+        let channels = json!([
+            {"channel_type": "switch", "channel_ids": [0]},
+            {"channel_type": "memory", "channel_ids": Vec::from_iter(0..peers.len())},
+        ]);
+        let block = |(id, ops)| json!({"id": id, "ops": ops, "channels": channels});
+        let group = json!({"size": ranks, "ranks": Vec::from_iter(0..ranks)});
+        json!({
+            "id": rank, "input_chunks": 1, "output_chunks": ranks, "scratch_chunks": ranks,
+            "channels": [
+                {"channel_type": "switch", "buffer_type": buffer, "rank_groups": [group]},
+                {"channel_type": "memory", "connected_to": peers},
+            ],
+            "remote_buffers": [],
+            "threadblocks": Vec::from_iter(blocks(rank).into_iter().enumerate().map(block)),
+        })
+    };
+    let plan = json!({
+        "name": "switch", "collective": "allgather", "protocol": "LL", "inplace": true,
+        "gpus": Vec::from_iter((0..ranks).map(gpu)),
+    });
+    Plan::from_json(plan.to_string().as_bytes()).unwrap()
+}
+
+/// An op on chunk `index` of two buffers. `switch` stands for the switch's buffer on every rank.
+fn moving(name: &str, from: &str, to: &str, index: usize) -> Value {
+    let chunk = |buffer| match buffer {
+        "switch" => json!([{"switch_channel_id": 0, "index": index, "size": 1}]),
+        _ => json!([{"type": buffer, "index": index, "size": 1}]),
+    };
+    json!({"name": name, "src_buff": chunk(from), "dst_buff": chunk(to)})
+}
+
+#[test]
+fn a_switch_stores_packets_on_every_rank() {
+    let plan = |store| {
+        switch_allgather(3, "s", |rank| {
+            let pack = json!([moving("cpkt", "o", "s", rank)]);
+            let unpack = |slot| json!([moving("upkt", "s", "o", slot)]);
+            // This block stores the rank's own packets while another unpacks them.
+            let spread = json!([moving(store, "s", "switch", rank)]);
+            [vec![pack], (0..3).map(unpack).collect(), vec![spread]].concat()
+        })
+    };
+    let checked = plan("gstorepkt").check().unwrap();
+    assert_right(&checked, &[0, 0, 0]);
+    assert_right(&checked, &[0, 0, 1]);
+    assert!(plan("gstore").check().is_err());
+}
+
+#[test]
+fn a_switch_stores_plain_data_between_signals() {
+    let [signal, wait] = ["signal", "wait"]
+        .map(|name| json!({"name": name, "channel_ids": [0, 1], "channel_type": "memory"}));
+    let store = |rank| moving("gstore", "o", "switch", rank);
+    let fenced = |rank| vec![json!([signal, wait, store(rank), signal, wait])];
+    assert_right(&switch_allgather(3, "o", fenced).check().unwrap(), &[0, 1, 1]);
+
+    let bare = switch_allgather(3, "o", |rank| vec![json!([store(rank)])]);
+    assert!(bare.check().err().unwrap().to_string().contains("race: "));
+}
+
 #[test]
 fn an_order_that_differs_between_ranks_does_not_fit_floats() {
     let mut plan = Builder::new(&Spec::new("own first", Collective::Allreduce, 3), 1);
