@@ -167,3 +167,17 @@ def test_listing_and_clearing(project):
     assert project.command("count") == "1\n"
     assert project.command("clear") == "deleted 1\n"
     assert [path.name for path in project.cache.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.long
+def test_more_kernels_than_descriptors(job):
+    """Each is a library of its own with the same symbol, so one taken for another gives a wrong value."""
+    count = 70
+    code = "void f(void *y, void **in) {{ *(int *)y = {}; }}"
+    prelude = ""
+    for i in range(count):
+        job.write(code.format(i), f"k{i}.c")
+        prelude += f'kernel.source @k{i} {{file = "k{i}.c", symbol = "f", convention = "xla"}}\n'
+    body, inputs, expected = kernel_calls(*((f"k{i}", [], [np.int32(i)]) for i in range(count)))
+    for host in HOSTS:
+        job.check(body, inputs, expected, prelude, host=host, launcher=["prlimit", "--nofile=64"])

@@ -1,16 +1,16 @@
 //! Loads the code that a module carries, once for each process.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use hlolink_contract::{Convention, Kernel, Platform, cpu};
+use libloading::os::unix::Library;
 
-use super::{Callable, lookup, object, taichi, unavailable};
+use super::{Address, Callable, lookup, object, taichi, unavailable};
 use crate::error::{Error, Result};
 use crate::frame::Frame;
 use crate::intern::Loads;
-use crate::memory_file::memory_file;
+use crate::memory_file::MemoryFile;
 
 /// The code is the frame's last operand.
 pub fn find(
@@ -48,21 +48,27 @@ fn load(kernel: &Kernel<'_>, digest: &str, features: &str, code: &[u8]) -> Resul
     let function = match object::is_relocatable(code) {
         true => object::load(code)
             .map_err(|why| unavailable(symbol, format!("cannot be loaded: {why}"))),
-        false => lookup::in_library(&library_path(digest, code)?, symbol, |why| {
-            format!("cannot be loaded: {why}")
-        }),
+        false => function_in_library(symbol, digest, code),
     };
     function.map(Callable::Function)
 }
 
-/// One path for each library, so that the kernels of one source file share its variables.
-fn library_path(digest: &str, code: &[u8]) -> Result<PathBuf> {
-    static PATHS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
-    let mut paths = PATHS.lock().unwrap_or_else(PoisonError::into_inner);
-    if !paths.contains_key(digest) {
-        let path = memory_file("hlolink-kernel.so", code)
-            .map_err(|error| Error::Unavailable(format!("cannot unpack a kernel: {error}")))?;
-        paths.insert(digest.into(), path);
+/// Each library is loaded once and for good, so the kernels of one source file share its variables.
+fn function_in_library(symbol: &str, digest: &str, code: &[u8]) -> Result<Address> {
+    static LIBRARIES: Mutex<BTreeMap<String, Library>> = Mutex::new(BTreeMap::new());
+    let mut libraries = LIBRARIES.lock().unwrap_or_else(PoisonError::into_inner);
+    if !libraries.contains_key(digest) {
+        libraries.insert(digest.into(), open(symbol, code)?);
     }
-    Ok(paths[digest].clone())
+    lookup::function_in(&libraries[digest], "its compiled source", symbol)
+}
+
+fn open(symbol: &str, code: &[u8]) -> Result<Library> {
+    let file = MemoryFile::new("hlolink-kernel.so", code)
+        .map_err(|error| Error::Unavailable(format!("cannot unpack a kernel: {error}")))?;
+    lookup::open(file.path()).map_err(|why| {
+        // The path means nothing to a reader.
+        let why = why.replace(&format!("{}: ", file.path().display()), "");
+        unavailable(symbol, format!("cannot be loaded: {why}"))
+    })
 }

@@ -60,42 +60,42 @@ fn load(library: Option<&str>, symbol: &str) -> Result<Address> {
     folders.extend(env::split_paths(&env::var_os("HLOLINK_KERNEL_PATH").unwrap_or_default()));
     folders.retain(|folder| !folder.as_os_str().is_empty() && Path::new(name).is_relative());
     let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
-    in_library(found.as_deref().unwrap_or(name.as_ref()), symbol, |why| {
+    let path = found.as_deref().unwrap_or(name.as_ref());
+    let opened = open(path).map_err(|why| {
         let searched: String =
             folders.iter().map(|folder| format!("'{}', ", folder.display())).collect();
         let hint =
             format!("; searched {searched}and the system's folders; HLOLINK_KERNEL_PATH adds more");
         let hint =
             if found.is_none() && Path::new(name).is_relative() { hint.as_str() } else { "" };
-        format!("needs the library '{name}': {why}{hint}")
-    })
+        unavailable(symbol, format!("needs the library '{name}': {why}{hint}"))
+    })?;
+    let function = function_in(&opened, &format!("'{}'", path.display()), symbol)?;
+    // The function is remembered for good, so its library stays open.
+    opened.into_raw();
+    Ok(function)
 }
 
-/// `explain` completes "kernel 'name' " from what the loader said of a library that it cannot open.
-pub fn in_library(
-    path: &Path,
-    symbol: &str,
-    explain: impl FnOnce(String) -> String,
-) -> Result<Address> {
+/// The error is what the loader said.
+pub fn open(path: &Path) -> std::result::Result<Library, String> {
     // Binding now turns a symbol that the library itself lacks into an error here, not a crash later.
     // SAFETY: running a module means trusting the libraries that it names.
-    let opened = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }
-        .map_err(|error| unavailable(symbol, explain(loader_message(&error))))?;
+    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }
+        .map_err(|error| loader_message(&error))
+}
+
+/// The address is good while the library is open. Messages call the library `described`.
+pub fn function_in(library: &Library, described: &str, symbol: &str) -> Result<Address> {
     // SAFETY: only the address is read here.
-    let function = unsafe { opened.get::<*mut c_void>(symbol) }
+    let function = unsafe { library.get::<*mut c_void>(symbol) }
         .map(|function| *function)
         .unwrap_or(null_mut());
     if function.is_null() {
-        return Err(unavailable(symbol, format!("is not a symbol of '{}'", path.display())));
+        return Err(unavailable(symbol, format!("is not a symbol of {described}")));
     }
     if is_data(function) {
-        return Err(unavailable(
-            symbol,
-            format!("is data in '{}', not a function", path.display()),
-        ));
+        return Err(unavailable(symbol, format!("is data in {described}, not a function")));
     }
-    // The function is remembered for good, so its library stays open.
-    opened.into_raw();
     Ok(Address(function))
 }
 
