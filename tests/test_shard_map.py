@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from jobs import ROOT, execute, failed, function, succeeded
+from jobs import HOSTS, ROOT, execute, failed, function, succeeded
 from oracle import opt
 
 pytestmark = pytest.mark.jax_version
@@ -52,6 +52,14 @@ def test_exports(job, exports, name, family):
 def test_automatic_sharding_is_a_located_error(exports, name, message):
     error = failed(opt((exports / f"{name}.mlir").read_text(), "--hlolink-lower=collectives"))
     assert message in error and "error:" in error
+
+
+@pytest.mark.xdist_group("shard_map")
+@pytest.mark.parametrize("host", HOSTS)
+def test_without_the_flag_the_error_names_it(job, exports, host):
+    np.save(job.folder / "x.npy", np.ones((8, 8), "f4"))
+    done = job.launch((exports / "nested.mlir").read_text(), [], "--input=x.npy", host=host)
+    assert "pass --collectives" in failed(done)
 
 
 def test_replicas_by_the_specification(job):

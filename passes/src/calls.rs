@@ -1,6 +1,6 @@
 //! Checks that XLA can run what a module's calls lead to. It aborts or crashes where it cannot.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use hlolink_dialect::ir::{Error, Op, attributes, structure};
 
@@ -54,46 +54,6 @@ pub fn check_placement<'c>(ops: &[Op<'c>], calls: &[Op<'c>]) -> Result<(), Error
                     }
                     _ => {}
                 }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Checks that every function that `main` reaches has a body, and that none reaches itself.
-pub fn check_reachable<'c>(module: Op<'c>, main: Op<'c>) -> Result<(), Error<'c>> {
-    let functions: HashMap<_, _> = structure::blocks(module)
-        .flat_map(structure::ops)
-        .map(|op| (symbol_name(op), op))
-        .collect();
-    let calls_in = |function| {
-        let mut calls = Vec::new();
-        structure::walk(function, &mut |op| calls.extend(callee(op).map(|_| op)));
-        calls
-    };
-    let mut path = vec![(symbol_name(main), calls_in(main))];
-    let (mut on_path, mut checked) = (HashSet::from([symbol_name(main)]), HashSet::new());
-    while let Some((name, calls)) = path.last_mut() {
-        let Some(call) = calls.pop() else {
-            on_path.remove(name);
-            checked.insert(*name);
-            path.pop();
-            continue;
-        };
-        let name = callee(call);
-        let fault = |fault| {
-            Error::new(
-                call,
-                format!("calls @{}, {fault}", String::from_utf8_lossy(name.unwrap_or_default())),
-            )
-        };
-        if !checked.contains(&name) {
-            let function = functions
-                .get(&name)
-                .filter(|&&function| structure::blocks(function).next().is_some());
-            path.push((name, calls_in(*function.ok_or_else(|| fault("which has no body"))?)));
-            if !on_path.insert(name) {
-                return Err(fault("and so recurses, which XLA cannot do"));
             }
         }
     }

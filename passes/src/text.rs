@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use hlolink_dialect::ir::{self, Op};
-use melior::diagnostic::Diagnostic;
+use melior::Context;
 use melior::pass::PassManager;
 
-use crate::{Options, add_lowering, context, site, source};
+use crate::messages::describe;
+use crate::{Options, add_lowering, context, source};
 
 /// Why a source could not be lowered: its diagnostics, each as `file:line:column: error: ...`.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +20,19 @@ pub fn lower(source: &str, options: &Options) -> Result<String, Error> {
     with_lowered(source.as_bytes(), "<string>", &[], options, |module| {
         Ok(portable(&module.to_string()))
     })
+}
+
+/// Parses a source in the caller's context, only to find its errors. Messages call it `name`.
+pub fn check_parses(context: &Context, source: &[u8], name: &str) -> Result<(), Error> {
+    let messages = Rc::new(RefCell::new(Vec::new()));
+    let (sink, fallback) = (messages.clone(), name.to_owned());
+    let handler = context.attach_diagnostic_handler(move |diagnostic| {
+        sink.borrow_mut().push(describe(&diagnostic, &fallback));
+        true
+    });
+    let parses = context::parse(context, source, name).is_some();
+    context.detach_diagnostic_handler(handler);
+    if parses { Ok(()) } else { Err(Error(messages.borrow().join("\n"))) }
 }
 
 /// Runs the `first` passes on a source, lowers it, and hands the module to `then`.
@@ -50,12 +64,4 @@ pub(crate) fn with_lowered<T>(
 
 pub(crate) fn portable(printed: &str) -> String {
     String::from_utf8_lossy(&source::portable(printed.as_bytes())).into()
-}
-
-fn describe(diagnostic: &Diagnostic<'_>, fallback: &str) -> String {
-    let place = site::position(diagnostic.location()).filter(|&(_, line, _)| line > 0);
-    let place = place
-        .map_or_else(|| fallback.into(), |(file, line, column)| format!("{file}:{line}:{column}"));
-    let severity = format!("{:?}", diagnostic.severity()).to_lowercase();
-    format!("{place}: {severity}: {}", context::message(diagnostic))
 }

@@ -10,7 +10,7 @@ pub use folder::set_input;
 use std::borrow::Cow;
 
 pub use nesting::MOST_NESTING;
-use nesting::too_deep;
+use nesting::{Limit, MOST_THROUGH_ALIASES, too_deep};
 
 const BYTECODE: &[u8] = b"ML\xefR";
 
@@ -19,6 +19,11 @@ const BYTECODE: &[u8] = b"ML\xefR";
 pub enum Unreadable {
     #[error(":{line}:{column}: error: nesting is deeper than the limit of {MOST_NESTING}")]
     TooDeep { line: usize, column: usize },
+    #[error(
+        ":{line}:{column}: error: nesting is deeper than the limit of {MOST_THROUGH_ALIASES}, \
+         counting through aliases"
+    )]
+    TooDeepThroughAliases { line: usize, column: usize },
     #[error(
         ": error: this is a serialized StableHLO artifact, not text; convert it with \
          `stablehlo-translate --deserialize`, or write out `exported.mlir_module()` from JAX"
@@ -50,14 +55,13 @@ pub fn prepare(file: &mut Vec<u8>) -> Result<(), Unreadable> {
     const MARK: &[u8] = "\u{feff}".as_bytes();
     file.drain(..if file.starts_with(MARK) { MARK.len() } else { 0 });
     booleans::pack(file);
-    let text = &file[..];
-    match too_deep(text) {
-        None => Ok(()),
-        Some(offset) => {
-            let line_start =
-                text[..offset].iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-            let line = text[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1;
-            Err(Unreadable::TooDeep { line, column: offset - line_start + 1 })
-        }
-    }
+    let Some((offset, limit)) = too_deep(file) else { return Ok(()) };
+    let before = &file[..offset];
+    let line_start = before.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+    let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
+    let column = offset - line_start + 1;
+    Err(match limit {
+        Limit::Nesting => Unreadable::TooDeep { line, column },
+        Limit::ThroughAliases => Unreadable::TooDeepThroughAliases { line, column },
+    })
 }

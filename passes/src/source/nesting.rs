@@ -5,10 +5,16 @@ use std::collections::HashMap;
 /// How deep brackets may nest.
 pub const MOST_NESTING: usize = 256;
 /// The same, counting through aliases. Each frame of a Python call stack takes two of these levels.
-const MOST_THROUGH_ALIASES: usize = 1024;
+pub const MOST_THROUGH_ALIASES: usize = 1024;
 
-/// The offset at which nesting first passes the limit.
-pub fn too_deep(text: &[u8]) -> Option<usize> {
+/// Which of the two limits a text passes.
+pub enum Limit {
+    Nesting,
+    ThroughAliases,
+}
+
+/// The offset at which nesting first passes a limit.
+pub fn too_deep(text: &[u8]) -> Option<(usize, Limit)> {
     let end_of = |from: usize, is_part: fn(&u8) -> bool| {
         from + text[from..].iter().take_while(|byte| is_part(byte)).count()
     };
@@ -79,8 +85,11 @@ pub fn too_deep(text: &[u8]) -> Option<usize> {
             _ => continue,
         }
         let depth = open.len() + within + operators;
-        if depth - within > MOST_NESTING || depth > MOST_THROUGH_ALIASES {
-            return Some(start);
+        if depth - within > MOST_NESTING {
+            return Some((start, Limit::Nesting));
+        }
+        if depth > MOST_THROUGH_ALIASES {
+            return Some((start, Limit::ThroughAliases));
         }
         if let Some(known) = defining.and_then(|name| aliases.get_mut(name)) {
             *known = depth.max(*known);

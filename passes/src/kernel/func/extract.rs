@@ -25,6 +25,9 @@ const OTHER_OPS: [&str; 3] = ["kernel.func", "kernel.return", "ub.poison"];
 const REFUSED_OPS: [&str; 5] =
     ["func.call_indirect", "func.constant", "vector.print", "vector.vscale", "memref.dma_start"];
 
+/// How deep calls and the regions around them may nest. Inlining them takes cubic time, and recurses.
+const MOST_LEVELS: usize = 512;
+
 const ORIGIN: &str = "origin";
 
 impl<'c> Extract<'c> {
@@ -64,8 +67,10 @@ pub fn origin(location: Location<'_>) -> Option<usize> {
 }
 
 fn with_all_it_uses<'c>(kernel: Op<'c>, symbols: &Symbols<'c>) -> Result<Vec<Op<'c>>, Error<'c>> {
-    let (mut used, mut next) = (vec![kernel], 0);
-    while let Some(&op) = used.get(next) {
+    // Each with the calls and regions on the first way to it.
+    let mut used = vec![(kernel, 0)];
+    let mut next = 0;
+    while let Some(&(op, level)) = used.get(next) {
         next += 1;
         for (user, name) in references(op) {
             check(user)?;
@@ -76,12 +81,22 @@ fn with_all_it_uses<'c>(kernel: Op<'c>, symbols: &Symbols<'c>) -> Result<Vec<Op<
                     format!("uses @{}, which has no body", String::from_utf8_lossy(name)),
                 ));
             }
-            if used.iter().all(|&known| structure::id(known) != structure::id(found)) {
-                used.push(found);
+            if used.iter().any(|&(known, _)| structure::id(known) == structure::id(found)) {
+                continue;
             }
+            let regions = structure::ancestors(user)
+                .position(|outer| structure::id(outer) == structure::id(op))
+                .unwrap_or(0);
+            let level = level + regions + 1;
+            if level > MOST_LEVELS {
+                let fault =
+                    format!("nests a kernel's calls and regions past the limit of {MOST_LEVELS}");
+                return Err(Error::new(user, fault));
+            }
+            used.push((found, level));
         }
     }
-    Ok(used)
+    Ok(used.into_iter().map(|(op, _)| op).collect())
 }
 
 fn check(op: Op<'_>) -> Result<(), Error<'_>> {

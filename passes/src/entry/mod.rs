@@ -1,11 +1,16 @@
 //! Makes a module ready for a host that passes only tensors.
 
+mod depth;
+mod graph;
+mod refusals;
+
 use hlolink_contract::{Target, TensorType};
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 use melior::ir::{Attribute, BlockLike, Type};
 
+use self::graph::CallGraph;
 use crate::{Options, build, custom_call, text};
 
 /// A lowered module whose `@main` takes and returns only tensors.
@@ -38,7 +43,13 @@ fn program(module: Op<'_>) -> Result<Program, Error<'_>> {
         (Side::read(main, inputs, "arg_attrs"), Side::read(main, outputs, "res_attrs"));
     let (arguments, results) =
         (inputs.tensor_types(main, "argument")?, outputs.tensor_types(main, "result")?);
-    crate::calls::check_reachable(module, main)?;
+    let graph = CallGraph::of(module, main)?;
+    refusals::check(module, &graph)?;
+    // SAFETY: the only handles still in use are the graph's and `main`, which it holds.
+    unsafe {
+        graph.erase_unreached(module);
+        depth::make_shallow(graph)?;
+    }
     wrap(main, &inputs, &outputs);
 
     let mut targets = Vec::new();
