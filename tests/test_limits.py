@@ -11,6 +11,7 @@ import pytest
 from jobs import HLOLINK, OPT, RUNTIME, execute, failed, succeeded
 
 MOST_DIMS, MOST_TENSORS, MOST_BYTES = 256, 65536, 64 << 20
+LONGEST_MESSAGE = 3000
 
 
 def capped(*command, seconds=20):
@@ -51,9 +52,48 @@ def test_a_module(job, make, most, abi, message):
 
     succeeded(lower(most))
     for count in [most + 1, 8 * most]:
-        assert re.search(
-            rf"main.mlir:2:\d+: error: .*{message.format(count)}", failed(lower(count))
-        )
+        error = failed(lower(count))
+        assert re.search(rf"main.mlir:2:\d+: error: .*{message.format(count)}", error)
+        assert len(error) < LONGEST_MESSAGE
+
+
+def test_a_chain_of_aliases(job):
+    def parse(count):
+        chain = "".join(f"#a{i + 1} = [#a{i}]\n" for i in range(count))
+        return capped(OPT, job.write(f"#a0 = 0\n{chain}"), "-o=/dev/null")
+
+    succeeded(parse(1024))
+    error = failed(parse(5000))
+    assert "main.mlir:1026:" in error and "the limit of 1024, counting through aliases" in error
+
+
+NUMBERS = ", ".join(["1"] * 50_000)
+MANY_LINES = "mpi.barrier\n" * 5000
+
+
+@pytest.mark.parametrize("tool", [[OPT, "--hlolink-lower"], [HLOLINK, "run"]], ids=["opt", "run"])
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (f"\n#a = [{NUMBERS}, ?]", "expected attribute value"),
+        (f"\n{'x' * 100_000}", "custom op 'xxx"),
+        (f"func.func @main() {{\nmpi.barrier {{a = [{NUMBERS}, ?]}}\nreturn }}", "expected"),
+        (f"func.func @f() {{ return }}\nfunc.func @f() {{\n{MANY_LINES}return }}", "redefinition"),
+        (f'func.func @main() {{\n"stablehlo.map"() ({{ mpi.barrier stablehlo.return }}) {{a = [{NUMBERS}]}} : () -> ()\nreturn }}', "cannot be ordered"),
+    ],
+    ids=["alias", "word", "line", "op", "pass"],
+)  # fmt: skip
+def test_an_error_quotes_no_huge_line_or_op(job, tool, source, message):
+    error = failed(capped(*tool, job.write(source)))
+    assert re.search(rf"main.mlir:2:\d+: error: .*{message}", error)
+    assert len(error) < LONGEST_MESSAGE
+
+
+def test_an_error_still_quotes_a_short_line(job):
+    source = f"#a = [{NUMBERS}]\nfunc.func @main() {{ return %absent : i32 }}"
+    assert ":2:28: error: use of undeclared" in failed(capped(OPT, job.write(source)))
+    source = source.replace("#a", "func.func private @f()\n#a")
+    assert "return %absent : i32 }\n" in failed(capped(OPT, job.write(source)))
 
 
 def test_fusion_stays_within_the_limit(job):

@@ -2,6 +2,7 @@
 
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 from jobs import (
@@ -35,6 +36,52 @@ def test_every_type_in_either_order_and_endianness(job, host):
     job.check(body, [arrays], [arrays], host=host)
     [results] = job.run(source, [list(map(np.asfortranarray, swapped))], len(arrays), host=host)
     assert [result.tobytes() for result in results] == [array.tobytes() for array in arrays]
+
+
+SMALL_FLOATS = {
+    "bf16": ml_dtypes.bfloat16,
+    "f8E3M4": ml_dtypes.float8_e3m4,
+    "f8E4M3": ml_dtypes.float8_e4m3,
+    "f8E4M3B11FNUZ": ml_dtypes.float8_e4m3b11fnuz,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "f8E5M2": ml_dtypes.float8_e5m2,
+    "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+    "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
+}
+POWERS = np.float32([0.5, 1, 2, 4])
+
+
+def widening(elements):
+    """A module that converts each of its arguments to f32."""
+    arguments = ", ".join(f"%x{i}: tensor<4x{name}>" for i, name in enumerate(elements))
+    body = "".join(
+        f"%y{i} = stablehlo.convert %x{i} : (tensor<4x{name}>) -> tensor<4xf32>\n"
+        for i, name in enumerate(elements)
+    )
+    return function(body, [], [POWERS] * len(elements)).replace("@main()", f"@main({arguments})")
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_what_numpy_saves_for_the_types_that_it_lacks(job, host):
+    arrays = [POWERS.astype(dtype) for dtype in SMALL_FLOATS.values()]
+    # That is how an output of this type is written.
+    as_void = POWERS.astype(ml_dtypes.float8_e5m2).view("V1")
+    source = widening([*SMALL_FLOATS, "f8E5M2"])
+    job.compare(source, [[*arrays, as_void]], [[POWERS] * (len(arrays) + 1)], host=host)
+
+
+def test_a_float8_e5m2_file_is_not_taken_for_another_type(job):
+    done = job.launch(widening(["f8E4M3FN"]), [[POWERS.astype(ml_dtypes.float8_e5m2)]])
+    assert "holds float8_e5m2 of shape (4,), but tensor<4xf8E4M3FN> needs" in failed(done)
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_later_versions_of_the_npy_format(job, version):
+    with (job.folder / "x.npy").open("wb") as file:
+        np.lib.format.write_array(file, POWERS, version)
+    printed = succeeded(job.launch(identity(POWERS)[1], [], "--input=x.npy"))
+    assert printed == "[0.5, 1.0, 2.0, 4.0] : tensor<4xf32>\n"
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -103,6 +150,8 @@ def test_a_wrong_input_is_named(job, array, message):
         (lambda data: data[:-1], "cut short: 95 of 96 bytes"),
         (lambda data: data[:20], "not a valid .npy file"),
         (lambda data: b"1,2,3\n", "not a valid .npy file"),
+        (lambda data: data.replace(b"'shape'", b"'sizes'"), "its header lacks 'shape'"),
+        (lambda data: data.replace(b" " * 40, b"(" * 40), "too many brackets"),
         (
             lambda data: data.replace(
                 b"(2, 3, 4), }" + b" " * 30, b"(%d, %d, 4), }" % (10**15, 10**15)

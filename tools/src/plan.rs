@@ -1,6 +1,5 @@
 //! `hlolink plan`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +7,7 @@ use clap::builder::PossibleValue;
 use hlolink_cache::Cache;
 use hlolink_plans::{Algorithm, Collective, Plan, Protocol, Spec};
 
-use crate::output::Staged;
+use crate::output;
 use crate::{one_of, progress};
 
 #[derive(clap::Subcommand)]
@@ -109,9 +108,7 @@ pub fn run(action: &Action) -> Result<()> {
         Action::Compile(arguments) => {
             let plan = compile(arguments)?;
             plan.store(&cache);
-            let staged = Staged::new(&arguments.output)?;
-            staged.write_with(|mut file| writeln!(file, "{}", plan.to_json()))?;
-            staged.commit()
+            output::write(&arguments.output, format!("{}\n", plan.to_json()).as_bytes())
         }
         Action::Check { files } => files.iter().try_for_each(|path| {
             let shown = progress::show(&format!("checking {}", path.display()));

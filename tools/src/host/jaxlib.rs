@@ -103,7 +103,9 @@ impl Host for Jaxlib {
             .into_iter()
             .chain(inputs)
             .try_for_each(|bytes| self.channel.get_ref().write_all(&bytes));
-        let Reply::Compiled(()) = self.receive()? else { bail!("the jaxlib host did not compile") };
+        let Reply::Compiled(()) = self.receive().map_err(super::message::tidy)? else {
+            bail!("the jaxlib host did not compile")
+        };
         drop(compiling);
         let Reply::Results(lengths) = self.receive()? else {
             bail!("the jaxlib host gave no results")

@@ -1,6 +1,7 @@
 //! The XLAs that can run a program.
 
 mod jaxlib;
+mod message;
 mod pjrt;
 
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
 //! One rank's input and output files.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use hlolink_contract::TensorType;
 
 use crate::npy;
-use crate::output::Staged;
+use crate::output::{self, Batch};
 
 /// Where each result goes, if this rank writes it.
 pub struct Outputs(Vec<Option<PathBuf>>);
@@ -25,37 +26,44 @@ pub fn read(patterns: &[PathBuf], types: &[TensorType], rank: i32) -> Result<Vec
 impl Outputs {
     /// Finds out before a long run that its results would have nowhere to go.
     pub fn check(patterns: &[PathBuf], rank: i32) -> Result<Self> {
-        let mut paths: Vec<Option<PathBuf>> = Vec::new();
+        let mut paths = Vec::new();
+        let mut taken = HashSet::new();
         for pattern in patterns {
+            let path = expand(pattern, rank);
             // All ranks would write a path with no {rank} in it, and any of them could win.
-            let path = Some(expand(pattern, rank)).filter(|path| rank == 0 || path != pattern);
-            if let Some(path) = &path {
-                Staged::check(path)?;
-                let is_same = |other: &PathBuf| {
-                    std::path::absolute(other).ok() == std::path::absolute(path).ok()
-                };
-                ensure!(
-                    path == "/dev/null" || !paths.iter().flatten().any(is_same),
-                    "two results would go to '{}'",
-                    path.display()
-                );
+            if rank != 0 && path == *pattern {
+                paths.push(None);
+                continue;
             }
-            paths.push(path);
+            output::check(&path)?;
+            let is_new = taken.insert(std::path::absolute(&path)?);
+            ensure!(
+                is_new || path == Path::new("/dev/null"),
+                "two results would go to '{}'",
+                path.display()
+            );
+            paths.push(Some(path));
         }
         Ok(Self(paths))
     }
 
-    /// Writes each file beside its place, for the caller to commit.
-    pub fn stage(self, types: &[TensorType], results: &[Vec<u8>]) -> Result<Vec<Staged>> {
-        let mut written = Vec::new();
-        for ((path, r#type), data) in self.0.iter().zip(types).zip(results) {
+    /// Gets every file ready, calls `wait_for_all_ranks`, and only then replaces any.
+    pub fn write(
+        &self,
+        types: &[TensorType],
+        results: &[Vec<u8>],
+        wait_for_all_ranks: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let headers = types.iter().map(npy::header).collect::<Result<Vec<_>>>()?;
+        let mut batch = Batch::new();
+        for ((path, header), data) in self.0.iter().zip(&headers).zip(results) {
             if let Some(path) = path {
-                let staged = Staged::new(path)?;
-                staged.write_with(|file| npy::write(file, r#type, data))?;
-                written.push(staged);
+                batch.add(path, vec![header, data])?;
             }
         }
-        Ok(written)
+        batch.confirm()?;
+        wait_for_all_ranks()?;
+        batch.commit()
     }
 }
 

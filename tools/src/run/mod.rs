@@ -115,12 +115,10 @@ fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let outputs = files::Outputs::check(&arguments.outputs, rank)?;
     let results =
         host.execute(&program, inputs, crate::progress::show("XLA is compiling the module"))?;
-    // No rank replaces a file until every rank has written all of its own.
-    let staged = outputs.stage(&program.results, &results)?;
-    host.finalize()?;
     if !arguments.outputs.is_empty() {
-        return staged.into_iter().try_for_each(crate::output::Staged::commit);
+        return outputs.write(&program.results, &results, || host.finalize());
     }
+    host.finalize()?;
     let line = |(r#type, data): (_, &Vec<u8>)| {
         format!("{}{} : {type}\n", progress.prefix, show::tensor(r#type, data))
     };

@@ -93,6 +93,7 @@ impl Pjrt {
         };
         // SAFETY: the client is live, and the program outlives the call.
         Ok(unsafe { self.api.call(arguments) }
+            .map_err(super::message::tidy)
             .context("the PJRT plugin cannot compile the module")?
             .executable)
     }

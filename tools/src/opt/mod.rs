@@ -1,19 +1,22 @@
 //! `hlolink-opt`: MLIR's opt driver, with our own checks on the input and care for the output.
 
+mod diagnostics;
+
 use std::ffi::{CString, OsStr, OsString, c_char, c_int};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use hlolink_dialect::ir::{bytes, string_ref};
 use hlolink_passes::source;
 use melior::dialect::DialectRegistry;
-use mlir_sys::{MlirDialectRegistry, MlirStringRef};
+use mlir_sys::{MlirContext, MlirDialectRegistry, MlirStringRef};
 
-use crate::output::Staged;
-use crate::{read_source, report};
+use self::diagnostics::Source;
+use crate::{output, read_source, report};
 
 const TITLE: &str = "Lowers mpi and kernel ops to stablehlo.custom_call: hlolink-opt --hlolink-lower in.mlir -o out.mlir\n";
 
@@ -46,9 +49,9 @@ pub fn main() -> ExitCode {
 /// MLIR's own help runs to a thousand lines, and its version is LLVM's.
 fn answer(flag: OsString) -> Option<String> {
     match flag.to_str()? {
-        "-h" | "-help" | "--help" => Some(
-            include_str!("opt_help.txt").replace("{passes}", &hlolink_passes::describe_passes()),
-        ),
+        "-h" | "-help" | "--help" => {
+            Some(include_str!("help.txt").replace("{passes}", &hlolink_passes::describe_passes()))
+        }
         "-V" | "-version" | "--version" => {
             Some(format!("hlolink-opt {}, on LLVM 22\n", env!("CARGO_PKG_VERSION")))
         }
@@ -95,43 +98,58 @@ fn run(registry: &DialectRegistry) -> Result<bool> {
         report(&format!("{name}{fault}"));
         return Ok(false);
     }
+    output::check(output)?;
+    let source = Arc::new(Source::new(&name, &file));
+    // SAFETY: the command line has been parsed.
+    if unsafe { hlolinkOptParsesPlainly() }
+        && let Err(error) = diagnostics::check_early_lines(registry, &name, &file)
+    {
+        report(&error.to_string());
+        return Ok(false);
+    }
     file.reserve_exact(1);
     file.push(0);
 
-    Staged::check(output)?;
-    let mut written = (output, Err(anyhow!("nothing was printed")));
-    // SAFETY: a NUL follows the text, and `take` gets the pair that it expects.
-    let succeeded = unsafe {
-        hlolinkOptRun(
-            registry.to_raw(),
-            string_ref(&file[..file.len() - 1]),
-            string_ref(&name),
-            take,
-            &mut written,
-        )
-    };
-    match written.1 {
-        Ok(staged) if succeeded => staged.commit().map(|()| true),
+    let hook = Hook { call: diagnostics::keep_short, source: &source };
+    let mut written = Written { path: output, outcome: Ok(false) };
+    // SAFETY: a NUL follows the text, and the registry makes no context once `source` has gone.
+    unsafe {
+        let text = string_ref(&file[..file.len() - 1]);
+        hlolinkOptRun(registry.to_raw(), text, string_ref(&name), hook, take, &mut written);
+    }
+    match written.outcome {
         Err(error)
-            if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) =>
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) =>
         {
-            Err(error)
+            Ok(false)
         }
-        _ => Ok(false),
+        outcome => outcome,
     }
 }
 
-/// Where the output goes, and how writing it went.
-type Written<'a> = (&'a Path, Result<Staged>);
-
-unsafe extern "C" fn take(printed: MlirStringRef, written: &mut Written<'_>) {
-    // SAFETY: C++ keeps the text alive during this call.
-    let text = source::portable(unsafe { bytes(printed) });
-    written.1 = Staged::new(written.0)
-        .and_then(|staged| staged.write_with(|mut file| file.write_all(&text)).map(|()| staged));
+/// What C++ calls with each context that loads the `func` dialect.
+#[repr(C)]
+struct Hook<'a> {
+    call: unsafe extern "C" fn(MlirContext, &Arc<Source>),
+    source: &'a Arc<Source>,
 }
 
-// C++ only hands the pointer to `Written` back.
+/// Where the output goes, and whether the run and the writing succeeded.
+struct Written<'a> {
+    path: &'a Path,
+    outcome: Result<bool>,
+}
+
+unsafe extern "C" fn take(printed: MlirStringRef, succeeded: bool, written: &mut Written<'_>) {
+    // A failed run leaves a file as it was. A stream still gets the parts of a split input that passed.
+    if succeeded || output::is_stream(written.path) {
+        // SAFETY: C++ keeps the text alive during this call.
+        let text = source::portable(unsafe { bytes(printed) });
+        written.outcome = output::write(written.path, &text).map(|()| succeeded);
+    }
+}
+
+// C++ only hands the pointers to `Source` and `Written` back.
 #[allow(improper_ctypes)]
 unsafe extern "C" {
     fn hlolinkOptParse(
@@ -142,11 +160,13 @@ unsafe extern "C" {
         input: &mut MlirStringRef,
         output: &mut MlirStringRef,
     ) -> bool;
+    fn hlolinkOptParsesPlainly() -> bool;
     fn hlolinkOptRun(
         registry: MlirDialectRegistry,
         text: MlirStringRef,
         name: MlirStringRef,
-        take: unsafe extern "C" fn(MlirStringRef, &mut Written<'_>),
+        when_func_loads: Hook<'_>,
+        take: unsafe extern "C" fn(MlirStringRef, bool, &mut Written<'_>),
         written: &mut Written<'_>,
-    ) -> bool;
+    );
 }

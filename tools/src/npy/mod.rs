@@ -1,0 +1,76 @@
+//! Reads and writes `.npy` files. In memory a tensor is row-major bytes in the machine's order.
+
+mod header;
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use hlolink_contract::{DType, Kind, TensorType};
+
+use self::header::{Header, tuple};
+use crate::dtypes::names;
+
+const NATIVE: char = if cfg!(target_endian = "little") { '<' } else { '>' };
+const SWAPPED: char = if cfg!(target_endian = "little") { '>' } else { '<' };
+
+/// Reads a tensor of exactly this type. Nothing is converted, since that could change a value.
+pub fn read(path: &Path, expected: &TensorType) -> Result<Vec<u8>> {
+    ensure!(!path.is_dir(), "it is a folder");
+    let mut file = BufReader::new(File::open(path)?);
+    let header = Header::read(&mut file).context("it is not a valid .npy file")?;
+    let Some(descr) = &header.descr else { bail!("it holds records, not numbers") };
+    let code = descr.trim_start_matches(['<', '>', '|', '=']);
+    // A void type says only how large its elements are, so it stands for any that NumPy lacks.
+    let named = named_by(code);
+    let is_right_type = named == Some(expected.dtype) || code == names(expected.dtype).npy;
+    if !is_right_type || header.shape != expected.dims {
+        let found = named.map_or(descr.as_str(), |dtype| names(dtype).numpy);
+        let wanted = format!("{} of shape {}", names(expected.dtype).numpy, tuple(&expected.dims));
+        bail!("it holds {found} of shape {}, but {expected} needs {wanted}", tuple(&header.shape));
+    }
+
+    let (size, length) = (expected.dtype.size(), expected.bytes());
+    let mut data = Vec::new();
+    file.take(length as u64).read_to_end(&mut data)?;
+    ensure!(data.len() == length, "it is cut short: {} of {length} bytes of data", data.len());
+    if descr.starts_with(SWAPPED) {
+        let number = if expected.dtype.kind() == Kind::Complex { size / 2 } else { size };
+        data.chunks_exact_mut(number).for_each(<[u8]>::reverse);
+    }
+    if expected.dtype == DType::I1 {
+        data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+    Ok(if header.is_column_major { to_row_major(&data, &expected.dims, size) } else { data })
+}
+
+/// What comes before a tensor's bytes in its file.
+pub fn header(r#type: &TensorType) -> Result<Vec<u8>> {
+    let byte_order = if r#type.dtype.size() == 1 { '|' } else { NATIVE };
+    header::encode(&format!("{byte_order}{}", names(r#type.dtype).npy), &r#type.dims)
+}
+
+/// The one element type that a header's kind and size mean, if there is just one.
+fn named_by(code: &str) -> Option<DType> {
+    match code {
+        // NumPy saves this one as a float, and cannot load that. So it is written as void.
+        "f1" => Some(DType::F8E5M2),
+        _ if code.starts_with('V') => None,
+        _ => DType::ALL.iter().copied().find(|&dtype| names(dtype).npy == code),
+    }
+}
+
+fn to_row_major(column_major: &[u8], dims: &[i64], size: usize) -> Vec<u8> {
+    let mut row_major = Vec::with_capacity(column_major.len());
+    for mut position in 0..column_major.len() / size {
+        // Peeling off the last dimension first builds the other order's offset by Horner's rule.
+        let offset = dims.iter().rev().fold(0, |offset, &dim| {
+            let index = position % dim as usize;
+            position /= dim as usize;
+            offset * dim as usize + index
+        });
+        row_major.extend_from_slice(&column_major[offset * size..][..size]);
+    }
+    row_major
+}
