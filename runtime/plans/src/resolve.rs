@@ -222,6 +222,9 @@ impl Resolver<'_> {
         generations: &mut HashMap<usize, usize>,
     ) -> Result<Vec<Action>, String> {
         let (rank, link) = (scope.rank.id, op.channel_type.unwrap_or_default());
+        if op.name == Name::Gstore && op.src_buff.is_empty() {
+            return Err("has an old form that MSCCL++ cannot load; compile the plan again".into());
+        }
         let mut actions = self.moves(scope, op)?;
         match op.name {
             Name::Signal

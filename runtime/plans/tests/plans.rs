@@ -157,7 +157,8 @@ fn first<'a>(plan: &'a mut Value, name: &str) -> &'a mut Value {
 #[test]
 fn each_kind_of_fault_is_named() {
     type Change = fn(&mut Value);
-    let cases: [(&str, Change); 15] = [
+    let cases: [(&str, Change); 16] = [
+        ("(gstore) has an old form", |plan| *first(plan, "put") = json!({"name": "gstore"})),
         ("channel 9, but", |plan| first(plan, "put")["channel_ids"][0] = json!(9)),
         ("each trip of a pipeline waits", |plan| {
             let wait = first(plan, "wait");
