@@ -1,5 +1,6 @@
 """What the two primitives share: the effect that orders calls, and the writing of a custom call."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,43 +8,51 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import effects
+from jax.extend.core import Effect
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from . import _native
+from . import _jax_internals, _native
 
-PACKAGE = f"{Path(__file__).parent}/"
+# In `jax.jit(hlolink.allreduce)(x)`, these files' frames lie between the user's and the call.
+NOT_THE_USERS = (f"{Path(__file__).parent}/", f"{Path(jax.__file__).parent}/", contextlib.__file__)
 PLATFORMS: tuple[str, ...] = ("cpu", "cuda")
+# mpi4jax fixes its effect's hash. Equal effects need equal hashes, whichever is imported first.
+MPI4JAX_HASH = 1035744083949156114
 
 
-class Communication(effects.Effect):
-    """Saved exports find it by its module and its name, so neither may change."""
+class Communication(Effect):
+    """Saved exports find it by its module and its name, so neither may change.
+
+    It equals mpi4jax's effect, and JAX keeps tokens by effect, so the two libraries' calls share
+    one chain of tokens. With two chains, ranks could start them in different orders and deadlock.
+    """
 
     __module__ = "hlolink"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Communication)
+        return isinstance(other, Communication) or type(other).__name__ == "OrderedMPIEffect"
 
     def __hash__(self) -> int:
-        return 1
+        return MPI4JAX_HASH
 
     def __repr__(self) -> str:
         return "hlolink.Communication"
 
 
+def _dropped_effect() -> Exception:
+    return NotImplementedError(
+        "an hlolink collective, message or side-effecting kernel is inside a primitive that hides "
+        "its body's effects from JAX, as lineax.linear_solve and linear_call do, so it cannot be "
+        "ordered with the other calls. Call it outside that primitive, or solve with "
+        "jax.scipy.sparse.linalg or jax.lax.custom_linear_solve, which keep effects"
+    )
+
+
 EFFECT = Communication()
-for kinds in [
-    effects.ordered_effects,
-    effects.lowerable_effects,
-    effects.control_flow_allowed_effects,
-    effects.custom_derivatives_allowed_effects,
-    effects.remat_allowed_effects,
-    # A tangent that this rank does not use must still be sent.
-    effects.partial_eval_kept_effects,
-]:
-    kinds.add_type(Communication)
+_jax_internals.register_ordered_effect(Communication)
+_jax_internals.explain_missing_token(Communication, _dropped_effect)
 
 
 def export_checks() -> list[jax.export.DisabledSafetyCheck]:
@@ -54,7 +63,7 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
 def site() -> str:
     """The caller's `file:line:0`, for messages. Finding the column would take too long."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(NOT_THE_USERS):
         frame = frame.f_back
     return f"{frame.f_code.co_filename.rpartition('/')[2]}:{frame.f_lineno}:0"
 

@@ -1,18 +1,21 @@
 """The primitive behind every `mpi` op: its types and its lowering."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src import dispatch
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from . import _lowering, _native
+from . import _jax_internals, _lowering, _mesh, _native, _peers
 
 ANY_TAG = -1
 IN_PLACE = ("allreduce", "reduce", "scan", "bcast")
+MESSAGES = ("send", "recv", "sendrecv")
+# Every rank gets the same result.
+REPLICATING = ("allreduce", "allgather", "bcast")
 QUERIES = ("comm_rank", "comm_size")
 SPLITS = ("scatter", "reduce_scatter", "alltoall")
 JOINS = ("allgather", "gather", "alltoall")
@@ -48,10 +51,12 @@ class Call(NamedTuple):
 
 mpi_p = Primitive("hlolink_mpi")
 mpi_p.multiple_results = True
-mpi_p.def_impl(functools.partial(dispatch.apply_primitive, mpi_p))
+mpi_p.def_impl(_jax_internals.eager(mpi_p))
 
 
 def bind(call: Call, *operands: Any) -> list[jax.Array]:
+    if call.op in MESSAGES:
+        operands = tuple(_jax_internals.vary_alike(operands))
     return list(mpi_p.bind(*operands, call=call))
 
 
@@ -67,13 +72,19 @@ def _result_types(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
     if call.op in QUERIES:
         return [array((), np.dtype("int32"))], set()
     if call.op in IN_PLACE:
-        return [array(operand.shape, operand.dtype) for operand in operands], effects
+        return [_mesh.result_type(array(one.shape, one.dtype), [one]) for one in operands], effects
     if call.op in SPLITS + JOINS:
         like = reversed_blocks(call) if call.is_transposed else call
         shape = _native.result_shape(like, operands[0].shape, call.size)
-        return [array(tuple(shape), operands[0].dtype)], effects
-    status = [array((2,), np.dtype("int32"))] * call.has_status
-    return [] if call.received is None else [call.received, *status], effects
+        return [_mesh.result_type(array(tuple(shape), operands[0].dtype), operands)], effects
+    results = [] if call.received is None else [call.received]
+    if call.has_status:
+        results.append(array((2,), np.dtype("int32")))
+    return [_mesh.result_type(result, operands) for result in results], effects
+
+
+def _with_narrow_peers(call: Call, array: Any, *peers: Any) -> list[jax.Array]:
+    return bind(call, array, *(_peers.narrowed(peer, call.site) for peer in peers))
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: str) -> Any:
@@ -82,8 +93,12 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
 
         expanded = functools.partial(expand_transposed, call._replace(is_transposed=False))
         return mlir.lower_fun(expanded)(ctx, *operands)
-    # A `recv` takes its template only so that JAX shows it to the rules, which refuse.
-    operands = operands[call.op == "recv" :]
+    peers: Sequence[Any] = ctx.avals_in[1:] if call.op in MESSAGES else []
+    if any(peer.dtype != np.int32 for peer in peers):
+        return mlir.lower_fun(functools.partial(_with_narrow_peers, call))(ctx, *operands)
+    if call.op == "recv":
+        # It takes its template only so that JAX shows it to the rules, which refuse.
+        operands = operands[1:]
     aliases = [(index, index) for index in range(len(operands))] * (call.op in IN_PLACE)
     named = _lowering.attributes(_native.encode_mpi(call, platform))
     return _lowering.custom_call(ctx, named, operands, aliases, call.op not in QUERIES)

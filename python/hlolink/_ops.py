@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from . import _rules  # noqa: F401
+from . import _control_flow, _rules  # noqa: F401
 from ._comm import Comm, resolve
 from ._lowering import array_type, site
 from ._mpi import ANY_TAG, JOINS, SPLITS, Call, bind
@@ -223,7 +223,8 @@ def _peer(call: Call, peer: ArrayLike) -> Any:
     if peer is None or jnp.shape(peer) or not jnp.issubdtype(jnp.result_type(peer), jnp.integer):
         raise TypeError(f"a peer must be one integer, not {peer!r}")
     if isinstance(peer, Array):
-        return peer.astype(np.int32)
+        # A wider one is checked when the program runs.
+        return peer.astype(np.int32) if np.can_cast(peer.dtype, np.int32) else peer
     if not NOBODY <= (number := operator.index(peer)) < call.size:  # type: ignore[arg-type]
         hint = "; for MPI's PROC_NULL and ANY_SOURCE use hlolink.NOBODY and None" * (number < 0)
         raise ValueError(f"a peer is {number}, but the communicator has {call.size} ranks{hint}")

@@ -1,6 +1,9 @@
 """The `mpi` ops under `vmap`, `jvp` and `grad`.
 
 A result that every rank has alike counts as one value, whose cotangent every rank has alike too.
+
+Each rule adds a letter to the call's `derivative`, and the runtime pairs only calls whose words
+are equal. So a tangent or a cotangent never meets a value.
 """
 
 from collections.abc import Sequence
@@ -10,15 +13,35 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad, batching
 
-from ._mpi import ANY_TAG, JOINS, SPLITS, Call, bind, mpi_p, reversed_blocks
+from . import _cotangents, _native, _runtime
+from ._mpi import ANY_TAG, JOINS, REPLICATING, SPLITS, Call, bind, mpi_p, reversed_blocks
+
+PRIMAL, TANGENT, COTANGENT = "p", "t", "c"
+# Spells a digest without those three letters.
+HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "defghijklmnoqrsu")
+
+
+class MappedPeerError(TypeError):
+    """A batch is one message, so it has one peer."""
+
+
+def is_local(call: Call) -> bool:
+    """Whether a call moves nothing between ranks, as `varying` does."""
+    return call.is_transposed and call.op in REPLICATING and not _is_compared(call)
+
+
+def _is_compared(call: Call) -> bool:
+    return call.op in REPLICATING and COTANGENT in call.derivative and _runtime.is_checking()
 
 
 def expand_transposed(call: Call, *cotangents: Any) -> list[Any]:
     """An op's transpose, in other ops."""
+    if _is_compared(call):
+        _cotangents.compare(call, cotangents)
     if call.op == "allreduce":
         return list(cotangents)
     [cotangent], call = cotangents, call._replace(plan=None)
-    rank = bind(call._replace(op="comm_rank", hints=None))[0]
+    rank = bind(call._replace(op="comm_rank", hints=None, derivative=""))[0]
     if call.op == "bcast":
         return [jnp.where(rank == call.root, cotangent, jnp.zeros_like(cotangent))]
     if call.op == "reduce":
@@ -46,18 +69,28 @@ def _check_linear(call: Call) -> None:
         raise TypeError("hlolink.sendrecv has no derivative when it receives from any source")
 
 
+def _marked(call: Call, letters: str) -> Call:
+    return call._replace(derivative=call.derivative + letters)
+
+
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
     _check_linear(call)
-    results = bind(call, *primals)
+    # A replicating op's gradient moves nothing, so one rank may take it while others do not.
+    results = bind(call if call.op in REPLICATING else _marked(call, PRIMAL), *primals)
     moved: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if call.op == "sendrecv":
         if call.received.dtype != primals[0].dtype:
             raise TypeError(
                 "hlolink.sendrecv has a derivative only if it receives the dtype it sends"
             )
-        [moved[0]] = bind(call._replace(has_status=False), tangents[0], *primals[1:])
+        call = _marked(call, TANGENT)._replace(has_status=False)
+        [moved[0]] = bind(call, tangents[0], *primals[1:])
         return results, moved
     live = [index for index, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+    if len(live) < len(tangents):
+        # Only these leaves travel, so the ranks must agree on which they are.
+        call = _marked(call, _native.digest(repr(live).encode())[:8].translate(HEX_TO_LETTERS))
+    call = _marked(call, TANGENT)
     for index, tangent in zip(live, bind(call, *(tangents[i] for i in live)), strict=True):
         moved[index] = tangent
     return results, moved
@@ -65,6 +98,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
     _check_linear(call)
+    call = _marked(call, COTANGENT)
     # A rank whose cotangent is zero must still take part.
     cotangents = [ad.instantiate_zeros(cotangent) for cotangent in cotangents]
     if call.op != "sendrecv":
@@ -87,7 +121,7 @@ def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -
     dims = [None if dim is None else 0 for dim in dims]
     if call.op == "sendrecv":
         if 0 in dims[1:]:
-            raise TypeError("hlolink.sendrecv cannot be mapped over its peers")
+            raise MappedPeerError("hlolink.sendrecv cannot be mapped over its peers")
         shape = (len(moved[0]), *call.received.shape)
         call = call._replace(received=jax.core.ShapedArray(shape, call.received.dtype))
         dims = [0, None][: 1 + call.has_status]

@@ -11,7 +11,7 @@ from .._lowering import array_type, site
 from . import _taichi
 from ._call import UNINITIALIZED, ZEROED, Implementation, Request
 from ._numba import Numba
-from ._primitive import Call, kernel_p
+from ._primitive import Call, bind
 
 Rule: TypeAlias = Callable[..., Any]
 Code: TypeAlias = Implementation | Callable[..., Any]
@@ -63,7 +63,7 @@ class Kernel:
     def __call__(self, *inputs: Any, out: Any = None, **constants: Any) -> Any:
         arrays = [one if isinstance(one, jax.Array) else jnp.asarray(one) for one in inputs]
         call = self._call(arrays, out, constants)
-        return call.as_given(kernel_p.bind(*arrays, call=call))
+        return call.as_given(bind(call, *arrays))
 
     def __repr__(self) -> str:
         return f"kernel '{self.name}'"

@@ -28,7 +28,7 @@ def entry(address):
         return explain(address)
     return 0
 """
-Kernel = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_ssize_t)
+Entry = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_ssize_t)
 Fail = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_ssize_t, ctypes.c_char_p)
 # The runtime keeps each function for good.
 _registered: dict[str, tuple[Any, Any]] = {}
@@ -75,7 +75,7 @@ class Numba(Implementation):
         scope = {"function": function, "carray": numba.carray, "np": np} | casts(numba)
         exec(wrapper(request), scope)
         scope["run"] = numba.njit(numba.void(numba.intp))(scope["run"])
-        scope["explain"] = Kernel(functools.partial(explain, scope["run"]))
+        scope["explain"] = Entry(functools.partial(explain, scope["run"]))
         return numba.cfunc(numba.intc(numba.intp))(scope["entry"]), scope["explain"]
 
 
@@ -86,8 +86,13 @@ def explain(run: Callable[[int], None], address: int) -> int:
         run(address)
     except Exception as error:
         message = f"{type(error).__name__}: {error}"
-    fail = Fail((ctypes.c_size_t * 7).from_address(address)[6])
-    return int(fail(address, message.encode(errors="replace")))
+    return fail(address, message)
+
+
+def fail(address: int, message: str) -> int:
+    """Gives a call its error message, and the status that its kernel is to return."""
+    report = Fail((ctypes.c_size_t * 7).from_address(address)[6])
+    return int(report(address, message.encode(errors="replace")))
 
 
 @functools.cache

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-from jax._src import dispatch
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxlib.mlir.dialects import stablehlo
 
-from .. import _lowering
+from .. import _jax_internals, _lowering, _mesh
 
 if TYPE_CHECKING:
     from ._kernel import Kernel
@@ -43,7 +42,7 @@ class Call:
             a != b for (_, a), (_, b) in zip(got, wanted, strict=True) if b != jax.dtypes.float0
         ):
             raise TypeError(f"the {rule} rule of {self.kernel} gives {got}, but must give {wanted}")
-        return results
+        return [_mesh.varying_like(*pair) for pair in zip(results, types, strict=True)]
 
     def rule(
         self, rules: Sequence[Callable[..., Any] | None], index: int, kind: str
@@ -57,11 +56,16 @@ class Call:
 
 kernel_p = Primitive("hlolink_kernel")
 kernel_p.multiple_results = True
-kernel_p.def_impl(functools.partial(dispatch.apply_primitive, kernel_p))
+kernel_p.def_impl(_jax_internals.eager(kernel_p))
 
 
-def _result_types(*_: Any, call: Call) -> tuple[list[Any], set[Any]]:
-    return list(call.outputs), {_lowering.EFFECT} if call.kernel.side_effect else set()
+def bind(call: Call, *operands: Any) -> Any:
+    return kernel_p.bind(*_jax_internals.vary_alike(operands), call=call)
+
+
+def _result_types(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
+    results = [_mesh.result_type(output, operands) for output in call.outputs]
+    return results, {_lowering.EFFECT} if call.kernel.side_effect else set()
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: str) -> list[Any]:
@@ -81,8 +85,8 @@ def _may_communicate(ctx: mlir.LoweringRuleContext) -> bool:
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
-    results = kernel_p.bind(*primals, call=call)
-    types = [output.to_tangent_aval() for output in call.outputs]
+    results = bind(call, *primals)
+    types = [jax.typeof(result).to_tangent_aval() for result in results]
     terms = [
         call.checked(
             call.rule(call.kernel.jvp_rules, index, "jvp")(tangent, *primals), types, "jvp"
@@ -119,13 +123,17 @@ def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -
 
     def one(slices: list[Any]) -> Any:
         given = dict(enumerate(moved)) | dict(zip(mapped, slices, strict=True))
-        return kernel_p.bind(*given.values(), call=call)
+        return bind(call, *given.values())
 
     if call.kernel.batch_rule is None:
         results = jax.lax.map(one, [moved[index] for index in mapped])
     else:
         size = len(moved[mapped[0]])
-        types = [jax.ShapeDtypeStruct((size, *one.shape), one.dtype) for one in call.outputs]
+        inputs = [jax.typeof(operand) for operand in operands]
+        types = [
+            _mesh.result_type(jax.core.ShapedArray((size, *one.shape), one.dtype), inputs)
+            for one in call.outputs
+        ]
         is_mapped = tuple(dim is not None for dim in dims)
         results = call.checked(
             call.kernel.batch_rule(is_mapped, *moved, **call.constants), types, "batch"

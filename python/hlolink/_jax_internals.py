@@ -1,0 +1,150 @@
+"""Every use of JAX's private API. The tests marked `jax_version` run it on each supported JAX.
+
+Each `wrap_` function puts a rule in front of one of JAX's. The rule gets JAX's as its first
+argument, and must hand it every program that does not call hlolink.
+"""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+from jax._src import core, dispatch, effects
+from jax._src.interpreters import batching, mlir, partial_eval
+from jax._src.lax.control_flow import loops
+from jax.extend.core import Primitive
+
+Rule: TypeAlias = Callable[..., Any]
+# The second is its name in JAX 0.10.0.
+_insert_casts: Rule = vars(core).get("auto_insert_reshard") or vars(core)["standard_insert_pvary"]
+
+
+def eager(primitive: Primitive) -> Rule:
+    """The rule that runs a primitive outside `jit`, as a computation of its own."""
+    return functools.partial(dispatch.apply_primitive, primitive)
+
+
+def register_ordered_effect(kind: type[effects.Effect]) -> None:
+    """Gives the effect a token, and allows it under every transformation."""
+    for kinds in [
+        effects.ordered_effects,
+        effects.lowerable_effects,
+        effects.control_flow_allowed_effects,
+        effects.custom_derivatives_allowed_effects,
+        effects.remat_allowed_effects,
+        # A tangent that this rank does not use must still be sent.
+        effects.partial_eval_kept_effects,
+    ]:
+        kinds.add_type(kind)
+
+
+def explain_missing_token(kind: type[effects.Effect], error: Callable[[], Exception]) -> None:
+    """Replaces the KeyError that lowering raises when this effect's token has not reached it."""
+
+    def explained(method: Rule) -> Rule:
+        @functools.wraps(method)
+        def look_up(tokens: Any, wanted: Any) -> Any:
+            try:
+                return method(tokens, wanted)
+            except KeyError as missing:
+                if isinstance(missing.args[0], kind):
+                    raise error() from None
+                raise
+
+        return look_up
+
+    for name in ["get", "subset"]:
+        setattr(mlir.TokenSet, name, explained(getattr(mlir.TokenSet, name)))
+
+
+def vary_alike(operands: Sequence[Any]) -> Sequence[Any]:
+    """Makes each operand vary along every axis of a `shard_map` that one of them does."""
+    return _insert_casts(*operands)  # type: ignore[no-any-return]
+
+
+def needs_whole_batch(used: Iterable[effects.Effect], axis: Any) -> bool:
+    """Whether code with these effects names a `vmap`'s axis, or touches a mutable array."""
+    return any(
+        isinstance(effect, effects.JaxprInputEffect)
+        or (isinstance(effect, core.NamedAxisEffect) and effect.name == axis.name)
+        for effect in used
+    )
+
+
+def wrap_lowering(primitive: Primitive, rule: Rule) -> None:
+    entry = mlir._lowerings[primitive]
+    mlir.register_lowering(primitive, functools.partial(rule, entry.rule), inline=entry.inline)
+
+
+def wrap_batching(primitive: Primitive, rule: Rule) -> None:
+    rules = batching.fancy_primitive_batchers
+    rules[primitive] = functools.partial(rule, rules[primitive])
+
+
+def save_in_checkpoints(primitive: Primitive, applies: Callable[[Any], bool]) -> None:
+    """Makes `checkpoint` save the results of an equation with no tangents, if `applies(params)`."""
+    rules = partial_eval.partial_eval_jaxpr_custom_rules
+    split = rules[primitive]
+
+    def saving(policy: Any, unknown: Any, instantiated: Any, equation: Any) -> Any:
+        if any(unknown) or not applies(equation.params):
+            return split(policy, unknown, instantiated, equation)
+        count = len(equation.outvars)
+        return equation, None, [False] * count, [False] * count, []
+
+    rules[primitive] = saving
+
+
+def keep_when_unused(applies: Callable[[Any], bool]) -> None:
+    """Keeps an equation in a derivative though none of its results is used, if `applies(params)`.
+
+    JAX does so for `jit` and `scan` with an effect, but not for `checkpoint` and `cond`.
+    """
+    record = partial_eval.new_eqn_recipe
+
+    def keeping(trace: Any, operands: Any, *rest: Any, **named: Any) -> Any:
+        recipe = record(trace, operands, *rest, **named)
+        if recipe.effects and applies(recipe.params):
+            trace.effect_handles.append(partial_eval.EffectHandle(list(operands), recipe))
+        return recipe
+
+    partial_eval.new_eqn_recipe = keeping  # type: ignore[assignment]
+
+
+def keep_in_scans(applies: Callable[[Any], bool]) -> None:
+    """Stops JAX from moving part of a `scan`'s body ahead of the loop, if `applies(part)`.
+
+    Under `grad` it moves whatever depends on no iteration, effects or not, by one rule inside
+    `checkpoint` and by another outside. JAX 0.12.2 moves nothing.
+    """
+    hoist = getattr(loops, "_scan_known_hoisting", None)
+    if hoist is None:
+        return
+    split = partial_eval.partial_eval_jaxpr_nounits
+
+    def must_stay(body: Any, changes: list[bool]) -> bool:
+        return applies(body) and applies(split(body, changes, True)[0])
+
+    def in_plain_scan(body: Any, constants: list[Any], residuals: int) -> Any:
+        changes = [index >= len(constants) for index in range(len(body.in_avals))]
+        if must_stay(body, changes):
+            return body, constants, [False] * residuals, []
+        return hoist(body, constants, residuals)
+
+    def in_checkpoint(jaxpr: Any, unknowns: Any, instantiate: Any) -> Any:
+        is_for_scan = sys._getframe(1).f_code is loops._scan_partial_eval_custom.__code__
+        if not (is_for_scan and must_stay(jaxpr, unknowns)):
+            return split(jaxpr, unknowns, instantiate)
+        # The part ahead of the loop only hands its inputs on.
+        fixed = [not unknown for unknown in unknowns]
+        types = list(itertools.compress(jaxpr.in_avals, fixed))
+        identity = jax.make_jaxpr(lambda *inputs: inputs)(*types).jaxpr
+        names = identity.debug_info.with_unknown_names()
+        ahead = partial_eval.close_jaxpr(identity.replace(debug_info=names))
+        loop = partial_eval.move_binders_to_front(jaxpr, fixed)
+        return ahead, loop, [True] * len(jaxpr.out_avals), types
+
+    loops._scan_known_hoisting = in_plain_scan
+    partial_eval.partial_eval_jaxpr_nounits = in_checkpoint
