@@ -5,6 +5,7 @@
 #        setup.sh base            a C++ compiler, LLVM 22, an MPI and .venv
 #        setup.sh test            those, both MPI families, the newest JAX in .venv/newest, and under
 #                                 target/ Slurm and MPICH 5
+#        setup.sh long            those of base, and the libraries that the long tests use hlolink with
 #        setup.sh memcheck        those of base, and valgrind
 #        setup.sh bench           those of base, and mpi4jax
 set -euo pipefail
@@ -127,7 +128,8 @@ if [[ $1 == test ]]; then
 fi
 if [[ $1 == test && -n $(newer_python) ]]; then
   install_python .venv/newest "$(newer_python)" tests/requirements-newest.txt
-elif [[ $1 == bench ]]; then
+elif [[ $1 == bench || $1 == long ]]; then
   # mpi4jax compiles against the jax and mpi4py that it will run with.
   install_python .venv "${PYTHON:-python3}" benches/requirements.txt --no-build-isolation
 fi
+[[ $1 != long ]] || install_python .venv "${PYTHON:-python3}" tests/requirements-long.txt
