@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-transformations test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -20,11 +20,15 @@ test: setup-test compile package plugin
 	$(RUN) lit -sv lit
 	$(RUN) pytest -m 'not long and not install and not memcheck'
 
-test-long: setup-test compile package plugin
+test-long: setup-test setup-long compile package plugin
 	$(RUN) pytest -m long
 	@# The tests that depend most on JAX's version, again with the newest JAX.
 	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m jax_version; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
+
+# Many more of the random JAX programs that `make test` tries. SEEDS=START:STOP resumes a run.
+test-transformations: setup-test compile package
+	$(RUN) HLOLINK_TEST_SEEDS=$(or $(SEEDS),0:5000) pytest -n 0 -s tests/test_jax_property.py
 
 test-gpu: setup-test compile package
 	@.venv/bin/pip install -q --disable-pip-version-check "jax[cuda12]"

@@ -1,0 +1,169 @@
+"""Runs random_programs.py's seeds from one argument to before the other, with hlolink.
+
+Each rank adds a line of JSON for each program to a file of its own.
+"""
+
+import json
+import sys
+
+import c_kernels
+import hlolink
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+from random_programs import Program, function
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 2)
+RANK, SIZE = hlolink.rank(), hlolink.size()
+ROOT = SIZE - 1
+WEIGHTS = 1.0 / np.arange(1, SIZE + 1)[:, None]
+WEIGHT = 1.0 / (RANK + 1)
+AFTER, BEFORE = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+
+
+class Ranks:
+    """The methods of simulation.py, for one rank's row."""
+
+    def __init__(self, is_sharded):
+        self.is_sharded = is_sharded
+
+    def allreduce(self, v):
+        return hlolink.varying(jnp.cos(hlolink.allreduce(v))) * WEIGHT
+
+    def in_groups(self, v):
+        groups = [[0], list(range(1, SIZE))]
+        return hlolink.varying(hlolink.allreduce(v, comm=groups), groups) * WEIGHT
+
+    def pytree(self, a, b):
+        a, b, size = hlolink.allreduce((a, b, 1))
+        a, b = hlolink.varying((a, b))
+        return a * jnp.cos(b) * WEIGHT / size
+
+    def bcast(self, v):
+        return hlolink.varying(jnp.cos(hlolink.bcast(v, ROOT))) * WEIGHT
+
+    def allgather(self, v):
+        return (hlolink.varying(hlolink.allgather(v[None])) * WEIGHTS).sum(0) * WEIGHT
+
+    def reduce(self, v):
+        return hlolink.reduce(v, root=ROOT)
+
+    def scan(self, v):
+        return hlolink.scan(v)
+
+    def gather(self, v):
+        return (hlolink.gather(v[None], ROOT) * WEIGHTS).sum(0)
+
+    def scatter(self, v):
+        return hlolink.scatter(v * WEIGHTS, ROOT)[0]
+
+    def reduce_scatter(self, v):
+        return hlolink.reduce_scatter(v * WEIGHTS)[0]
+
+    def alltoall(self, v):
+        return hlolink.alltoall(v)
+
+    def ring(self, v):
+        return hlolink.sendrecv(v, AFTER, BEFORE)
+
+    def shift(self, v):
+        before = hlolink.comm_rank() - 1
+        return hlolink.sendrecv(v, hlolink.NOBODY if RANK == ROOT else AFTER, before)
+
+    def relay(self, v):
+        v, like = lax.stop_gradient(v), jax.ShapeDtypeStruct(v.shape, v.dtype)
+        if RANK == 0:
+            hlolink.send(v, AFTER)
+        received = hlolink.recv(like, BEFORE)
+        if RANK > 0:
+            hlolink.send(v, AFTER)
+        return received
+
+    def bare_maximum(self, v):
+        return hlolink.allreduce(v, "max")
+
+    def maximum(self, v):
+        return self.bare_maximum(lax.stop_gradient(v))
+
+    def barrier(self, v):
+        hlolink.barrier()
+        return v
+
+    def kernel(self, name, a, b):
+        return getattr(c_kernels, name)(a, b)
+
+    def total(self, v):
+        own = lax.stop_gradient(v).sum()
+        if not self.is_sharded:
+            return hlolink.allreduce(own)
+        return lax.psum(own, "devices") if jax.sharding.get_abstract_mesh().manual_axes else own
+
+    def constant_off_rank_0(self, v):
+        return v if RANK == 0 else lax.stop_gradient(v)
+
+    def vmap(self, f, axes, *batches):
+        return jax.vmap(f, axes)(*batches)
+
+    def local_cond(self, predicate, f, x, c):
+        return lax.cond(predicate[0], f, lambda x, c: 2 * f(0.5 * x, c), x, c)
+
+    def shard_map(self, f, check_vma):
+        mesh = jax.make_mesh((2,), ("devices",), (AxisType.Auto,))
+        specs = {"in_specs": (P("devices"), P()), "out_specs": P("devices")}
+        sharded = jax.shard_map(f, mesh=mesh, check_vma=check_vma, **specs)
+        return lambda x, c: sharded(x, c[: len(c) // 2])
+
+    def checkpoint(self, f, saves):
+        return jax.checkpoint(f, policy=jax.checkpoint_policies.everything_saveable if saves else None)  # fmt: skip
+
+    def custom_vjp(self, f):
+        custom = jax.custom_vjp(lambda x, c: f(x, c))
+        custom.defvjp(lambda *given: (f(*given), given), lambda given, t: jax.vjp(f, *given)[1](t))
+        return custom
+
+    def custom_jvp(self, f):
+        custom = jax.custom_jvp(lambda x, c: f(x, c))
+        custom.defjvp(lambda primals, tangents: jax.jvp(f, primals, tangents))
+        return custom
+
+    def linearize(self, f, primals, tangents):
+        value, linear = jax.linearize(f, *primals)
+        return value, linear(*tangents)
+
+    jit, cond, scan_loop = map(staticmethod, [jax.jit, lax.cond, lax.scan])
+    while_loop, fori_loop = map(staticmethod, [lax.while_loop, lax.fori_loop])
+
+
+def meet():
+    """A rank sleeps here while the others compile."""
+    hlolink.barrier()
+    jax.effects_barrier()
+
+
+def outcome(program):
+    if program.is_sharded and program.seed % SIZE != RANK:
+        return {}
+    f = function(program.root, Ranks(program.is_sharded))
+    inputs = program.inputs(1)[:, 0] if program.is_sharded else program.inputs(SIZE)[:, RANK]
+    if program.route == "jit" or (program.route == "mixed" and RANK > 0):
+        try:
+            f = jax.jit(f).lower(*inputs).compile()
+        except Exception as error:
+            return {"error": f"{type(error).__name__}: {error}"}
+    if program.is_sharded:
+        return {"values": f(*map(jnp.asarray, inputs)).tolist()}
+    meet()
+    values = f(*map(jnp.asarray, inputs)).tolist()
+    # A call that only some ranks made is found here.
+    meet()
+    return {"values": values}
+
+
+if __name__ == "__main__":
+    with open(f"rank{RANK}.jsonl", "w", buffering=1) as file:
+        for seed in range(*map(int, sys.argv[1:])):
+            print(json.dumps(outcome(Program(seed))), file=file)

@@ -1,0 +1,81 @@
+"""Random compositions of JAX's transformations give, on real ranks, what a simulation gives.
+
+HLOLINK_TEST_SEEDS=START:STOP chooses the programs. Each job runs a hundred at most.
+"""
+
+import collections
+import json
+import os
+
+import jax
+import numpy as np
+import pytest
+from jax_jobs import SAFE, variables
+from jobs import FAMILIES
+from ranks.random_programs import Program, function
+from ranks.simulation import Simulation
+from test_jax import SCRIPTS, python
+
+pytestmark = pytest.mark.jax_version
+START, STOP = map(int, os.environ.get("HLOLINK_TEST_SEEDS", "0:80").split(":"))
+BLOCK = 100
+
+
+def setting(block):
+    """The family, the number of ranks and the variables of a block of seeds."""
+    env = {"HLOLINK_CHECK": "1" if block % 3 == 1 else None}
+    if block % 25 == 9:
+        env["XLA_FLAGS"] = SAFE
+    return FAMILIES[block % 2], 3 if block % 7 == 3 else 2, env
+
+
+def outcomes(seeds, family, ranks, env, folder):
+    """Each seed with all ranks' lines. A program that ends its job has the job's message."""
+    start = seeds.start
+    while start < seeds.stop:
+        files = [folder / f"rank{rank}.jsonl" for rank in range(ranks)]
+        for file in files:
+            file.write_text("")
+        arguments = SCRIPTS / "on_ranks.py", start, seeds.stop
+        done = python(family, ranks, *arguments, env=env, cwd=folder, deadline=1800)
+        for lines in zip(*(file.read_text().splitlines() for file in files), strict=False):
+            yield start, [one for one in map(json.loads, lines) if one]
+            start += 1
+        if start == seeds.stop:
+            assert done.returncode == 0, done.stderr
+        else:
+            yield start, [{"error": done.stderr}]
+            start += 1
+
+
+def simulated(program, ranks):
+    with jax.enable_x64(True), jax.disable_jit():
+        f = function(program.root, Simulation(ranks))
+        return np.asarray(f(*map(jax.numpy.asarray, program.inputs(ranks))))
+
+
+def verdict(program, lines):
+    """Either "right", or "refused: " and a part of the message. Anything else is a fault."""
+    errors = [line.get("error", "") for line in lines]
+    if any(errors):
+        known = [part for part in sorted(program.refusals) if all(part in one for one in errors)]
+        return f"refused: {known[0]}" if known else f"failed with {max(errors)[-2000:]}"
+    got, wanted = [line["values"] for line in lines], simulated(program, len(lines))
+    return "right" if np.allclose(got, wanted, 1e-8, 1e-8) else f"gave {got}, not {wanted.tolist()}"
+
+
+@pytest.mark.parametrize("block", range(START // BLOCK, (STOP - 1) // BLOCK + 1))
+def test_programs(block, compile_c, tmp_path):
+    seeds = range(max(START, block * BLOCK), min(STOP, (block + 1) * BLOCK))
+    family, ranks, env = setting(block)
+    counts, faults = collections.Counter(), []
+    for seed, lines in outcomes(seeds, family, ranks, variables(compile_c) | env, tmp_path):
+        program = Program(seed)
+        found = verdict(program, lines)
+        if found.startswith(("right", "refused")):
+            counts[found] += 1
+        else:
+            faults.append(f"seed {seed} ({program.route}): {program.root}\n  {found}")
+    print(f"\nseeds {seeds.start}:{seeds.stop}: {len(faults)} faults, {dict(counts)}", *faults, sep="\n")  # fmt: skip
+    assert not faults
+    assert len(seeds) < 20 or counts["right"] >= 0.8 * len(seeds)
