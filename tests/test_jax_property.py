@@ -10,11 +10,10 @@ import os
 import jax
 import numpy as np
 import pytest
-from jax_jobs import SAFE, variables
-from jobs import FAMILIES
+from jax_jobs import SAFE, SCRIPTS, variables
+from jobs import FAMILIES, python
 from ranks.random_programs import Program, function
 from ranks.simulation import Simulation
-from test_jax import SCRIPTS, python
 
 pytestmark = pytest.mark.jax_version
 START, STOP = map(int, os.environ.get("HLOLINK_TEST_SEEDS", "0:80").split(":"))

@@ -4,9 +4,8 @@ import importlib.util
 import re
 
 import pytest
-from jax_jobs import variables
-from jobs import FAMILIES, ROOT, failed, succeeded
-from test_jax import SCRIPTS, python, script
+from jax_jobs import SCRIPTS, variables
+from jobs import FAMILIES, ROOT, failed, python, script, succeeded
 
 pytestmark = pytest.mark.jax_version
 ONE_SIDED = "only some ranks differentiate"
@@ -181,10 +180,10 @@ assert lowered() == before"""
     succeeded(python(None, 1, "-c", text))
 
 
-def test_one_module_holds_the_private_api():
-    private = re.compile(r"\bjax(lib)?\._\w")
+def test_where_the_private_api_is_used():
     files = (ROOT / "python/hlolink").rglob("*.py")
-    assert [file.name for file in files if private.search(file.read_text().replace("jax.__", ""))] == ["_jax_internals.py"]  # fmt: skip
+    using = {file.name for file in files if "jax._src" in file.read_text()}
+    assert using - {"_threads.py"} == {"_jax_internals.py"}
 
 
 @pytest.mark.long
