@@ -144,6 +144,6 @@ _jax_internals.wrap_batching(while_p, _batch_while)
 # Under `grad`, a call must run as often as it does without: not once for a whole `scan`, and not
 # again when `checkpoint` recomputes a loop.
 _jax_internals.keep_in_scans(_acts)
-_jax_internals.save_in_checkpoints(while_p, lambda loop: _acts(*core.jaxprs_in_params(loop)))
+_jax_internals.split_loops_in_checkpoints(lambda loop: _calls_hlolink(*core.jaxprs_in_params(loop)))
 # The other ranks wait for this one's cotangent, even if it is zero.
 _jax_internals.keep_when_unused(_has_derivative_calls)

@@ -5,7 +5,6 @@ argument, and must hand it every program that does not call hlolink.
 """
 
 import functools
-import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -83,18 +82,43 @@ def wrap_batching(primitive: Primitive, rule: Rule) -> None:
     rules[primitive] = functools.partial(rule, rules[primitive])
 
 
-def save_in_checkpoints(primitive: Primitive, applies: Callable[[Any], bool]) -> None:
-    """Makes `checkpoint` save the results of an equation with no tangents, if `applies(params)`."""
+def split_loops_in_checkpoints(applies: Callable[[Any], bool]) -> None:
+    """Replaces `checkpoint`'s rule for a `while`, which fails on effects, if `applies(params)`.
+
+    A loop without tangents runs once, and its results are saved. Any other is split as it would be
+    outside `checkpoint`: into a loop of the values alone, and the whole loop for the tangents.
+    """
     rules = partial_eval.partial_eval_jaxpr_custom_rules
-    split = rules[primitive]
+    original = rules[loops.while_p]
 
-    def saving(policy: Any, unknown: Any, instantiated: Any, equation: Any) -> Any:
-        if any(unknown) or not applies(equation.params):
-            return split(policy, unknown, instantiated, equation)
-        count = len(equation.outvars)
-        return equation, None, [False] * count, [False] * count, []
+    def split(policy: Any, unknown: Any, is_there: Any, loop: Any) -> Any:
+        if not applies(loop.params):
+            return original(policy, unknown, is_there, loop)
+        carries = len(loop.outvars)
+        if not any(unknown):
+            return loop, None, [False] * carries, [False] * carries, []
+        known, unknown_results = _known_loop(loop, unknown)
+        missing = [one for one in _unless(is_there, loop.invars) if isinstance(one, core.Var)]
+        return known, loop, unknown_results, [True] * carries, missing
 
-    rules[primitive] = saving
+    rules[loops.while_p] = split
+
+
+def _known_loop(loop: Any, unknown: Sequence[bool]) -> tuple[Any, list[bool]]:
+    """The loop of just the values that are known, if any, and which results are not."""
+    run = functools.partial(loops.while_p.bind, **loop.params)
+    whole = jax.make_jaxpr(run)(*(one.aval for one in loop.invars))
+    part, _, unknown_results, _ = partial_eval.partial_eval_jaxpr_nounits(whole, unknown, False)
+    known = next((one for one in part.eqns if one.primitive is loops.while_p), None)
+    if known is not None:
+        constants = len(loop.invars) - len(loop.outvars)
+        operands = _unless([*unknown[:constants], *unknown_results], loop.invars)
+        known = known.replace(invars=operands, outvars=_unless(unknown_results, loop.outvars))
+    return known, unknown_results
+
+
+def _unless(flags: Sequence[bool], items: Sequence[Any]) -> list[Any]:
+    return [item for flag, item in zip(flags, items, strict=True) if not flag]
 
 
 def keep_when_unused(applies: Callable[[Any], bool]) -> None:
@@ -138,12 +162,11 @@ def keep_in_scans(applies: Callable[[Any], bool]) -> None:
         if not (is_for_scan and must_stay(jaxpr, unknowns)):
             return split(jaxpr, unknowns, instantiate)
         # The part ahead of the loop only hands its inputs on.
-        fixed = [not unknown for unknown in unknowns]
-        types = list(itertools.compress(jaxpr.in_avals, fixed))
+        types = _unless(unknowns, jaxpr.in_avals)
         identity = jax.make_jaxpr(lambda *inputs: inputs)(*types).jaxpr
         names = identity.debug_info.with_unknown_names()
         ahead = partial_eval.close_jaxpr(identity.replace(debug_info=names))
-        loop = partial_eval.move_binders_to_front(jaxpr, fixed)
+        loop = partial_eval.move_binders_to_front(jaxpr, [not one for one in unknowns])
         return ahead, loop, [True] * len(jaxpr.out_avals), types
 
     loops._scan_known_hoisting = in_plain_scan

@@ -135,6 +135,12 @@ def check_checkpoint_does_not_repeat_a_loops_calls():
     assert tallied(jax.grad(f), 1.0) == 3
 
 
+def check_a_loop_in_a_checkpoint_is_linearized():
+    f = jax.checkpoint(functools.partial(halved, step=lambda x: mean(x**2) / 2))
+    value, linear = jax.linearize(f, 1.0)
+    close([value, linear(1.0)], [1 / 8, 1 / 2])
+
+
 def check_a_rank_that_ignores_a_result_sends_its_cotangent_from_anywhere():
     def loss(x):
         everything = hlolink.gather(x, 0)
