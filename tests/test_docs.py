@@ -17,7 +17,7 @@ NOT_RUN = {
     r"^tar |pip install|cargo install": "test_install.py runs these",
     r"check\.py": "test_gpu_bundle.py runs this script",
     r"--platform cuda|--collectives": "test_gpu_*.py and test_shard_map.py run these flags",
-    r"srun|stablehlo-opt": "Slurm and stablehlo-opt are not installed",
+    r"srun|stablehlo-opt": "test_launchers.py runs srun, and stablehlo-opt is not installed",
 }
 
 

@@ -25,7 +25,7 @@ def test_on_ranks(name, family, ranks):
 @pytest.mark.long
 def test_the_same_program_on_mpi4jax():
     if not importlib.util.find_spec("mpi4jax"):
-        pytest.skip("mpi4jax is installed only by `make bench`")
+        pytest.skip("mpi4jax is installed by `make test-long`, and not for the newest JAX")
     assert succeeded(python("openmpi", 2, SCRIPTS / "compat.py", "real")).count("done") == 2
 
 

@@ -183,7 +183,7 @@ assert lowered() == before"""
 def test_where_the_private_api_is_used():
     files = (ROOT / "python/hlolink").rglob("*.py")
     using = {file.name for file in files if "jax._src" in file.read_text()}
-    assert using - {"_threads.py"} == {"_jax_internals.py"}
+    assert using == {"_jax_internals.py"}
 
 
 @pytest.mark.long

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import jax
 from jax._src import core, dispatch, effects
-from jax._src.interpreters import batching, mlir, partial_eval
+from jax._src.interpreters import batching, mlir, partial_eval, pxla
 from jax._src.lax.control_flow import loops
 from jax.extend.core import Primitive
 
@@ -70,6 +70,28 @@ def needs_whole_batch(used: Iterable[effects.Effect], axis: Any) -> bool:
         or (isinstance(effect, core.NamedAxisEffect) and effect.name == axis.name)
         for effect in used
     )
+
+
+def wrap_dispatch(kind: type[effects.Effect], rule: Rule) -> None:
+    """Has `rule(run, computation)` dispatch each compiled computation that has such an effect."""
+    execute = pxla.ExecuteReplicated.__call__
+
+    def wrapped(computation: Any, *arguments: Any) -> Any:
+        if any(isinstance(effect, kind) for effect in computation.ordered_effects):
+            return rule(functools.partial(execute, computation, *arguments), computation)
+        return execute(computation, *arguments)
+
+    pxla.ExecuteReplicated.__call__ = wrapped  # type: ignore[method-assign]
+
+
+def hlo_text(computation: Any) -> str:
+    [module] = computation.xla_executable.hlo_modules()
+    return str(module.to_string())
+
+
+def last_token(effect: effects.Effect) -> Any:
+    """It is ready once this thread's last computation with the effect is done."""
+    return dispatch.runtime_tokens.current_tokens.get(effect)
 
 
 def wrap_lowering(primitive: Primitive, rule: Rule) -> None:

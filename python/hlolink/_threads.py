@@ -8,14 +8,12 @@ import atexit
 import contextlib
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from jax._src import dispatch
-from jax._src.interpreters import pxla
-
-from . import _native, _runtime
-from ._lowering import EFFECT
+from . import _jax_internals, _native, _runtime
+from ._lowering import EFFECT, Communication
 
 
 @dataclass
@@ -34,30 +32,27 @@ _communicators: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDic
 
 
 def install() -> None:
-    """Every computation that has an effect is dispatched through this method."""
-    execute = pxla.ExecuteReplicated.__call__
-
-    def execute_in_turn(computation: Any, *arguments: Any) -> Any:
-        thread = threading.current_thread()
-        # A callback runs on a thread of XLA's, within a computation that may hold the turn.
-        if EFFECT not in computation.ordered_effects or thread.name.startswith("Dummy-"):
-            return execute(computation, *arguments)
-        with contextlib.ExitStack() as held:
-            turns = [_take_turn(name, thread, held) for name in _used_by(computation)]
-            results = execute(computation, *arguments)
-            for turn in turns:
-                turn.token = dispatch.runtime_tokens.current_tokens.get(EFFECT)
-            return results
-
-    pxla.ExecuteReplicated.__call__ = execute_in_turn  # type: ignore[method-assign,assignment]
+    _jax_internals.wrap_dispatch(Communication, _run_in_turn)
     atexit.register(_wait_for_other_threads)
+
+
+def _run_in_turn(run: Callable[[], Any], computation: Any) -> Any:
+    thread = threading.current_thread()
+    # A callback runs on a thread of XLA's, within a computation that may hold the turn.
+    if thread.name.startswith("Dummy-"):
+        return run()
+    with contextlib.ExitStack() as held:
+        turns = [_take_turn(name, thread, held) for name in _used_by(computation)]
+        results = run()
+        for turn in turns:
+            turn.token = _jax_internals.last_token(EFFECT)
+        return results
 
 
 def _used_by(computation: Any) -> list[str]:
     """They are read from the compiled module, since an export's calls are never traced here."""
     if computation not in _communicators:
-        [module] = computation.xla_executable.hlo_modules()
-        _communicators[computation] = _native.communicators(module.to_string())
+        _communicators[computation] = _native.communicators(_jax_internals.hlo_text(computation))
     return _communicators[computation]
 
 
