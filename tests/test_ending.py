@@ -19,6 +19,7 @@ STARTS = {
     "mpi4py-new-dup": "from mpi4py import MPI; hlolink.init(); comm = MPI.COMM_WORLD.Dup()",
 }
 IN_THREAD = "threading.Thread(target=lambda: {}['oh']).start(); time.sleep(600)"
+LISTEN = "threading.Thread(target=lambda: print(hlolink.recv(1.0, 0)), daemon=True).start()"
 EXITS = {
     "return": "pass",
     "exit": "sys.exit('bad')",
@@ -27,6 +28,9 @@ EXITS = {
     "exception": "{}['oh']",
     "other-hook": "sys.excepthook = sys.__excepthook__; {}['oh']",
     "thread": IN_THREAD,
+    "finally": "try: {}['oh']\n  finally: MPI.Finalize()",
+    "beside-thread": "threading.Thread(target=time.sleep, args=[600]).start(); sys.exit('bad')",
+    "daemon": f"{LISTEN}; time.sleep(2)",
 }
 WAITS = {
     "recv": "print(hlolink.recv(1.0, 1, comm=comm))",
@@ -68,6 +72,9 @@ def ended(done):
                 ("mpi4py-world", "raise-exit", "recv", "it has exited with status 3"),
                 ("mpi4py-world", "return", "long-send", LOST),
                 ("mpi4py-world", "thread", "allreduce", "KeyError: 'oh'"),
+                ("mpi4py-world", "finally", "mpi4py", "KeyError: 'oh'"),
+                ("hlolink-world", "beside-thread", "recv", "is still running"),
+                ("hlolink-world", "daemon", "recv", "is still in a call"),
                 ("mpi4py-dup", "return", "recv", FINISHED),
                 ("mpi4py-new-dup", "return", "allreduce", FINISHED),
                 ("hlolink", "return", "allreduce", FINISHED),
@@ -149,6 +156,47 @@ print([world.recv(), world.recv()], time.sleep(2), world.Iprobe())"""
     assert succeeded(done) == "[2, 2] None False\n"
 
 
+@long
+def test_an_exit_that_was_imported_first_is_seen():
+    text = "from sys import exit\nfrom mpi4py import MPI\nimport hlolink\n"
+    text += "exit(3) if hlolink.rank() else MPI.COMM_WORLD.recv(source=1)"
+    assert "exits with status 3" in ended(python("openmpi", 2, "-c", text, deadline=60))
+
+
+@long
+def test_an_exception_that_was_handled_does_not_end_the_job():
+    """pytest leaves a failed test's traceback in `sys`."""
+    text = """import sys, time
+from mpi4py import MPI
+def handle():
+    try: 1 / 0
+    except Exception as error: sys.last_value, sys.last_traceback = error, error.__traceback__
+handle()
+hlolink.init()
+time.sleep(5 * hlolink.rank())"""
+    succeeded(script("openmpi", 2, text))
+    text += (
+        "\nMPI.COMM_WORLD.Barrier()\ntry: 1 / 0\nexcept Exception: MPI.Finalize()\ntime.sleep(5)"
+    )
+    succeeded(script("openmpi", 2, text))
+
+
+@each_family
+def test_a_forked_child_cannot_stand_in_for_its_rank(family):
+    text = """import ctypes, os
+hlolink.init()
+runtime = ctypes.CDLL(f"{hlolink.get_lib()}/libhlolink_runtime.so")
+runtime.hlolink_last_error.restype = ctypes.c_char_p
+if hlolink.rank() == 0 and os.fork() == 0:
+    runtime.hlolink_broadcast(ctypes.create_string_buffer(4), 4)
+    print(hlolink.rank(), runtime.hlolink_last_error().decode(), flush=True)
+    os._exit(0)
+if hlolink.rank() == 0:
+    os.wait()
+assert hlolink.allreduce(1) == 2"""
+    assert "this process was forked from a rank" in succeeded(script(family, 2, text, deadline=60))
+
+
 HELPER = """import subprocess, sys
 def helper(text):
     show = "import atexit; atexit.register(lambda: print('libmpi' in open('/proc/self/maps').read()))"
@@ -181,6 +229,20 @@ def test_a_wrapper_may_start_the_rank_and_run_others_before_it(family, tmp_path)
         '$VIRTUAL_ENV/bin/python -c "import hlolink; 1 / 0"; $VIRTUAL_ENV/bin/python main.py; true'
     )
     done = execute([*mpirun(family, 2), "sh", "-c", wrapper], cwd=tmp_path, deadline=60)
+    assert succeeded(done).split() == ["2", "2"]
+
+
+@long
+def test_a_wrapper_may_have_mpi_preloaded(tmp_path):
+    (tmp_path / "main.py").write_text("import hlolink\nprint(hlolink.allreduce(1))")
+    wrapper = [
+        "env",
+        "LD_PRELOAD=libmpi.so.40",
+        "sh",
+        "-c",
+        "$VIRTUAL_ENV/bin/python main.py; true",
+    ]
+    done = execute([*mpirun("openmpi", 2), *wrapper], cwd=tmp_path, deadline=60)
     assert succeeded(done).split() == ["2", "2"]
 
 

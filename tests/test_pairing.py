@@ -150,6 +150,50 @@ for name in sorted(works, reverse=bool(rank)):
     assert "thread 'one'" in error and "thread 'hundred'" in error
 
 
+RACES = {
+    "default-names": """
+if rank:
+    in_thread(int).join()
+for thread in [threading.Thread(target=add, args=[index]) for index in range(2)]:
+    thread.start()""",
+    "raw-threads": """import _thread
+for index in range(2):
+    _thread.start_new_thread(add, (index,))
+    time.sleep(0.2)
+time.sleep(30)""",
+    "pool": "list(concurrent.futures.ThreadPoolExecutor(2).map(add, range(2)))",
+}
+
+
+@long
+@pytest.mark.parametrize("race", RACES)
+def test_threads_without_names_that_race_are_refused(race):
+    add = """def add(index):
+    threading.current_thread()
+    time.sleep(1 + 3 * (index == rank))
+    print(hlolink.allreduce(100.0**index))
+"""
+    error = failed(script("mpich", 2, THREADS + add + RACES[race]))
+    assert "threads took their turns in different orders" in error
+
+
+@long
+def test_a_pool_may_give_one_task_at_a_time_to_any_worker():
+    text = f"""{THREADS}
+pool = concurrent.futures.ThreadPoolExecutor(3)
+list(pool.map(time.sleep, [0.1, 0.2, 0.3][:: 1 if rank else -1]))
+for step in range(20):
+    assert pool.submit(lambda: float(hlolink.allreduce(1.0 * step))).result() == 2 * step"""
+    succeeded(script("mpich", 2, text))
+
+
+@long
+def test_hints_may_differ_between_nodes():
+    text = """for step in range(3):
+    assert hlolink.allreduce(1.0, hints={"step": step * hlolink.rank()}) == 2"""
+    succeeded(script("mpich", 2, text, env=TWO_NODES, deadline=60))
+
+
 @each_family
 @pytest.mark.parametrize(
     "plan", ["", pytest.param("mpi", marks=long)], ids=["shared", "through-mpi"]

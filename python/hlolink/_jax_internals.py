@@ -94,6 +94,10 @@ def last_token(effect: effects.Effect) -> Any:
     return dispatch.runtime_tokens.current_tokens.get(effect)
 
 
+def is_ready(token: Any) -> bool:
+    return bool(token._buf.is_ready())
+
+
 def wrap_lowering(primitive: Primitive, rule: Rule) -> None:
     entry = mlir._lowerings[primitive]
     mlir.register_lowering(primitive, functools.partial(rule, entry.rule), inline=entry.inline)

@@ -79,7 +79,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
     results = bind(call if call.op in REPLICATING else _marked(call, PRIMAL), *primals)
     moved: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if call.op == "sendrecv":
-        if call.received.dtype != primals[0].dtype:
+        if call.received.dtype != jax.typeof(primals[0]).dtype:
             raise TypeError(
                 "hlolink.sendrecv has a derivative only if it receives the dtype it sends"
             )

@@ -7,12 +7,13 @@ JAX keeps an effect's token for each thread, so it orders nothing between thread
 import atexit
 import contextlib
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _jax_internals, _native, _runtime
+from . import _exit, _jax_internals, _native, _runtime, _thread_names
 from ._lowering import EFFECT, Communication
 
 
@@ -39,7 +40,7 @@ def install() -> None:
 def _run_in_turn(run: Callable[[], Any], computation: Any) -> Any:
     thread = threading.current_thread()
     # A callback runs on a thread of XLA's, within a computation that may hold the turn.
-    if thread.name.startswith("Dummy-"):
+    if _thread_names.is_in_callback(thread):
         return run()
     with contextlib.ExitStack() as held:
         turns = [_take_turn(name, thread, held) for name in _used_by(computation)]
@@ -61,9 +62,7 @@ def _take_turn(name: str, thread: threading.Thread, held: contextlib.ExitStack) 
     held.enter_context(turn.lock)
     if turn.thread is not thread:
         _wait_for(turn)
-        is_main = thread is threading.main_thread()
-        label = None if is_main else thread.name.encode(errors="replace")
-        _runtime.call("hlolink_set_thread", name.encode() or None, label)
+        _runtime.call("hlolink_set_thread", name.encode() or None, *_thread_names.label(thread))
         turn.thread = thread
     return turn
 
@@ -77,5 +76,20 @@ def _wait_for(turn: Turn) -> None:
 def _wait_for_other_threads() -> None:
     """At exit JAX waits only for the main thread's work."""
     for turn in list(_turns.values()):
+        if turn.thread.daemon and _stays_busy(turn):
+            _exit.give_up(1, f"the daemon thread '{turn.thread.name}' is still in a call")
         if turn.thread is not threading.main_thread():
             _wait_for(turn)
+
+
+def _stays_busy(turn: Turn) -> bool:
+    """Python abandons a daemon thread at exit, but its call would keep the process from ending."""
+    deadline = time.monotonic() + _exit.PATIENCE
+    # The lock is kept, so that the thread makes no further call.
+    if not turn.lock.acquire(timeout=_exit.PATIENCE):
+        return True
+    while turn.token is not None and not _jax_internals.is_ready(turn.token):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.01)
+    return False

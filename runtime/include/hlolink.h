@@ -130,8 +130,9 @@ int hlolink_check_comm(int handle, int32_t rank, int32_t size);
 
 /* Says which of the host's threads asks for the calls that follow on a communicator, so that the ranks can
    tell when two threads have raced. `comm` is a registered name, or NULL for the world and its groups, which
-   it sets up. `name` is NULL for the main thread. Call it when that communicator has no call queued. */
-int hlolink_set_thread(const char *comm, const char *name);
+   it sets up. `name` is NULL for the main thread. Threads that share a name get rising numbers in the order
+   of their creation, and others 0. Call it when that communicator has no call queued. */
+int hlolink_set_thread(const char *comm, const char *name, uint32_t number);
 
 /* Copies rank 0's bytes to every rank, as for an NCCL id. It is a collective on the world, so call it
    when XLA has no communication queued. */
@@ -150,9 +151,11 @@ int hlolink_finish(void);
 int hlolink_finalize(void);
 
 /* Says that the process is about to exit with this status. After a status other than 0, the job ends unless
-   the other ranks finish within seconds. With 0, it only makes sure that the runtime hears when the host ends
-   an MPI that is running. */
+   the other ranks finish within seconds. */
 void hlolink_note_exit(int status);
+
+/* Takes that back. It also makes sure that the runtime hears when the host ends an MPI that is running. */
+void hlolink_note_running(void);
 
 /* As hlolink_abort, if this process is one of several ranks. In any other process it returns. */
 void hlolink_fail_job(int status);

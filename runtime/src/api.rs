@@ -106,13 +106,17 @@ extern "C" fn hlolink_check_comm(handle: c_int, rank: i32, size: i32) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn hlolink_set_thread(comm: *const c_char, name: *const c_char) -> c_int {
+unsafe extern "C" fn hlolink_set_thread(
+    comm: *const c_char,
+    name: *const c_char,
+    number: u32,
+) -> c_int {
     status(|| {
         // SAFETY: the header asks for C strings or null.
         let [comm, name] =
             [comm, name].map(|text| unsafe { string(text) }.ok().map(String::from_utf8_lossy));
         let scope = comm.as_deref().map_or(Scope::World, Scope::Named);
-        let thread = name.as_deref().map(Thread::named).unwrap_or_default();
+        let thread = name.map(|name| Thread::new(&name, number)).unwrap_or_default();
         SESSION.with(&SETTING_UP_WORLD, scope, |_, root| {
             root.set_thread(thread);
             Ok(())
@@ -160,6 +164,14 @@ extern "C" fn hlolink_finalize() -> c_int {
 extern "C" fn hlolink_note_exit(exit_status: c_int) {
     status(|| {
         ending::note_exit(exit_status);
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hlolink_note_running() {
+    status(|| {
+        ending::note_running();
         Ok(())
     });
 }

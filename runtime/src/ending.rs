@@ -1,11 +1,16 @@
 //! How a rank leaves its job, so that no other waits for it in vain.
+//!
+//! 1. A host that knows its exit status early calls [`note_exit`], or [`fail_job`] to end the job at once.
+//! 2. [`finish`] runs when the host asks, when anyone ends MPI, or at exit. It refuses further calls,
+//!    answers the peers that wait for this rank, and returns once all ranks agree on what was called.
+//! 3. Whoever started MPI ends it.
 
 use std::ffi::c_int;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::error::{Result, guard};
+use crate::error::{Error, Result, guard};
 use crate::mpi::{self, Departure, Job, Launcher};
 use crate::root::{self, Root};
 use crate::session::SESSION;
@@ -17,6 +22,7 @@ const JOINING: Duration = Duration::from_secs(10);
 const UNANNOUNCED: Duration = Duration::from_secs(1);
 
 static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Makes no further call, and returns once every rank has got here. It fails if the ranks' calls did not
 /// pair up, or a message was never received.
@@ -24,6 +30,9 @@ pub fn finish() -> Result<()> {
     let Some(job) = mpi::started_job().filter(|job| job.size == 1 || job.is_running()) else {
         return Ok(());
     };
+    if mpi::is_forked() {
+        return Err(Error::Forked);
+    }
     let departure = Departure { status: watchdog::exit_status() };
     watch(&"the end of the program", Limit::NoticeOnly, || {
         SESSION.close(job, &departure.to_string(), |roots, has_world| {
@@ -45,6 +54,7 @@ pub fn finalize() -> Result<()> {
 pub fn note_exit(status: c_int) {
     // This also has the runtime hear of MPI's end in a process that has made no call.
     let job = mpi::running_job();
+    IS_EXITING.store(true, Ordering::Relaxed);
     if status == 0 {
         return;
     }
@@ -54,6 +64,13 @@ pub fn note_exit(status: c_int) {
         // The host may have yet to print the cause.
         None => mpi::at_exit(before_exit_unjoined),
     }
+}
+
+/// Undoes [`note_exit`], and has the runtime hear of the end of an MPI that is running.
+pub fn note_running() {
+    mpi::running_job();
+    IS_EXITING.store(false, Ordering::Relaxed);
+    watchdog::relax();
 }
 
 /// Ends the job that this process is one of several ranks of. Any other process is left as it is.
@@ -75,9 +92,9 @@ pub extern "C" fn before_mpi_ends() {
         return;
     }
     guard(finish).unwrap_or_else(|cause| mpi::end_job(&cause));
-    if watchdog::exit_status() != 0 {
+    if IS_EXITING.load(Ordering::Relaxed) {
         // Peers may still be waiting in calls of the host's own, which the runtime cannot see.
-        watchdog::watch_for_good("MPI_Finalize");
+        watchdog::watch_finalize();
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Error {
     OutOfStep(String),
     #[error("this rank has already finished with MPI")]
     Finalized,
+    #[error("this process was forked from a rank, so it cannot communicate; do that in the rank")]
+    Forked,
     /// MPI still holds one of the call's buffers, so the call cannot return.
     #[error("{0}")]
     Fatal(Box<Error>),

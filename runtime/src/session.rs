@@ -138,6 +138,9 @@ impl Session {
     /// Refuses all later communication. This rank may have skipped a call, and its next one would pair
     /// with a peer's older one.
     pub fn put_out_of_step(&self, cause: String) {
+        if mpi::is_forked() {
+            return;
+        }
         self.refuse(Error::OutOfStep(cause));
         self.leave_idle_roots();
     }
@@ -172,6 +175,10 @@ impl Session {
 
     #[inline]
     fn enter<T>(&self, what: What<'_>, body: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
+        // Before any lock, which a thread that was not copied may hold.
+        if mpi::is_forked() {
+            return Err(Error::Forked);
+        }
         let outcome = watch(what, Limit::Timeout, || {
             let job = mpi::job()?;
             let _alone = self.lock_out_others(job);

@@ -36,6 +36,7 @@ struct Wait {
 
 static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
 static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
+static FINALIZE: &str = "MPI_Finalize";
 
 /// From now on any wait of more than a moment ends the job, with the status that this rank is exiting with.
 pub fn hurry(status: c_int) {
@@ -47,10 +48,16 @@ pub fn exit_status() -> c_int {
     EXIT_STATUS.load(Ordering::Relaxed)
 }
 
-/// Watches a wait that is not the runtime's, and that lasts until the process ends.
-pub fn watch_for_good(what: &'static str) {
-    let what = Box::leak(Box::new(what));
-    lock().push(Wait { what, limit: Limit::NoticeOnly, seen: None, is_reported: false });
+/// Watches the host's `MPI_Finalize`, until the process ends or [`relax`] is called.
+pub fn watch_finalize() {
+    start();
+    lock().push(Wait { what: &FINALIZE, limit: Limit::NoticeOnly, seen: None, is_reported: false });
+}
+
+/// Undoes [`hurry`] and [`watch_finalize`].
+pub fn relax() {
+    EXIT_STATUS.store(0, Ordering::Relaxed);
+    lock().retain(|wait| !std::ptr::addr_eq(wait.what, &FINALIZE));
 }
 
 /// Runs `body`, and names `what` in a message if that takes too long.
@@ -62,12 +69,7 @@ pub fn watch<T>(what: &(dyn Display + Sync), limit: Limit, body: impl FnOnce() -
             lock().retain(|wait| !std::ptr::addr_eq(wait.what, self.0));
         }
     }
-    static START: Once = Once::new();
-    // Without the thread, calls still work.
-    START.call_once(|| {
-        _ = std::thread::Builder::new().name("hlolink-watchdog".into()).spawn(patrol)
-    });
-
+    start();
     // An entry is known by its address. Two threads may pass one literal, but never one local.
     let what: &(dyn Display + Sync) = &what;
     // SAFETY: the entry is read only under the lock, and is removed before this returns or unwinds.
@@ -77,6 +79,15 @@ pub fn watch<T>(what: &(dyn Display + Sync), limit: Limit, body: impl FnOnce() -
     lock().push(Wait { what, limit, seen: None, is_reported: false });
     let _entry = Entry(std::ptr::from_ref(what).cast());
     body()
+}
+
+#[inline]
+fn start() {
+    static START: Once = Once::new();
+    // Without the thread, calls still work.
+    START.call_once(|| {
+        _ = std::thread::Builder::new().name("hlolink-watchdog".into()).spawn(patrol)
+    });
 }
 
 fn patrol() {

@@ -149,10 +149,8 @@ impl Communicator {
         };
         let settings = settings()?;
         let route = self.planner.route(request, &work, settings)?;
-        // A call that is new is compared at once, since most disagreements are there from the start.
-        let is_new = self.planner.has_just_chosen();
         let outcome = self
-            .enter_in_ledger(comm, request, is_new || settings.check)
+            .enter_in_ledger(comm, request, settings.check)
             .and_then(|()| self.run_by(route, comm, request, work));
         outcome.map(|()| Some(route.name())).map_err(|error| self.explain(error))
     }
@@ -191,8 +189,9 @@ impl Communicator {
     fn enter_in_ledger(&self, comm: Comm, request: &Request<'_>, is_urgent: bool) -> Result<()> {
         let Some(ledger) = &self.ledger else { return Ok(()) };
         let stamp = Stamp::new(request.signature(), self.thread);
-        ledger.record(stamp, hash(request.site.as_bytes()), || request.describe())?;
-        if is_urgent { network::compare(comm, request) } else { Ok(()) }
+        let is_new = ledger.record(stamp, hash(request.site.as_bytes()), || request.describe())?;
+        // A call that is new is compared at once, since most disagreements are there from the start.
+        if is_new || is_urgent { network::compare(comm, request) } else { Ok(()) }
     }
 
     /// The cause of a call's error, where the ledger knows better than MPI.

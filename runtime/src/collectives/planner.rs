@@ -21,7 +21,6 @@ pub struct Planner {
     chosen: HashMap<Key, Route>,
     /// By the plan's id, or for a built-in one by a hash of what it was built for.
     prepared: HashMap<u64, &'static Prepared>,
-    has_just_chosen: bool,
 }
 
 /// All that a choice depends on. A call on a GPU is staged in parts, so equal requests can differ in
@@ -42,8 +41,7 @@ impl Planner {
         nodes.iter().for_each(|&node| counts[node] += 1);
         let ranks_per_node = counts.into_iter().max().unwrap_or(1);
         let layout = Layout { ranks: nodes.len(), ranks_per_node, can_copy_once };
-        let (chosen, prepared, has_just_chosen) = Default::default();
-        Self { rank, nodes, layout, chosen, prepared, has_just_chosen }
+        Self { rank, nodes, layout, chosen: HashMap::new(), prepared: HashMap::new() }
     }
 
     /// The default route on one node, if nothing could overrule it. That needs no look-up.
@@ -76,12 +74,6 @@ impl Planner {
         };
         request.route = Some(route);
         Ok(route)
-    }
-
-    /// Whether the last route was that of a new kind of call. Ranks that run one module all say the same,
-    /// whatever each has chosen.
-    pub fn has_just_chosen(&mut self) -> bool {
-        std::mem::take(&mut self.has_just_chosen)
     }
 
     pub fn local_rank(&self) -> usize {
@@ -148,7 +140,6 @@ impl Planner {
             report(&format!("hlolink: {}the plan '{name}' does not fit {request}", rank_prefix()));
         }
         self.chosen.insert(key, route);
-        self.has_just_chosen = true;
         Ok(route)
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use hlolink_mpi_abi::{Adapter, ThreadLevel};
 
@@ -18,7 +19,6 @@ pub struct Job {
     pub size: usize,
     /// `None` for a process that runs alone, which needs no MPI.
     mpi: Option<Mpi>,
-    process: u32,
 }
 
 struct Mpi {
@@ -31,6 +31,7 @@ struct Mpi {
 static JOB: OnceLock<Result<Job>> = OnceLock::new();
 /// Set as soon as MPI runs, so that a job that was then refused can still be ended.
 static RUNNING: OnceLock<&Adapter> = OnceLock::new();
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// The job, with MPI started on first use.
 #[inline]
@@ -48,7 +49,14 @@ pub fn running_job() -> Option<&'static Job> {
     if JOB.get().is_none() && Opened::running().is_empty() {
         return None;
     }
-    job().ok().filter(|job| job.process == std::process::id())
+    job().ok().filter(|_| !is_forked())
+}
+
+/// Whether this process is a copy of one of several ranks. It shares the rank's memory and sockets, so
+/// whatever it did with them would count as the rank's.
+#[inline]
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Ordering::Relaxed)
 }
 
 /// Gives the cause, and ends every rank of the job.
@@ -67,7 +75,8 @@ pub fn rank_prefix() -> String {
 
 /// Ends every rank of the job.
 pub fn abort(status: c_int) -> ! {
-    if let Some(adapter) = RUNNING.get().filter(|adapter| !(adapter.is_finalized)()) {
+    if let Some(adapter) = RUNNING.get().filter(|adapter| !is_forked() && !(adapter.is_finalized)())
+    {
         // SAFETY: flushing is safe at any time, and MPI is running.
         unsafe {
             libc::fflush(std::ptr::null_mut());
@@ -169,9 +178,8 @@ impl Job {
     }
 
     fn start() -> Result<Self> {
-        let process = std::process::id();
         let Some(library) = choose_library()? else {
-            return Ok(Self { rank: 0, size: 1, mpi: None, process });
+            return Ok(Self { rank: 0, size: 1, mpi: None });
         };
         // MPI may change the variables, or use up the descriptor, that the launcher is known by.
         let launcher = Launcher::detect();
@@ -179,8 +187,16 @@ impl Job {
         let mpi = Mpi::start(library.into_adapter()?, &version)?;
         let (rank, size) = Comm::world(mpi.adapter).place()?;
         launcher.map_or(Ok(()), |launcher| launcher.check(size, &version))?;
-        Ok(Self { rank, size, mpi: Some(mpi), process })
+        if size > 1 {
+            // SAFETY: the handler only sets a flag, and is in a library that is never unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
+        }
+        Ok(Self { rank, size, mpi: Some(mpi) })
     }
+}
+
+extern "C" fn note_fork() {
+    IS_FORKED.store(true, Ordering::Relaxed);
 }
 
 /// The MPI to use, unless this process runs alone.

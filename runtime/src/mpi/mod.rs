@@ -18,7 +18,7 @@ pub use comm::{Comm, MOST_BYTES};
 pub use departure::{Departure, announce, meet};
 pub use device::{is_cuda_aware, serves_device};
 pub use exit::{at_exit, exit_at_once};
-pub use job::{Job, abort, end_job, job, rank_prefix, running_job, started_job};
+pub use job::{Job, abort, end_job, is_forked, job, rank_prefix, running_job, started_job};
 pub use launcher::Launcher;
 pub use pending::{Pending, patiently};
 pub use processes::is_launchers_child;

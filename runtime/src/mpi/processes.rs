@@ -57,16 +57,20 @@ pub fn is_launchers_child() -> bool {
 
 /// The id of a process that started this one, and that holds the rank's MPI.
 pub fn rank_above() -> Option<i32> {
-    let is_mpi = |path: &MMapPath| match path {
-        MMapPath::Path(path) => {
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libmpi"))
-        }
-        _ => false,
+    Lineage::read().same_rank.iter().find(|process| holds_mpi(process)).map(|process| process.pid)
+}
+
+fn holds_mpi(process: &Process) -> bool {
+    let Ok(maps) = process.maps() else { return false };
+    let has_mapped = |name: &str| {
+        maps.iter().any(|map| match &map.pathname {
+            MMapPath::Path(path) => path.to_string_lossy().contains(name),
+            _ => false,
+        })
     };
-    let has_mpi = |process: &&Process| {
-        process.maps().is_ok_and(|maps| maps.iter().any(|map| is_mpi(&map.pathname)))
-    };
-    Lineage::read().same_rank.iter().find(has_mpi).map(|process| process.pid)
+    // A profiler's preloaded library brings MPI into a wrapper script too.
+    let preloads = process.environ().is_ok_and(|all| all.contains_key(OsStr::new("LD_PRELOAD")));
+    has_mapped("libhlolink_mpi_") || has_mapped("/libmpi") && !preloads
 }
 
 /// The id of the process that opened `PMI_FD`, if that is still a socket here.

@@ -3,11 +3,11 @@
 //! Each rank lists its calls, and now and then sends the list to the next rank of a ring. If every rank
 //! agrees with the one before it, all agree. A ledger only does the book-keeping, and knows no MPI.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Crossings, Description, ONE_SIDED_DERIVATIVE, Stamp};
+use super::{Crossings, Description, ONE_SIDED_DERIVATIVE, Stamp, Thread};
 use crate::error::{Error, Result};
 
 /// A kind of call. Pages name it by its index, so its words travel only once.
@@ -32,6 +32,8 @@ pub struct Ledger {
     previous: Side,
     /// The index of each own entry, by its stamp and a hash of its source position.
     indices: HashMap<(Stamp, u64), u32>,
+    /// The stamps of the own entries, without their threads.
+    kinds: HashSet<Stamp>,
     unsent: Page,
     /// How many calls were found to agree.
     agreed: u64,
@@ -53,15 +55,24 @@ impl Ledger {
             own: Side { name: own_name, ..Side::default() },
             previous: Side { name: previous_name, ..Side::default() },
             indices: HashMap::new(),
+            kinds: HashSet::new(),
             unsent: Page::default(),
             agreed: 0,
             crossings: Crossings::default(),
         }
     }
 
-    /// Lists a call that this rank is about to make.
-    pub fn record(&mut self, stamp: Stamp, site: u64, describe: impl FnOnce() -> Description) {
+    /// Lists a call that this rank is about to make, and tells whether it is the first of its kind. Ranks
+    /// whose calls agree all say the same.
+    pub fn record(
+        &mut self,
+        stamp: Stamp,
+        site: u64,
+        describe: impl FnOnce() -> Description,
+    ) -> bool {
+        let mut is_first = false;
         let index = *self.indices.entry((stamp, site)).or_insert_with(|| {
+            is_first = self.kinds.insert(Stamp::new(stamp.0, Thread::default()));
             let entry = Entry { stamp, description: describe() };
             self.unsent.new_entries.push(entry.clone());
             self.own.entries.push(entry);
@@ -69,6 +80,7 @@ impl Ledger {
         });
         self.unsent.calls.push(index);
         self.own.uncompared.push_back(index);
+        is_first
     }
 
     /// Notes that this rank will make no further call.
@@ -145,7 +157,6 @@ impl Side {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pairing::Thread;
 
     fn ledgers() -> [Ledger; 2] {
         [["rank 0", "rank 1"], ["rank 1", "rank 0"]].map(|[a, b]| Ledger::new(a.into(), b.into()))

@@ -54,19 +54,19 @@ impl Monitored {
         Ok(Self(link))
     }
 
-    /// Lists a call that this rank is about to make. `site` is a hash of its source position.
+    /// Lists a call that this rank is about to make, and tells whether it is the first of its kind.
+    /// `site` is a hash of its source position.
     pub fn record(
         &self,
         stamp: Stamp,
         site: u64,
         describe: impl FnOnce() -> Description,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let mut link = lock(&self.0);
         if link.ledger.unsent_calls() >= CALLS_PER_PAGE {
             link.exchange()?;
         }
-        link.ledger.record(stamp, site, describe);
-        Ok(())
+        Ok(link.ledger.record(stamp, site, describe))
     }
 
     /// MPI's own errors, such as a truncated message, mostly mean that the ranks disagree. This gives

@@ -164,7 +164,7 @@ impl Segment {
                 return Err(Error::Abandoned { peer: request.name(self.members[peer]), reason });
             }
             let theirs = Stamp(slot.flags.signature());
-            if theirs == stamp {
+            if theirs == stamp && !stamp.thread().is_numbered() {
                 continue;
             }
             if theirs.is_same_call(stamp) {
