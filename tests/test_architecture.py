@@ -60,13 +60,14 @@ def test_each_invariant_has_a_test():
 def test_1_only_the_contract_spells_a_call():
     spelling = r'"hlolink_(cpu_|cuda_(?!device)|\{\}_)|"hlolink:(\d|\{|")|"(group_ranks|amid_communication|_id)"'
     product = [
+        "common/*/src/**/*.rs",
         "runtime/**/src/**/*.rs",
         "passes/src/**/*.rs",
         "dialect/src/**/*.rs",
         "tools/src/**/*.rs",
     ]
     found = having(spelling, *product, "python/src/*.rs", "python/hlolink/**/*.py")
-    assert {name.rpartition("/")[0] for name in found} == {"runtime/contract/src"}
+    assert {name.rpartition("/")[0] for name in found} == {"common/contract/src"}
 
 
 @pytest.mark.parametrize(

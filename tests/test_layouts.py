@@ -35,7 +35,7 @@ def xla_name(dtype):
 @pytest.mark.jax_version
 def test_xla_ffi(holds):
     offsets = rows("runtime/src/doors/xla.rs", r"= (XLA_\w+)\.(\w+) @ (\d+)")
-    codes = rows("runtime/contract/src/dtype.rs", r"\n    (\w+) = (\d+),")
+    codes = rows("common/contract/src/dtype.rs", r"\n    (\w+) = (\d+),")
     conditions = [f"offsetof({name}, {field}) == {offset}" for name, field, offset in offsets]
     conditions += [f"XLA_FFI_DataType_{xla_name(name)} == {code}" for name, code in codes]
     holds("xla/ffi/api/c_api.h", conditions, jax.ffi.include_dir())
@@ -56,7 +56,7 @@ def test_pjrt(holds):
 def test_taichi(holds):
     offsets = rows("runtime/src/kernel/taichi/api.rs", r"= (Ti\w+)\.(\w+) @ (\d+)")
     conditions = [f"offsetof({name}, {field}) == {offset}" for name, field, offset in offsets]
-    [names] = rows("runtime/taichi/src/signature.rs", r"\[(F16, .*)\]")
+    [names] = rows("common/taichi/src/signature.rs", r"\[(F16, .*)\]")
     names = names.replace("I1,", "U1,").replace("UI", "U").split(", ")
     conditions += [f"TI_DATA_TYPE_{name} == {code}" for code, name in enumerate(names)]
     wheel = Path(importlib.util.find_spec("taichi").origin).parent

@@ -1,4 +1,4 @@
-"""Plans on real ranks, and `hlolink plan`. runtime/plans/tests has the checker's own cases."""
+"""Plans on real ranks, and `hlolink plan`. common/plans/tests has the checker's own cases."""
 
 import json
 import os

@@ -29,6 +29,7 @@ impl Nested {
     pub fn build_runtime(folder: &Path) -> Result<()> {
         const RUNTIME: &str = "libhlolink_runtime.so";
         println!("cargo:rerun-if-changed=../runtime");
+        println!("cargo:rerun-if-changed=../common");
         println!("cargo:rerun-if-env-changed=MPICC");
         let nested = Self::new("../runtime", "runtime");
         nested.build(&mut nested.cargo("build"), RUNTIME, &folder.join(RUNTIME))

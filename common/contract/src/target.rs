@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use strum::{Display, EnumString, FromRepr, IntoStaticStr, VariantArray};
+use strum::{Display, EnumString, VariantArray};
 
-use crate::DType;
+use crate::{DType, Op};
 
 /// Another tool's targets, which saved modules call in XLA's original CPU convention. Each takes an
 /// `i32` count and the data, and returns the sum over the world.
@@ -43,32 +43,6 @@ pub enum Abi {
     Ffi,
     /// The untyped convention that returns a status.
     Legacy,
-}
-
-/// What a target does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[derive(Display, EnumString, FromRepr, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-#[repr(u8)]
-pub enum Op {
-    Allreduce,
-    Reduce,
-    Scan,
-    Bcast,
-    Allgather,
-    Gather,
-    Scatter,
-    ReduceScatter,
-    Alltoall,
-    Send,
-    Recv,
-    Sendrecv,
-    Barrier,
-    CommRank,
-    CommSize,
-    Kernel,
-    /// A kernel that is only launches on CUDA, which XLA may record in a command buffer.
-    Launch,
 }
 
 impl Target {
@@ -117,73 +91,6 @@ impl Abi {
         match self {
             Self::Ffi => 4,
             Self::Legacy => 2,
-        }
-    }
-}
-
-impl Op {
-    /// Every op.
-    pub const ALL: &[Self] = Self::VARIANTS;
-
-    /// Whether the op talks to other ranks, and so is always ordered by a token.
-    pub const fn communicates(self) -> bool {
-        !matches!(self, Self::CommRank | Self::CommSize) && !self.is_kernel()
-    }
-
-    pub const fn is_kernel(self) -> bool {
-        matches!(self, Self::Kernel | Self::Launch)
-    }
-
-    pub const fn reduces(self) -> bool {
-        matches!(self, Self::Allreduce | Self::Reduce | Self::Scan | Self::ReduceScatter)
-    }
-
-    pub const fn has_root(self) -> bool {
-        matches!(self, Self::Reduce | Self::Bcast | Self::Gather | Self::Scatter)
-    }
-
-    /// Whether the operand is cut into a block for each rank.
-    pub const fn splits(self) -> bool {
-        matches!(self, Self::Scatter | Self::ReduceScatter | Self::Alltoall)
-    }
-
-    /// Whether the result is joined from a block of each rank.
-    pub const fn joins(self) -> bool {
-        matches!(self, Self::Allgather | Self::Gather | Self::Alltoall)
-    }
-
-    /// How many blocks the operand has on so many ranks, and how many the result.
-    pub fn blocks(self, ranks: usize) -> [usize; 2] {
-        [self.splits(), self.joins()].map(|is_cut| if is_cut { ranks } else { 1 })
-    }
-
-    pub const fn sends(self) -> bool {
-        matches!(self, Self::Send | Self::Sendrecv)
-    }
-
-    pub const fn receives(self) -> bool {
-        matches!(self, Self::Recv | Self::Sendrecv)
-    }
-
-    pub const fn takes_tensor(self) -> bool {
-        !matches!(self, Self::Recv | Self::Barrier | Self::CommRank | Self::CommSize)
-    }
-
-    /// Whether each result can be its operand's buffer.
-    pub const fn works_in_place(self) -> bool {
-        matches!(self, Self::Allreduce | Self::Reduce | Self::Scan | Self::Bcast)
-    }
-
-    /// Whether it has both an operand and a result, and their types may differ.
-    pub const fn changes_type(self) -> bool {
-        self.splits() || self.joins() || matches!(self, Self::Sendrecv)
-    }
-
-    /// The name of the MLIR op that lowers to this one.
-    pub fn source_name(self) -> String {
-        match self {
-            Self::Kernel | Self::Launch => "kernel.call".into(),
-            _ => format!("mpi.{self}"),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! A call's parameters, and their names.
 
-use crate::params::check_version;
+use crate::params::{check_version, to_json};
 use crate::{Convention, DecodeError, Kernel, Mpi, Op, Params, VERSION, Value};
 
-/// The parameter of a typed call that is a hash of the others. It sorts in front of them, so
-/// a runtime can know a call again without reading those. A call need not have it.
+/// The parameter of a typed call that is a hash of the op's name and the others' JSON. It sorts in front of
+/// them, so a runtime can know a call again without reading those. A call need not have it.
 pub const ID: &str = "_id";
 
 /// Everything that a custom call says, apart from its buffers.
@@ -46,7 +46,8 @@ impl<'a> Call<'a> {
     /// The entries of a typed call's `backend_config`.
     pub fn encode_typed(&self) -> Vec<(&'static str, Value<'a>)> {
         let mut params = self.encode();
-        let hash = blake3::hash(format!("{} {params:?}", self.action.op()).as_bytes());
+        let encoded = format!("{} {}", self.action.op(), to_json(&params));
+        let hash = blake3::hash(encoded.as_bytes());
         let id = hash.as_bytes().first_chunk().map_or(0, |&bytes| i64::from_le_bytes(bytes));
         params.push((ID, Value::Int(id)));
         params
@@ -60,5 +61,19 @@ impl<'a> Call<'a> {
             _ => Action::Mpi(Mpi::decode(op, params)?),
         };
         Ok(Self { site: params.text("site")?, action })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_hashes_what_the_call_spells() {
+        let call = Call { site: "f.mlir:1:2", action: Action::Mpi(Mpi::new(Op::Reduce)) };
+        let spelled = r#"reduce {"reduction":"sum","root":0,"site":"f.mlir:1:2","version":1}"#;
+        let id =
+            i64::from_le_bytes(*blake3::hash(spelled.as_bytes()).as_bytes().first_chunk().unwrap());
+        assert_eq!(call.encode_typed().last(), Some(&(ID, Value::Int(id))));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{DecodeError, Op, Params, Reduction, Value};
+use crate::{DecodeError, Op, Operation, Params, Reduction, Value};
 
 /// An `mpi` op with its parameters. Those that the op lacks keep the values of [`Mpi::new`].
 ///
@@ -66,6 +66,12 @@ impl<'a> Mpi<'a> {
             derivative: "",
             checks_cotangents: false,
         }
+    }
+
+    /// The call in its typed form, unless its op is a kernel's.
+    #[inline]
+    pub const fn operation(&self) -> Option<Operation> {
+        self.op.typed(self.reduction, self.root as usize, self.any_source)
     }
 
     /// A JSON object of strings.

@@ -9,6 +9,7 @@ use crate::{DType, Kind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[derive(Display, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
+#[repr(u8)]
 pub enum Reduction {
     Sum,
     Prod,

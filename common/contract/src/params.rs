@@ -1,11 +1,13 @@
 //! Named values: the form in which a call's parameters travel in either ABI.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use crate::VERSION;
 
 /// One parameter. In a `backend_config` dictionary these are `i64`, a string and `array<i64>`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(untagged)]
 pub enum Value<'a> {
     Int(i64),
     Text(&'a str),
@@ -67,6 +69,12 @@ pub trait Params<'a> {
             Some(_) => Err(DecodeError::Parameter(name)),
         }
     }
+}
+
+/// The parameters as a legacy descriptor holds them: a JSON object, sorted by name.
+pub(crate) fn to_json(params: &[(&str, Value<'_>)]) -> String {
+    let sorted: BTreeMap<_, _> = params.iter().copied().collect();
+    serde_json::to_string(&sorted).expect("every key is a string")
 }
 
 pub(crate) fn check_version(version: i64) -> Result<(), DecodeError> {

@@ -5,6 +5,8 @@
 //! Results are the op's tensors, then any scratch memory, then the token. The [`legacy`] ABI puts two constant operands in
 //! front on the CPU.
 
+#![forbid(unsafe_code)]
+
 pub mod brainpy;
 mod call;
 pub mod cpu;
@@ -14,6 +16,7 @@ mod launch;
 pub mod legacy;
 pub mod limits;
 mod mpi;
+mod op;
 mod params;
 mod reduction;
 mod target;
@@ -23,9 +26,10 @@ pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
 pub use kernel::{Code, Convention, Kernel, OBJECT_ENTRY, digest};
 pub use launch::{Launch, Launches, Step};
 pub use mpi::{Mpi, Scope, as_blocks};
+pub use op::{Collective, Facts, Family, Message, Op, Operands, Operation, Query, Ranks, Results};
 pub use params::{DecodeError, Params, Value};
 pub use reduction::Reduction;
-pub use target::{Abi, Op, Platform, SUM_IN_PLACE, Target};
+pub use target::{Abi, Platform, SUM_IN_PLACE, Target};
 
 /// The version that every call carries. A runtime serves every version up to its own.
 pub const VERSION: i64 = 1;

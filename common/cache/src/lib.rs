@@ -3,6 +3,8 @@
 //! An entry's file is named after its [`Key`] alone, appears whole or not at all, and is checked
 //! when it is read. Whatever goes wrong with the folder, the caller only has to do the work again.
 
+#![forbid(unsafe_code)]
+
 mod entry;
 mod key;
 

@@ -1,5 +1,7 @@
 //! Finds the Python packages that hlolink takes native libraries from.
 
+#![forbid(unsafe_code)]
+
 pub mod python;
 
 use std::path::{Path, PathBuf};

@@ -1,5 +1,7 @@
 //! One kernel of a Taichi ahead-of-time module, checked for all that would make Taichi crash.
 
+#![forbid(unsafe_code)]
+
 mod metadata;
 mod signature;
 

@@ -18,6 +18,8 @@
 //! # Ok::<(), hlolink_plans::Error>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod algorithms;
 mod builder;
 mod check;
