@@ -28,7 +28,7 @@ test-long: setup-test setup-long compile package plugin
 
 # Many more of the random JAX programs that `make test` tries. SEEDS=START:STOP resumes a run.
 test-transformations: setup-test compile package
-	$(RUN) HLOLINK_TEST_SEEDS=$(or $(SEEDS),0:5000) pytest -n 0 -s tests/test_jax_property.py
+	$(RUN) HLOLINK_TEST_SEEDS=$(or $(SEEDS),0:5000) pytest -n 0 -s tests/python/test_jax_property.py
 
 test-gpu: setup-test compile package
 	@.venv/bin/pip install -q --disable-pip-version-check "jax[cuda12]"
@@ -39,7 +39,7 @@ test-install: dist
 
 memcheck: setup-memcheck compile
 	$(RUN) HLOLINK_TEST_ROUNDS=100 cargo test --release --locked --tests --config \
-	  "target.'cfg(unix)'.runner = ['valgrind', '-q', '--error-exitcode=99', '--suppressions=$(CURDIR)/tests/valgrind.supp']"
+	  "target.'cfg(unix)'.runner = ['valgrind', '-q', '--error-exitcode=99', '--suppressions=$(CURDIR)/tests/helpers/valgrind.supp']"
 	$(RUN) pytest -m memcheck
 
 fuzz: setup-test

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import plot
-import two_hosts
 from sizes import HEADLINE
 
 HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent / "tests/helpers"))
+import two_hosts  # noqa: E402
+
 RESULTS = HERE.parent / "target/bench"
 OPS = ["allreduce", "allgather", "bcast", "alltoall"]
 

@@ -29,7 +29,7 @@ for target; do
     plan) [[ -z ${HLOLINK_CORPUS:-} ]] || find "$HLOLINK_CORPUS/mscclpp" -name '*.json' -size -32k -exec cp {} "$corpus" \; ;;
     taichi)
       mkdir -p target/fuzz/modules
-      (cd target/fuzz/modules && python ../../../tests/kernels/taichi_modules.py >/dev/null)
+      (cd target/fuzz/modules && python ../../../tests/helpers/kernels/taichi_modules.py >/dev/null)
       for module in target/fuzz/modules/*/; do cp "$module/metadata.tcb" "$corpus/$(basename "$module")"; done
       ;;
   esac

@@ -6,6 +6,8 @@ from jobs import BUILT, ROOT, Job, execute, succeeded
 from real_gpu import RealGpuJob
 from standin import GpuJob
 
+pytest.register_assert_rewrite("kernel_cases", "mpi_cases")
+
 
 def pytest_addoption(parser):
     parser.addoption("--real-gpu", action="store_true", help="run the GPU tests on a real one")
@@ -42,7 +44,7 @@ def compile_c(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kernel_library(compile_c):
-    return compile_c(ROOT / "tests/kernels/library.c", "libkernels.so", "-shared", "-fPIC")
+    return compile_c(ROOT / "tests/helpers/kernels/library.c", "libkernels.so", "-shared", "-fPIC")
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +57,9 @@ def c_host(compile_c):
 def taichi_modules(tmp_path_factory):
     """A folder of real ahead-of-time modules, which no test may change."""
     folder = tmp_path_factory.mktemp("taichi")
-    succeeded(execute([sys.executable, ROOT / "tests/kernels/taichi_modules.py"], cwd=folder))
+    succeeded(
+        execute([sys.executable, ROOT / "tests/helpers/kernels/taichi_modules.py"], cwd=folder)
+    )
     return folder
 
 

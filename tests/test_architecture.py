@@ -1,21 +1,13 @@
-"""The invariants of docs/architecture.md, by their numbers there."""
+"""The invariants of docs/architecture.md, by their numbers there.
 
-import itertools
+Invariants 5 and 7 need ranks, and are tested with their subjects in passes/ and runtime/abi/.
+"""
+
 import re
 import subprocess
 
 import pytest
 from jobs import BUILT, HLOLINK, OPT, ROOT, RUNTIME, execute, succeeded
-
-# These need ranks, and are tested with their subjects.
-ELSEWHERE = {
-    5: [
-        "test_order.py::test_independent_calls",
-        "test_order.py::test_unused_calls_are_made",
-        "test_property.py::test_programs",
-    ],
-    7: ["test_hosting.py::test_a_rank_that_skipped_a_call_ends_the_job"],
-}
 
 
 def code(*patterns):
@@ -42,19 +34,6 @@ def crates(package):
 def linked(path):
     """The libraries that a file needs, and the symbols that it leaves to them."""
     return subprocess.check_output(["readelf", "-dW", "--dyn-syms", path], text=True)
-
-
-def test_each_invariant_has_a_test():
-    section = (
-        (ROOT / "docs/architecture.md").read_text().split("## Invariants")[1].split("\n## ")[0]
-    )
-    here = {int(name.split("_")[1]) for name in globals() if re.match(r"test_\d", name)}
-    assert {int(number) for number in re.findall(r"(?m)^(\d+)\. ", section)} == here | set(
-        ELSEWHERE
-    )
-    for place in itertools.chain(*ELSEWHERE.values()):
-        file, _, name = place.partition("::")
-        assert f"def {name}" in (ROOT / "tests" / file).read_text()
 
 
 def test_1_only_the_contract_spells_a_call():

@@ -8,7 +8,7 @@ from pathlib import Path
 from check import HERE, RANKS, Case, collectives, kernels, tensor, timed
 
 ROOT = HERE.parent.parent
-KERNELS = ROOT / "tests/kernels"
+KERNELS = ROOT / "tests/helpers/kernels"
 PRELUDE = (KERNELS / "bodies.mlir").read_text() + (HERE / "kernels.mlir").read_text()
 CHANGES_TYPE = ("gather", "scatter", "alltoall", "sendrecv")
 

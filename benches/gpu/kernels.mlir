@@ -1,4 +1,4 @@
-// What check.py calls, besides the bodies in tests/kernels.
+// What check.py calls, besides the bodies in tests/helpers/kernels.
 
 kernel.extern @duplicate
 // BrainPy's convention holds a path, and check.py builds the module in its working folder.

@@ -7,9 +7,9 @@ use hlolink_passes::{Abi, Options, lower};
 
 const FILES: [&str; 9] = [
     "examples/train/train.mlir",
-    "tests/syntax/stablehlo.mlir",
-    "tests/syntax/chlo.mlir",
-    "tests/syntax/sdy.mlir",
+    "tests/dialect/syntax/stablehlo.mlir",
+    "tests/dialect/syntax/chlo.mlir",
+    "tests/dialect/syntax/sdy.mlir",
     "lit/dialect/mpi.mlir",
     "lit/passes/collectives.mlir",
     "lit/passes/mpi/fuse.mlir",

@@ -1,4 +1,4 @@
-// What jaxlib cannot judge. tests/test_syntax.py covers the rest of the grammar.
+// What jaxlib cannot judge. tests/dialect/test_syntax.py covers the rest of the grammar.
 
 // RUN: hlolink-opt %s | FileCheck %s
 // RUN: hlolink-opt %s --emit-bytecode | hlolink-opt | hlolink-opt | FileCheck %s

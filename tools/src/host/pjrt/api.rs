@@ -1,6 +1,6 @@
 //! The part of PJRT's C API that the host uses, and the one way to call it.
 //!
-//! tests/test_layouts.py checks each struct's size and each function's place against the plugin's header.
+//! tests/runtime/abi/test_layouts.py checks each struct's size and each function's place against the plugin's header.
 
 use std::ffi::{c_int, c_void};
 use std::path::Path;
