@@ -3,35 +3,16 @@
 Importing it registers the runtime's targets with XLA. MPI starts at the first call that needs it.
 """
 
-from . import _exit, _native, _threads, cache, plans
+from . import _exit, _native, _ops, _threads, cache, plans
 from ._comm import Comm, init, rank, size
 from ._lowering import export_checks
-from ._ops import (
-    NOBODY,
-    allgather,
-    allreduce,
-    alltoall,
-    barrier,
-    bcast,
-    comm_rank,
-    comm_size,
-    gather,
-    recv,
-    reduce,
-    reduce_scatter,
-    scan,
-    scatter,
-    send,
-    sendrecv,
-    varying,
-)
+from ._ops import *  # noqa: F403
 from ._runtime import Error, cuda_device, get_include, get_lib, register_targets
 from .kernels import Body, CSource, CudaSource, Kernel, Symbol, kernel
 
 __version__ = _native.VERSION
 
 __all__ = [
-    "NOBODY",
     "Body",
     "CSource",
     "Comm",
@@ -39,33 +20,18 @@ __all__ = [
     "Error",
     "Kernel",
     "Symbol",
-    "allgather",
-    "allreduce",
-    "alltoall",
-    "barrier",
-    "bcast",
     "cache",
-    "comm_rank",
-    "comm_size",
     "cuda_device",
     "export_checks",
-    "gather",
     "get_include",
     "get_lib",
     "init",
     "kernel",
     "plans",
     "rank",
-    "recv",
-    "reduce",
-    "reduce_scatter",
-    "scan",
-    "scatter",
-    "send",
-    "sendrecv",
     "size",
-    "varying",
 ]
+__all__ += _ops.__all__
 
 register_targets()
 _threads.install()

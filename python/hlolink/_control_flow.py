@@ -19,7 +19,8 @@ from . import _jax_internals, _mesh
 from ._jax_internals import Rule
 from ._lowering import EFFECT, Communication
 from ._mpi import mpi_p
-from ._rules import MappedPeerError, is_local
+from ._rules import MappedPeerError
+from ._transposes import is_local
 from .kernels._primitive import kernel_p
 
 

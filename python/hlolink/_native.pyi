@@ -15,6 +15,18 @@ class Encoded:
     config: list[tuple[str, int | str | list[int]]]
 
 @final
+class Facts:
+    is_message: bool
+    is_query: bool
+    works_in_place: bool
+    reduces: bool
+    splits: bool
+    joins: bool
+    sends: bool
+    receives: bool
+    replicates: bool
+
+@final
 class Chunk: ...
 
 @final
@@ -49,6 +61,7 @@ def encode_kernel(
     kernel: Native, site: str, initial: Sequence[int], amid_communication: bool, platform: str
 ) -> Encoded: ...
 def encode_mpi(call: Call, platform: str) -> Encoded: ...
+def facts(name: str) -> Facts: ...
 def pack_taichi(
     folder: str | PathLike[str], symbol: str, inputs: _Arrays, outputs: _Arrays, platform: str
 ) -> bytes: ...

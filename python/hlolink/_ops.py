@@ -10,10 +10,32 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from . import _control_flow, _rules  # noqa: F401
+# Importing these gives JAX the primitive's rules.
+from . import _control_flow, _mpi_lowering, _rules  # noqa: F401
 from ._comm import Comm, resolve
 from ._lowering import array_type, site
-from ._mpi import ANY_TAG, JOINS, SPLITS, Call, bind
+from ._mpi import ANY_TAG, Call, bind
+
+# The package exports these.
+__all__ = [
+    "NOBODY",
+    "allgather",
+    "allreduce",
+    "alltoall",
+    "barrier",
+    "bcast",
+    "comm_rank",
+    "comm_size",
+    "gather",
+    "recv",
+    "reduce",
+    "reduce_scatter",
+    "scan",
+    "scatter",
+    "send",
+    "sendrecv",
+    "varying",
+]
 
 NOBODY = -1
 """The peer that a message to does nothing, and a message from is zeros."""
@@ -185,10 +207,10 @@ def _on_leaves(call: Call, tree: Tree) -> Tree:
 
 
 def _collective(call: Call, x: ArrayLike) -> Array:
-    x = _array(x, call.reduction if call.op in ("reduce", "scan", "reduce_scatter") else None)
+    x = _array(x, call.reduction if call.facts.reduces else None)
     if not 0 <= (root := operator.index(call.root)) < call.size:
         raise ValueError(f"root is {root}, but the communicator has {call.size} ranks")
-    if call.op in SPLITS + JOINS:
+    if call.facts.splits or call.facts.joins:
         x = x if x.ndim else x[None]
         split, concat = (
             np.lib.array_utils.normalize_axis_index(axis, x.ndim)

@@ -1,7 +1,5 @@
 """The `mpi` ops under `vmap`, `jvp` and `grad`.
 
-A result that every rank has alike counts as one value, whose cotangent every rank has alike too.
-
 Each rule adds a letter to the call's `derivative`, and the runtime pairs only calls whose words
 are equal. So a tangent or a cotangent never meets a value.
 """
@@ -13,10 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad, batching
 
-from . import _cotangents, _native, _runtime
-from ._mpi import ANY_TAG, JOINS, REPLICATING, SPLITS, Call, bind, mpi_p, reversed_blocks
+from . import _native, _transposes
+from ._mpi import ANY_TAG, COTANGENT, PRIMAL, TANGENT, Call, bind, mpi_p
 
-PRIMAL, TANGENT, COTANGENT = "p", "t", "c"
 # Spells a digest without those three letters.
 HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "defghijklmnoqrsu")
 
@@ -25,42 +22,19 @@ class MappedPeerError(TypeError):
     """A batch is one message, so it has one peer."""
 
 
-def is_local(call: Call) -> bool:
-    """Whether a call moves nothing between ranks, as `varying` does."""
-    return call.is_transposed and call.op in REPLICATING and not _is_compared(call)
-
-
-def _is_compared(call: Call) -> bool:
-    return call.op in REPLICATING and COTANGENT in call.derivative and _runtime.is_checking()
-
-
-def expand_transposed(call: Call, *cotangents: Any) -> list[Any]:
-    """An op's transpose, in other ops."""
-    if _is_compared(call):
-        _cotangents.compare(call, cotangents)
-    if call.op == "allreduce":
-        return list(cotangents)
-    [cotangent], call = cotangents, call._replace(plan=None)
-    rank = bind(call._replace(op="comm_rank", hints=None, derivative=""))[0]
-    if call.op == "bcast":
-        return [jnp.where(rank == call.root, cotangent, jnp.zeros_like(cotangent))]
-    if call.op == "reduce":
-        return bind(call._replace(op="bcast"), cotangent)
-    if call.op == "allgather":
-        length = cotangent.shape[call.concat_axis] // call.size
-        return [jax.lax.dynamic_slice_in_dim(cotangent, rank * length, length, call.concat_axis)]
-    if call.op == "scan":
-        # The total less a prefix would lose the small terms.
-        [every] = bind(call._replace(op="allgather"), cotangent[None])
-        is_later = (jnp.arange(call.size) >= rank).reshape(-1, *[1] * cotangent.ndim)
-        return [jnp.sum(every, 0, cotangent.dtype, where=is_later)]
-    back = reversed_blocks(call)
-    return bind(back._replace(op="allgather") if call.op == "reduce_scatter" else back, cotangent)
+def _is_one_way(call: Call) -> bool:
+    """Whether it only sends a message, or only receives one."""
+    return call.facts.sends != call.facts.receives
 
 
 def _check_linear(call: Call) -> None:
-    if call.op in ("send", "recv"):
+    if _is_one_way(call):
         raise TypeError(f"hlolink.{call.op} has no derivative on its own; use sendrecv")
+    if not call.facts.is_message and not _transposes.has_rule(call):
+        raise TypeError(
+            f"hlolink.{call.op} has no derivative; put jax.lax.stop_gradient on its operand, "
+            "or give it one with jax.custom_vjp"
+        )
     if call.reduction != "sum":
         raise TypeError(
             f"hlolink.{call.op} has a derivative only for op='sum', not for '{call.reduction}'"
@@ -76,9 +50,9 @@ def _marked(call: Call, letters: str) -> Call:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
     _check_linear(call)
     # A replicating op's gradient moves nothing, so one rank may take it while others do not.
-    results = bind(call if call.op in REPLICATING else _marked(call, PRIMAL), *primals)
+    results = bind(call if call.facts.replicates else _marked(call, PRIMAL), *primals)
     moved: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
-    if call.op == "sendrecv":
+    if call.facts.is_message:
         if call.received.dtype != jax.typeof(primals[0]).dtype:
             raise TypeError(
                 "hlolink.sendrecv has a derivative only if it receives the dtype it sends"
@@ -101,7 +75,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[An
     call = _marked(call, COTANGENT)
     # A rank whose cotangent is zero must still take part.
     cotangents = [ad.instantiate_zeros(cotangent) for cotangent in cotangents]
-    if call.op != "sendrecv":
+    if not call.facts.is_message:
         return bind(call._replace(is_transposed=not call.is_transposed), *cotangents)
     sent, dest, source = operands
     received = jax.core.ShapedArray(sent.aval.shape, sent.aval.dtype)
@@ -112,23 +86,23 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[An
 
 
 def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -> tuple[Any, Any]:
-    if call.op in ("send", "recv"):
+    if _is_one_way(call):
         raise TypeError(f"hlolink.{call.op} cannot be mapped on its own; use sendrecv")
     # Ranks may have the batch on different axes.
     moved = [
         x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(operands, dims, strict=True)
     ]
     dims = [None if dim is None else 0 for dim in dims]
-    if call.op == "sendrecv":
+    if call.facts.is_message:
         if 0 in dims[1:]:
             raise MappedPeerError("hlolink.sendrecv cannot be mapped over its peers")
         shape = (len(moved[0]), *call.received.shape)
         call = call._replace(received=jax.core.ShapedArray(shape, call.received.dtype))
-        dims = [0, None][: 1 + call.has_status]
-    call = call._replace(
-        split_axis=call.split_axis + (call.op in SPLITS),
-        concat_axis=call.concat_axis + (call.op in JOINS),
-    )
+        dims = [0, None] if call.has_status else [0]
+    if call.facts.splits:
+        call = call._replace(split_axis=call.split_axis + 1)
+    if call.facts.joins:
+        call = call._replace(concat_axis=call.concat_axis + 1)
     return bind(call, *moved), dims
 
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod calls;
+mod ops;
 mod plans;
 
 use pyo3::exceptions::PyValueError;
@@ -16,6 +17,8 @@ mod _native {
         Encoded, check_element, check_limits, communicators, digest, encode_kernel, encode_mpi,
         result_shape, targets,
     };
+    #[pymodule_export]
+    use super::ops::{Facts, facts};
     #[pymodule_export]
     use super::plans::{Builder, Chunk};
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,29 @@ from jax.interpreters import ad, batching, mlir
 from jaxlib.mlir.dialects import stablehlo
 
 from .. import _jax_internals, _lowering, _mesh
+from ._call import Implementation, Request
 
-if TYPE_CHECKING:
-    from ._kernel import Kernel
+
+class Definition(Protocol):
+    """What the primitive needs of a `Kernel`."""
+
+    side_effect: bool
+    jvp_rules: Sequence[Callable[..., Any] | None]
+    transpose_rules: Sequence[Callable[..., Any] | None]
+    batch_rule: Callable[..., Any] | None
+
+    def implementation(self, platform: str) -> Implementation: ...
+
+    def request(
+        self, call: "Call", inputs: Sequence[Any], platform: str, is_amid: bool
+    ) -> Request: ...
 
 
 @dataclass(frozen=True)
 class Call:
     """JAX keeps what it has traced and compiled by this."""
 
-    kernel: "Kernel"
+    kernel: Definition
     site: str
     outputs: tuple[Any, ...]
     is_single: bool
