@@ -15,6 +15,7 @@ fn build() -> anyhow::Result<()> {
     // MPI and the C library hold hooks into the runtime until the process ends.
     println!("cargo:rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo:rerun-if-changed=build.rs");
+    println!("cargo:rerun-if-changed=../common/contract");
     println!("cargo:rerun-if-changed=mpi-abi");
     println!("cargo:rerun-if-changed=mpi-adapter");
     println!("cargo:rerun-if-env-changed=MPICC");

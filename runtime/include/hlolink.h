@@ -121,8 +121,16 @@ int hlolink_cuda_device(int32_t *ordinal);
 
 /* Lets ops use one of the host's communicators as {comm = "name"}. `handle` is what MPI_Comm_c2f gives,
    or mpi4py's py2f(). Its ranks, and no others, must call this. The runtime keeps duplicates, so the host
-   may free its own. A name can be registered once, and a stale handle is an error in MPI itself. */
+   may free its own. A name must not be in use, and a stale handle is an error in MPI itself. */
 int hlolink_register_comm(const char *name, int handle);
+
+/* Gives a registered communicator a further name. It does not communicate. */
+int hlolink_alias_comm(const char *alias, const char *name);
+
+/* Frees a registered communicator, with all its names. Call it when XLA has no call queued on it. It does not
+   wait for the other ranks: the shared memory and MPI's contexts come back once all of them have called it.
+   If their calls did not pair up, or a message was never received, the job fails as at hlolink_finish. */
+int hlolink_free_comm(const char *name);
 
 /* Fails unless the runtime finds the caller at this rank of this many in the communicator. Call it before
    hlolink_register_comm, with what the communicator's owner says, if that may use another MPI library. */

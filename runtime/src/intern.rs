@@ -1,7 +1,10 @@
 //! A table that only grows, so that a lookup takes no lock and allocates nothing.
 
 use std::convert::Infallible;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
+
+use crate::hash::hash;
+use crate::lock::lock;
 
 const BUCKETS: usize = 1024;
 
@@ -63,21 +66,9 @@ impl<V> Loads<V> {
         if let Some(value) = value.get() {
             return Ok(value);
         }
-        let _alone = loading.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(loading);
         value.get().map_or_else(|| load().map(|loaded| value.get_or_init(|| loaded)), Ok)
     }
-}
-
-/// Mixes a word into a hash.
-pub const fn mix(hash: u64, word: u64) -> u64 {
-    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-#[inline]
-pub fn hash(bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks();
-    let tail = rest.iter().fold(bytes.len() as u64, |tail, &byte| tail << 8 | u64::from(byte));
-    words.iter().fold(mix(0, tail), |hash, &word| mix(hash, u64::from_le_bytes(word)))
 }
 
 #[inline(always)]

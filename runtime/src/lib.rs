@@ -2,29 +2,43 @@
 //!
 //! This library links neither MLIR, MPI nor CUDA. It opens the last two when a program first needs them.
 
-mod api;
-mod collectives;
-mod cuda;
-mod doors;
-mod ending;
+// The layers, from the top. Each uses only those after it; see docs/architecture.md.
+mod abi;
+
+#[forbid(unsafe_code)]
+mod handlers;
+
+mod comm;
+
+mod kernel;
+
+mod transport;
+
+#[forbid(unsafe_code)]
+mod pairing;
+
+mod device;
+
+mod mpi;
+
+mod buffer;
+#[forbid(unsafe_code)]
 mod error;
 mod foreign;
-mod frame;
-mod groups;
-mod handlers;
+#[forbid(unsafe_code)]
+mod hash;
+#[forbid(unsafe_code)]
 mod intern;
-mod kernel;
-mod mailbox;
+#[forbid(unsafe_code)]
+mod lock;
 mod memory;
+#[forbid(unsafe_code)]
 mod memory_file;
-mod mpi;
-mod pairing;
-mod plans_api;
 mod reduce;
-mod root;
-mod session;
+#[forbid(unsafe_code)]
 mod settings;
-mod watchdog;
+#[forbid(unsafe_code)]
+mod text;
 
 #[doc(hidden)]
-pub use doors::xla;
+pub use abi::xla;

@@ -314,6 +314,40 @@ impl Ranks {
     }
 }
 
+impl Collective {
+    #[inline]
+    pub const fn op(self) -> Op {
+        match self {
+            Self::Allreduce { .. } => Op::Allreduce,
+            Self::Reduce { .. } => Op::Reduce,
+            Self::Scan { .. } => Op::Scan,
+            Self::Bcast { .. } => Op::Bcast,
+            Self::Allgather => Op::Allgather,
+            Self::Gather { .. } => Op::Gather,
+            Self::Scatter { .. } => Op::Scatter,
+            Self::ReduceScatter { .. } => Op::ReduceScatter,
+            Self::Alltoall => Op::Alltoall,
+            Self::Barrier => Op::Barrier,
+        }
+    }
+
+    #[inline]
+    pub const fn reduction(self) -> Option<Reduction> {
+        match self {
+            Self::Allreduce { reduction }
+            | Self::Reduce { reduction, .. }
+            | Self::Scan { reduction }
+            | Self::ReduceScatter { reduction } => Some(reduction),
+            Self::Bcast { .. }
+            | Self::Allgather
+            | Self::Gather { .. }
+            | Self::Scatter { .. }
+            | Self::Alltoall
+            | Self::Barrier => None,
+        }
+    }
+}
+
 impl Message {
     /// Which operand is the destination.
     #[inline]
@@ -346,7 +380,11 @@ mod tests {
         for &op in Op::ALL {
             let typed = op.typed(Reduction::Xor, 7, false);
             let family = match typed {
-                Some(Operation::Collective(_)) => Family::Collective,
+                Some(Operation::Collective(collective)) => {
+                    assert_eq!(collective.op(), op);
+                    assert_eq!(collective.reduction().is_some(), op.reduces(), "{op}");
+                    Family::Collective
+                }
                 Some(Operation::Message(_)) => Family::Message,
                 Some(Operation::Query(_)) => Family::Query,
                 None => Family::Kernel,

@@ -6,11 +6,13 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use hlolink_contract::{Collective, Op};
+
 /// The adapter's one symbol, an [`Adapter`].
 pub const SYMBOL: &CStr = c"HLOLINK_MPI_ADAPTER";
 
-/// Changes whenever [`Adapter`] does.
-pub const VERSION: u32 = 3;
+/// Changes whenever [`Adapter`] does, and with each new op.
+pub const VERSION: u32 = 4 << 16 | Op::ALL.len() as u32;
 
 /// MPI's return code. Zero is success.
 pub type Code = c_int;
@@ -47,6 +49,8 @@ pub enum ThreadLevel {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub enum Combiner {
+    /// For an op that only moves bytes.
+    None,
     SumF32,
     SumF64,
     SumU32,
@@ -57,6 +61,23 @@ pub enum Combiner {
         data: usize,
         combine: unsafe extern "C" fn(data: usize, into: *mut u8, from: *const u8, bytes: usize),
     },
+}
+
+/// The data of a collective. An op that works in place uses only `into`.
+#[repr(C)]
+pub struct Buffers {
+    pub from: *const u8,
+    pub into: *mut u8,
+    /// Of one rank's block.
+    pub bytes: c_int,
+    pub combiner: Combiner,
+}
+
+/// What a function of MPI returned, with its name.
+#[repr(C)]
+pub struct Outcome {
+    pub code: Code,
+    pub function: *const c_char,
 }
 
 #[repr(C)]
@@ -88,31 +109,15 @@ pub struct Adapter {
     pub comm_dup: unsafe extern "C" fn(Comm, &mut Comm) -> Code,
     pub comm_create_group:
         unsafe extern "C" fn(Comm, ranks: *const c_int, count: c_int, &mut Comm) -> Code,
+    pub comm_free: unsafe extern "C" fn(Comm) -> Code,
     /// Gives false for a null communicator or an intercommunicator.
     pub comm_f2c: unsafe extern "C" fn(handle: c_int, &mut Comm) -> bool,
     /// The first of the communicator's ranks that is on the caller's node. Collective.
     pub node_leader: unsafe extern "C" fn(Comm, &mut c_int) -> Code,
-    /// Gives each rank `bytes` of a window that lives until MPI ends, and writes every rank's address.
-    pub win_allocate_shared:
-        unsafe extern "C" fn(Comm, bytes: usize, addresses: *mut *mut u8) -> Code,
     /// Lets MPI move messages that are in flight.
     pub progress: unsafe extern "C" fn(Comm) -> Code,
 
-    pub barrier: unsafe extern "C" fn(Comm) -> Code,
-    pub bcast: unsafe extern "C" fn(Comm, data: *mut u8, bytes: c_int, root: c_int) -> Code,
-    // These three work in place.
-    pub allreduce: unsafe extern "C" fn(Comm, data: *mut u8, count: c_int, Combiner) -> Code,
-    pub reduce:
-        unsafe extern "C" fn(Comm, data: *mut u8, count: c_int, Combiner, root: c_int) -> Code,
-    pub scan: unsafe extern "C" fn(Comm, data: *mut u8, count: c_int, Combiner) -> Code,
-    // In these five, the count and the bytes are those of one block.
-    pub reduce_scatter_block:
-        unsafe extern "C" fn(Comm, *const u8, *mut u8, count: c_int, Combiner) -> Code,
-    pub allgather: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int) -> Code,
-    pub alltoall: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int) -> Code,
-    pub gather: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int, root: c_int) -> Code,
-    pub scatter: unsafe extern "C" fn(Comm, *const u8, *mut u8, bytes: c_int, root: c_int) -> Code,
-
+    pub collective: unsafe extern "C" fn(Comm, &Collective, &Buffers) -> Outcome,
     /// Starts to sum a number over the ranks, in place.
     pub isum: unsafe extern "C" fn(Comm, *mut i64, &mut Request) -> Code,
 
@@ -145,6 +150,7 @@ impl Combiner {
     /// The bytes of one element.
     pub const fn size(self) -> usize {
         match self {
+            Self::None => 1,
             Self::SumF32 | Self::SumU32 => 4,
             Self::SumF64 | Self::SumU64 => 8,
             Self::Custom { size, .. } => size,

@@ -1,9 +1,10 @@
-//! Collective calls.
+//! MPI's function for each collective.
 
 use std::ffi::{c_int, c_void};
 
-use hlolink_mpi_abi::{Code, Combiner, Comm, Request};
-use mpi::ffi::{self, RSMPI_UINT8_T as BYTE};
+use hlolink_contract::Collective;
+use hlolink_mpi_abi::{Buffers, Code, Combiner, Comm, Outcome, Request};
+use mpi::ffi;
 
 use crate::communicators::raw;
 use crate::operators::select;
@@ -12,18 +13,45 @@ use crate::operators::select;
 const IN_PLACE: *const c_void =
     (if size_of::<ffi::MPI_Comm>() == size_of::<c_int>() { usize::MAX } else { 1 }) as _;
 
-pub unsafe extern "C" fn barrier(comm: Comm) -> Code {
-    ffi::MPI_Barrier(raw(comm))
+/// Calls a function of MPI, and keeps its name for an error.
+macro_rules! call {
+    ($function:ident($($argument:expr),*)) => {
+        Outcome {
+            code: ffi::$function($($argument),*),
+            function: concat!(stringify!($function), "\0").as_ptr().cast(),
+        }
+    };
 }
 
-pub unsafe extern "C" fn allreduce(
-    comm: Comm,
-    data: *mut u8,
-    count: c_int,
-    combiner: Combiner,
-) -> Code {
-    let (datatype, op) = select(combiner);
-    ffi::MPI_Allreduce(IN_PLACE, data.cast(), count, datatype, op, raw(comm))
+pub unsafe extern "C" fn run(comm: Comm, collective: &Collective, buffers: &Buffers) -> Outcome {
+    let comm = raw(comm);
+    let (from, into) = (buffers.from.cast(), buffers.into.cast());
+    let (datatype, op) = select(buffers.combiner);
+    let count = buffers.bytes / buffers.combiner.size() as c_int;
+    match *collective {
+        Collective::Allreduce { .. } => {
+            call!(MPI_Allreduce(IN_PLACE, into, count, datatype, op, comm))
+        }
+        Collective::Reduce { root, .. } => reduce(comm, buffers, root as c_int),
+        Collective::Scan { .. } => call!(MPI_Scan(IN_PLACE, into, count, datatype, op, comm)),
+        Collective::Bcast { root } => call!(MPI_Bcast(into, count, datatype, root as c_int, comm)),
+        Collective::Allgather => {
+            call!(MPI_Allgather(from, count, datatype, into, count, datatype, comm))
+        }
+        Collective::Gather { root } => {
+            call!(MPI_Gather(from, count, datatype, into, count, datatype, root as c_int, comm))
+        }
+        Collective::Scatter { root } => {
+            call!(MPI_Scatter(from, count, datatype, into, count, datatype, root as c_int, comm))
+        }
+        Collective::ReduceScatter { .. } => {
+            call!(MPI_Reduce_scatter_block(from, into, count, datatype, op, comm))
+        }
+        Collective::Alltoall => {
+            call!(MPI_Alltoall(from, count, datatype, into, count, datatype, comm))
+        }
+        Collective::Barrier => call!(MPI_Barrier(comm)),
+    }
 }
 
 pub unsafe extern "C" fn isum(comm: Comm, number: *mut i64, request: &mut Request) -> Code {
@@ -32,60 +60,24 @@ pub unsafe extern "C" fn isum(comm: Comm, number: *mut i64, request: &mut Reques
     ffi::MPI_Iallreduce(IN_PLACE, number.cast(), 1, datatype, op, raw(comm), request)
 }
 
-pub unsafe extern "C" fn bcast(comm: Comm, data: *mut u8, bytes: c_int, root: c_int) -> Code {
-    ffi::MPI_Bcast(data.cast(), bytes, BYTE, root, raw(comm))
-}
-
-pub unsafe extern "C" fn reduce(
-    comm: Comm,
-    data: *mut u8,
-    count: c_int,
-    combiner: Combiner,
-    root: c_int,
-) -> Code {
-    let ((datatype, op), mut rank) = (select(combiner), 0);
-    check!(ffi::MPI_Comm_rank(raw(comm), &mut rank));
+unsafe fn reduce(comm: ffi::MPI_Comm, buffers: &Buffers, root: c_int) -> Outcome {
+    let Buffers { into: data, bytes, combiner, .. } = *buffers;
+    let mut rank = 0;
+    let asked = call!(MPI_Comm_rank(comm, &mut rank));
+    if asked.code != 0 {
+        return asked;
+    }
     let copy;
     let (from, into) = match root {
         _ if rank != root => (data.cast_const().cast(), std::ptr::null_mut()),
         0 => (IN_PLACE, data),
         // MPICH 4.0 crashes on a large reduce in place at any other root.
         _ => {
-            copy = std::slice::from_raw_parts(data, count as usize * combiner.size()).to_vec();
+            copy = std::slice::from_raw_parts(data, bytes as usize).to_vec();
             (copy.as_ptr().cast(), data)
         }
     };
-    ffi::MPI_Reduce(from, into.cast(), count, datatype, op, root, raw(comm))
-}
-
-pub unsafe extern "C" fn scan(comm: Comm, data: *mut u8, count: c_int, combiner: Combiner) -> Code {
     let (datatype, op) = select(combiner);
-    ffi::MPI_Scan(IN_PLACE, data.cast(), count, datatype, op, raw(comm))
-}
-
-pub unsafe extern "C" fn reduce_scatter_block(
-    comm: Comm,
-    from: *const u8,
-    into: *mut u8,
-    count: c_int,
-    combiner: Combiner,
-) -> Code {
-    let (datatype, op) = select(combiner);
-    ffi::MPI_Reduce_scatter_block(from.cast(), into.cast(), count, datatype, op, raw(comm))
-}
-
-/// The collectives that move a block of bytes between pairs of ranks.
-macro_rules! moves {
-    ($($name:ident = $call:ident $(, $root:ident)?;)*) => {$(
-        pub unsafe extern "C" fn $name(comm: Comm, from: *const u8, into: *mut u8, bytes: c_int $(, $root: c_int)?) -> Code {
-            ffi::$call(from.cast(), bytes, BYTE, into.cast(), bytes, BYTE, $($root,)? raw(comm))
-        }
-    )*};
-}
-
-moves! {
-    allgather = MPI_Allgather;
-    alltoall = MPI_Alltoall;
-    gather = MPI_Gather, root;
-    scatter = MPI_Scatter, root;
+    let count = bytes / combiner.size() as c_int;
+    call!(MPI_Reduce(from, into.cast(), count, datatype, op, root, comm))
 }

@@ -1,4 +1,4 @@
-//! Communicators and shared-memory windows.
+//! Communicators.
 
 use std::ffi::c_int;
 use std::mem::{transmute_copy, zeroed};
@@ -64,6 +64,10 @@ pub unsafe extern "C" fn create_group(
     ffi::MPI_Comm_set_errhandler(new, ffi::RSMPI_ERRORS_RETURN)
 }
 
+pub unsafe extern "C" fn free(comm: Comm) -> Code {
+    ffi::MPI_Comm_free(&mut raw(comm))
+}
+
 pub unsafe extern "C" fn from_fortran(handle: c_int, comm: &mut Comm) -> bool {
     let (found, mut is_inter) = (ffi::RSMPI_Comm_f2c(handle), 0);
     *comm = wrap(found);
@@ -85,34 +89,6 @@ pub unsafe extern "C" fn node_leader(comm: Comm, leader: &mut c_int) -> Code {
     check!(rank(comm, leader));
     check!(ffi::MPI_Bcast(std::ptr::from_mut(leader).cast(), 1, ffi::RSMPI_INT32_T, 0, node));
     ffi::MPI_Comm_free(&mut node)
-}
-
-pub unsafe extern "C" fn allocate_shared(
-    comm: Comm,
-    bytes: usize,
-    addresses: *mut *mut u8,
-) -> Code {
-    let (mut window, mut own, mut ranks) = (zeroed(), std::ptr::null_mut::<u8>(), 0);
-    check!(size(comm, &mut ranks));
-    check!(ffi::MPI_Win_allocate_shared(
-        bytes as _,
-        1,
-        ffi::RSMPI_INFO_NULL,
-        raw(comm),
-        (&raw mut own).cast(),
-        &mut window
-    ));
-    check!(ffi::MPI_Win_set_errhandler(window, ffi::RSMPI_ERRORS_RETURN));
-    for rank in 0..ranks {
-        check!(ffi::MPI_Win_shared_query(
-            window,
-            rank,
-            &mut 0,
-            &mut 0,
-            addresses.add(rank as usize).cast()
-        ));
-    }
-    0
 }
 
 pub unsafe extern "C" fn progress(comm: Comm) -> Code {

@@ -5,6 +5,7 @@
 // Each function is one MPI call or a few, on handles that MPI gave and buffers that the runtime
 // vouches for, as `Adapter` documents. A block around each would only repeat that.
 #![allow(unsafe_op_in_unsafe_fn)]
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 /// Returns from the enclosing function if an MPI call fails.
 macro_rules! check {
@@ -45,20 +46,11 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     world_rank: communicators::world_rank,
     comm_dup: communicators::dup,
     comm_create_group: communicators::create_group,
+    comm_free: communicators::free,
     comm_f2c: communicators::from_fortran,
     node_leader: communicators::node_leader,
-    win_allocate_shared: communicators::allocate_shared,
     progress: communicators::progress,
-    barrier: collectives::barrier,
-    bcast: collectives::bcast,
-    allreduce: collectives::allreduce,
-    reduce: collectives::reduce,
-    scan: collectives::scan,
-    reduce_scatter_block: collectives::reduce_scatter_block,
-    allgather: collectives::allgather,
-    alltoall: collectives::alltoall,
-    gather: collectives::gather,
-    scatter: collectives::scatter,
+    collective: collectives::run,
     isum: collectives::isum,
     isend: messages::isend,
     wait: messages::wait,

@@ -52,7 +52,11 @@ pub unsafe fn select(combiner: Combiner) -> (MPI_Datatype, MPI_Op) {
 fn identity(combiner: Combiner) -> Option<(usize, usize)> {
     match combiner {
         Combiner::Custom { size, data, .. } => Some((size, data)),
-        Combiner::SumF32 | Combiner::SumF64 | Combiner::SumU32 | Combiner::SumU64 => None,
+        Combiner::None
+        | Combiner::SumF32
+        | Combiner::SumF64
+        | Combiner::SumU32
+        | Combiner::SumU64 => None,
     }
 }
 

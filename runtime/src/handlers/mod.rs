@@ -1,67 +1,71 @@
-//! What each target does, over decoded buffers. Every door leads here.
+//! What each target does, over decoded buffers. Every ABI leads here.
 
-mod cuda;
-mod mpi;
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
-use std::ffi::c_void;
+mod common;
+mod device;
+mod host;
+
 use std::fmt;
 use std::time::Instant;
 
 use hlolink_contract::{Action, Call, Op};
 
-use crate::cuda::Stream;
+use self::common::{MpiCall, Taken};
+use crate::buffer::{Buffer, Frame};
+use crate::comm::process;
+use crate::device::{DeviceFrame, Stream};
 use crate::error::{Error, Result, guard, report};
-use crate::frame::{Buffer, DeviceFrame, Frame};
-use crate::kernel;
-use crate::mpi::rank_prefix;
+use crate::kernel::{self, Services};
+use crate::mpi;
 use crate::pairing::ONE_SIDED_DERIVATIVE;
-use crate::session::SESSION;
 use crate::settings::settings;
 
 /// Displays as `mpi.allreduce at halo.mlir:9:3`.
 struct Located<'a>(&'a Call<'a>);
 
-/// Runs a call. An error comes back as the message for XLA.
+/// Runs a call on the host's buffers. An error comes back as the message for XLA.
 #[inline(always)]
-pub fn run(call: &Call<'_>, frame: &mut Frame<'_>) -> Result<(), String> {
+pub fn run(call: &Call<'_>, frame: &mut Frame<'_>, services: Services<'_>) -> Result<(), String> {
     answer(call, [frame.operands, frame.results], || match &call.action {
-        Action::Mpi(parameters) => mpi::run(call, parameters, frame),
-        Action::Kernel(kernel) => kernel::run(kernel, frame).map(|()| "-"),
+        Action::Mpi(parameters) => {
+            host::run(MpiCall { parameters, site: call.site }, frame).map(Taken::Host)
+        }
+        Action::Kernel(kernel) => kernel::run(kernel, frame, services).map(|()| Taken::Host(None)),
     })
 }
 
-/// The same on a GPU.
-///
-/// # Safety
-/// `stream` must be the call's `CUstream`, and the buffers be on its device.
+/// The same on a device, whose stream `enter` gives.
 #[inline]
-pub unsafe fn run_on_device(
+pub fn run_on_device(
     call: &Call<'_>,
     operands: &[Buffer<'_>],
     results: &[Buffer<'_>],
-    stream: *mut c_void,
+    enter: impl FnOnce() -> Result<Stream>,
 ) -> Result<(), String> {
     answer(call, [operands, results], || {
-        // SAFETY: the caller's promise.
-        let frame = DeviceFrame { operands, results, stream: &unsafe { Stream::enter(stream) }? };
+        let frame = DeviceFrame { operands, results, stream: &enter()? };
         match &call.action {
-            Action::Mpi(parameters) => cuda::run(call, parameters, &frame),
-            Action::Kernel(kernel) => kernel::cuda::run(kernel, &frame).map(|()| "-"),
+            Action::Mpi(parameters) => device::run(MpiCall { parameters, site: call.site }, &frame),
+            Action::Kernel(kernel) => {
+                kernel::run_on_device(kernel, &frame).map(|()| Taken::Device(None))
+            }
         }
     })
 }
 
-/// `handle` gives the name of the plan that ran, or `-`.
 #[inline(always)]
 fn answer(
     call: &Call<'_>,
     buffers: [&[Buffer<'_>]; 2],
-    handle: impl FnOnce() -> Result<&'static str>,
+    handle: impl FnOnce() -> Result<Taken>,
 ) -> Result<(), String> {
     let body = || {
         let start = settings()?.log.then(Instant::now);
-        let plan = handle()?;
-        start.into_iter().for_each(|start| log(call, buffers, plan, start));
+        let taken = handle()?;
+        if let Some(start) = start {
+            log(call, buffers, &taken, start);
+        }
         Ok(())
     };
     guard(body).map_err(|error| {
@@ -87,18 +91,21 @@ pub fn undecodable(op: Op, error: &Error) -> String {
 }
 
 #[cold]
-fn log(call: &Call<'_>, [operands, results]: [&[Buffer<'_>]; 2], plan: &str, start: Instant) {
+fn log(call: &Call<'_>, [operands, results]: [&[Buffer<'_>]; 2], taken: &Taken, start: Instant) {
     let time = start.elapsed();
     let op = call.action.op();
-    let buffers = match op {
-        Op::Send | Op::Sendrecv => &operands[..1],
-        _ if op.takes_tensor() => operands,
-        _ => results,
+    let buffers = if op.sends() {
+        // Its other operands are its peers.
+        &operands[..1]
+    } else if op.takes_tensor() {
+        operands
+    } else {
+        results
     };
     let bytes: usize = buffers.iter().map(|buffer| buffer.shape().bytes()).sum();
-    let rank = crate::mpi::started_job().map_or(0, |job| job.rank);
+    let rank = mpi::started_job().map_or(0, |job| job.rank);
     report(&format!(
-        "hlolink: rank {rank}: {}: {bytes} bytes, plan {plan}, {time:.1?}",
+        "hlolink: rank {rank}: {}: {bytes} bytes, plan {taken}, {time:.1?}",
         Located(call)
     ));
 }
@@ -106,12 +113,12 @@ fn log(call: &Call<'_>, [operands, results]: [&[Buffer<'_>]; 2], plan: &str, sta
 #[cold]
 fn fail(what: String, error: &Error, cuts_short: bool) -> String {
     if cuts_short {
-        SESSION.put_out_of_step(format!("{what}: {error}"));
+        process::put_out_of_step(format!("{what}: {error}"));
     }
-    let message = format!("hlolink: {}{what}: {error}", rank_prefix());
+    let message = format!("hlolink: {}{what}: {error}", mpi::rank_prefix());
     if let Error::Fatal(_) = error {
         report(&message);
-        crate::mpi::abort(1);
+        mpi::abort(1);
     }
     message
 }

@@ -1,15 +1,16 @@
 //! Loads the code that a module carries, once for each process.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use hlolink_contract::{Convention, Kernel, Platform, cpu};
 use libloading::os::unix::Library;
 
 use super::{Address, Callable, lookup, object, taichi, unavailable};
+use crate::buffer::Frame;
 use crate::error::{Error, Result};
-use crate::frame::Frame;
 use crate::intern::Loads;
+use crate::lock::lock;
 use crate::memory_file::MemoryFile;
 
 /// The code is the frame's last operand.
@@ -56,7 +57,7 @@ fn load(kernel: &Kernel<'_>, digest: &str, features: &str, code: &[u8]) -> Resul
 /// Each library is loaded once and for good, so the kernels of one source file share its variables.
 fn function_in_library(symbol: &str, digest: &str, code: &[u8]) -> Result<Address> {
     static LIBRARIES: Mutex<BTreeMap<String, Library>> = Mutex::new(BTreeMap::new());
-    let mut libraries = LIBRARIES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut libraries = lock(&LIBRARIES);
     if !libraries.contains_key(digest) {
         libraries.insert(digest.into(), open(symbol, code)?);
     }

@@ -5,21 +5,22 @@ use std::env;
 use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 use std::ptr::{NonNull, null_mut};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::{Address, unavailable};
 use crate::error::{Result, loader_message};
 use crate::intern::Table;
+use crate::lock::lock;
 
 /// Functions by library and symbol. Null stands for one that has not been found.
 static FUNCTIONS: Table<(Option<String>, String), AtomicPtr<c_void>> = Table::new();
 static HOST_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub fn add_path(folder: PathBuf) {
-    HOST_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).push(folder);
+    lock(&HOST_FOLDERS).push(folder);
 }
 
 pub fn register(symbol: &str, function: NonNull<c_void>) {
@@ -56,7 +57,7 @@ fn slot(library: Option<&str>, symbol: &str) -> &'static AtomicPtr<c_void> {
 fn load(library: Option<&str>, symbol: &str) -> Result<Address> {
     let name = library
         .ok_or_else(|| unavailable(symbol, "has no library, and the host has not registered it"))?;
-    let mut folders = HOST_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let mut folders = lock(&HOST_FOLDERS).clone();
     folders.extend(env::split_paths(&env::var_os("HLOLINK_KERNEL_PATH").unwrap_or_default()));
     folders.retain(|folder| !folder.as_os_str().is_empty() && Path::new(name).is_relative());
     let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());

@@ -1,7 +1,7 @@
 //! Calls kernels.
 
 mod builtins;
-pub mod cuda;
+mod device;
 mod embedded;
 mod lookup;
 mod native;
@@ -9,20 +9,30 @@ mod object;
 mod parallel;
 mod taichi;
 
+use std::cell::OnceCell;
 use std::ffi::c_void;
-use std::sync::OnceLock;
 
+pub use device::run as run_on_device;
 use hlolink_contract::{Code, Convention, Kernel, Platform};
 pub use lookup::{add_path, register};
 pub use parallel::Pool;
 
+use crate::buffer::{Buffer, Frame};
 use crate::error::{Error, Result};
-use crate::frame::{Buffer, Frame};
 use crate::memory::ask_for_huge_pages;
+
+/// What an ABI may offer a kernel besides its buffers.
+#[derive(Clone, Copy, Default)]
+pub struct Services<'a> {
+    /// XLA's threads.
+    pub pool: Option<&'a dyn Pool>,
+    /// Where an ABI that knows its calls again keeps this one's kernel.
+    pub found: Option<&'a Found>,
+}
 
 /// One call's kernel, once it has been found.
 #[derive(Default)]
-pub struct Found(OnceLock<Callable>);
+pub struct Found(OnceCell<Callable>);
 
 /// A kernel that is ready to be called.
 #[derive(Clone, Copy)]
@@ -41,10 +51,10 @@ unsafe impl Send for Address {}
 unsafe impl Sync for Address {}
 
 #[inline(always)]
-pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
-    let callable = match frame.found.and_then(|found| found.0.get()) {
+pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>, services: Services<'_>) -> Result<()> {
+    let callable = match services.found.and_then(|found| found.0.get()) {
         Some(&callable) => callable,
-        None => find(kernel, frame)?,
+        None => find(kernel, frame, services.found)?,
     };
     if let (Code::Embedded { .. }, [operands @ .., _code]) = (kernel.code, frame.operands) {
         frame.operands = operands;
@@ -61,13 +71,15 @@ pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>) -> Result<()> {
     match callable {
         // SAFETY: the module says that the function has this convention and fits these buffers.
         // Running a module means trusting the kernels that it names.
-        Callable::Function(function) => unsafe { native::call(function, kernel, frame) },
+        Callable::Function(function) => unsafe {
+            native::call(function, kernel, frame, services.pool)
+        },
         Callable::Taichi(loaded) => loaded.launch(frame),
     }
 }
 
 #[inline(never)]
-fn find(kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<Callable> {
+fn find(kernel: &Kernel<'_>, frame: &Frame<'_>, found: Option<&Found>) -> Result<Callable> {
     let callable = match (kernel.code, kernel.convention) {
         (Code::Inline { .. }, _) | (_, Convention::Cuda) => {
             return Err(Error::Malformed(format!(
@@ -87,7 +99,7 @@ fn find(kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<Callable> {
         // The host may register another function under the name, so this one is not kept.
         (Code::Hosted, _) => return lookup::find(None, kernel.symbol).map(Callable::Function),
     };
-    Ok(frame.found.map_or(callable, |found| *found.0.get_or_init(|| callable)))
+    Ok(found.map_or(callable, |found| *found.0.get_or_init(|| callable)))
 }
 
 #[inline(always)]

@@ -9,9 +9,10 @@ use smallvec::SmallVec;
 
 use super::Address;
 use super::parallel::{self, Loop, Pool, Sum, Task};
+use crate::buffer::{Buffer, Frame};
+use crate::device::DeviceFrame;
 use crate::error::{Error, Result};
 use crate::foreign::array;
-use crate::frame::{Buffer, DeviceFrame, Frame};
 
 /// Mirrors `hlolink_call`, up to the fields that only its two functions read.
 #[repr(C)]
@@ -32,8 +33,13 @@ struct RawCall<'a> {
 /// # Safety
 /// The function must have the kernel's convention, and fit the frame's buffers.
 #[inline(always)]
-pub unsafe fn call(function: Address, kernel: &Kernel<'_>, frame: &Frame<'_>) -> Result<()> {
-    let Frame { operands, results, pool, .. } = *frame;
+pub unsafe fn call(
+    function: Address,
+    kernel: &Kernel<'_>,
+    frame: &Frame<'_>,
+    pool: Option<&dyn Pool>,
+) -> Result<()> {
+    let Frame { operands, results } = *frame;
     if kernel.convention == Convention::Xla {
         let mut addresses = SmallVec::<[*mut u8; 64]>::new();
         operands.iter().chain(results).for_each(|buffer| addresses.push(buffer.address()));

@@ -1,138 +1,138 @@
 //! MPI's collectives, made to give StableHLO's results on data of any length.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use hlolink_contract::{DType, Op, Reduction};
-use hlolink_mpi_abi::Combiner;
+use bytemuck::Pod;
+use hlolink_contract::{Collective, DType, Reduction, Results};
+use hlolink_mpi_abi::{Buffers, Combiner};
 
-use super::Span;
-use super::comm::{Comm, MOST_BYTES, call};
+use super::comm::{Comm, check};
+use super::span::{MOST_BYTES, Span, SpanMut};
 use crate::error::Result;
 use crate::reduce::{self, Combine};
 
 impl Comm {
-    pub fn barrier(self) -> Result<()> {
-        call!(self, "MPI_Barrier", barrier)
-    }
-
-    pub fn bcast(self, data: &mut [u8], root: usize) -> Result<()> {
-        self.bcast_span(data.into(), root)
-    }
-
-    pub fn allreduce(self, data: &mut [u8], dtype: DType, reduction: Reduction) -> Result<()> {
-        let combiner = combiner(dtype, reduction)?;
-        self.reduce_span(Op::Allreduce, (&mut *data).into(), combiner, 0)?;
+    /// An op that works in place uses only `into`. The others take blocks that follow one another.
+    #[inline]
+    pub fn collective(
+        &self,
+        collective: Collective,
+        dtype: DType,
+        from: &[u8],
+        into: &mut [u8],
+    ) -> Result<()> {
+        let combiner = combiner(collective, dtype)?;
+        self.on_spans(collective, combiner, from.into(), (&mut *into).into())?;
         // Which NaN a sum gives depends on the order of its operands, and that differs between ranks.
-        if matches!(combiner, Combiner::SumF32 | Combiner::SumF64) {
-            reduce::unify_nans(data, combiner.size());
+        let is_float_sum = matches!(combiner, Combiner::SumF32 | Combiner::SumF64);
+        if is_float_sum && collective.op().facts().replicates {
+            reduce::unify_nans(into, combiner.size());
         }
         Ok(())
     }
 
-    /// Changes only the root's data.
-    pub fn reduce(
-        self,
-        data: &mut [u8],
+    /// The same on a device's memory. [`serves_device`] must hold.
+    pub fn collective_on_device(
+        &self,
+        collective: Collective,
         dtype: DType,
-        reduction: Reduction,
-        root: usize,
+        from: Span<'_>,
+        into: SpanMut<'_>,
     ) -> Result<()> {
-        self.reduce_span(Op::Reduce, data.into(), combiner(dtype, reduction)?, root)
+        self.on_spans(collective, combiner(collective, dtype)?, from, into)
     }
 
-    pub fn scan(self, data: &mut [u8], dtype: DType, reduction: Reduction) -> Result<()> {
-        self.reduce_span(Op::Scan, data.into(), combiner(dtype, reduction)?, 0)
+    pub fn bcast(&self, data: &mut [u8], root: usize) -> Result<()> {
+        self.collective(Collective::Bcast { root }, DType::UI8, &[], data)
     }
 
-    /// `from` holds a block like `into` for each rank.
-    pub fn reduce_scatter(
-        self,
-        from: &[u8],
-        into: &mut [u8],
-        dtype: DType,
-        reduction: Reduction,
-    ) -> Result<()> {
-        self.reduce_scatter_spans(from.into(), into.into(), combiner(dtype, reduction)?)
+    /// Gives every rank the root's bytes. The others' lengths need not fit, and are cut at `most`.
+    pub fn bcast_vec(&self, mut bytes: Vec<u8>, root: usize, most: usize) -> Result<Vec<u8>> {
+        let mut length = bytes.len().to_ne_bytes();
+        self.bcast(&mut length, root)?;
+        bytes.resize(usize::from_ne_bytes(length).min(most), 0);
+        self.bcast(&mut bytes, root)?;
+        Ok(bytes)
     }
 
-    /// An allgather, gather, scatter or alltoall of blocks that follow one another.
-    pub fn move_blocks(self, op: Op, from: &[u8], into: &mut [u8], root: usize) -> Result<()> {
-        self.move_spans(op, from.into(), into.into(), root)
+    pub fn allreduce(&self, words: &mut [u64], reduction: Reduction) -> Result<()> {
+        let data = bytemuck::cast_slice_mut(words);
+        self.collective(Collective::Allreduce { reduction }, DType::UI64, &[], data)
+    }
+
+    /// Each rank's value.
+    pub fn allgather<T: Pod>(&self, own: &T) -> Result<Vec<T>> {
+        let (_, size) = self.place()?;
+        let mut all = vec![T::zeroed(); size];
+        let (from, into) = (bytemuck::bytes_of(own), bytemuck::cast_slice_mut(&mut all));
+        self.collective(Collective::Allgather, DType::UI8, from, into)?;
+        Ok(all)
     }
 
     /// Whether every rank passed `true`.
-    pub fn all(self, holds: bool) -> Result<bool> {
-        let mut flag = [u8::from(holds)];
-        self.allreduce(&mut flag, DType::I1, Reduction::And).map(|()| flag == [1])
+    pub fn all(&self, holds: bool) -> Result<bool> {
+        let mut flag = [u64::from(holds)];
+        self.allreduce(&mut flag, Reduction::And)?;
+        Ok(flag == [1])
     }
 
-    pub(super) fn bcast_span(self, data: Span<'_>, root: usize) -> Result<()> {
-        data.pieces().try_for_each(|(piece, bytes)| {
-            call!(self, "MPI_Bcast", bcast, piece, bytes, root as c_int)
-        })
+    /// For each rank, the first rank of its node. Every rank must call this.
+    pub fn nodes(&self) -> Result<Vec<usize>> {
+        self.allgather(&self.node_leader()?)
     }
 
-    /// An allreduce, a reduce or a scan.
     #[inline]
-    pub(super) fn reduce_span(
-        self,
-        op: Op,
-        data: Span<'_>,
+    fn on_spans(
+        &self,
+        collective: Collective,
         combiner: Combiner,
-        root: usize,
-    ) -> Result<()> {
-        data.pieces().try_for_each(|(piece, bytes)| {
-            let (count, root) = (bytes / combiner.size() as c_int, root as c_int);
-            match op {
-                Op::Allreduce => call!(self, "MPI_Allreduce", allreduce, piece, count, combiner),
-                Op::Reduce => call!(self, "MPI_Reduce", reduce, piece, count, combiner, root),
-                _ => call!(self, "MPI_Scan", scan, piece, count, combiner),
-            }
-        })
-    }
-
-    pub(super) fn reduce_scatter_spans(
-        self,
         from: Span<'_>,
-        into: Span<'_>,
-        combiner: Combiner,
+        into: SpanMut<'_>,
     ) -> Result<()> {
-        let bytes = self.block_length(Op::ReduceScatter, from.bytes, into.bytes)?;
-        let (from, into, count) = (from.data, into.data, bytes / combiner.size() as c_int);
-        call!(self, "MPI_Reduce_scatter_block", reduce_scatter_block, from, into, count, combiner)
-    }
-
-    pub(super) fn move_spans(
-        self,
-        op: Op,
-        from: Span<'_>,
-        into: Span<'_>,
-        root: usize,
-    ) -> Result<()> {
-        let (bytes, from, into) =
-            (self.block_length(op, from.bytes, into.bytes)?, from.data, into.data);
-        match op {
-            Op::Allgather => call!(self, "MPI_Allgather", allgather, from, into, bytes),
-            Op::Gather => call!(self, "MPI_Gather", gather, from, into, bytes, root as c_int),
-            Op::Scatter => call!(self, "MPI_Scatter", scatter, from, into, bytes, root as c_int),
-            _ => call!(self, "MPI_Alltoall", alltoall, from, into, bytes),
+        let op = collective.op();
+        let call = |into, bytes| {
+            self.call(collective, &Buffers { from: from.data, into, bytes, combiner })
+        };
+        if op.works_in_place() {
+            return into.pieces().try_for_each(|(piece, bytes)| call(piece, bytes));
         }
-    }
-
-    /// The bytes of a block, once both buffers are known to hold as many as MPI will touch.
-    fn block_length(self, op: Op, from: usize, into: usize) -> Result<c_int> {
+        if op.facts().results == Results::None {
+            return call(std::ptr::null_mut(), 0);
+        }
         let (_, size) = self.place()?;
         let [sent, received] = op.blocks(size);
-        let length = from / sent;
-        assert!(length * received == into && length <= MOST_BYTES && (op.splits() || op.joins()));
-        Ok(length as c_int)
+        let block = from.bytes / sent;
+        assert!(block * received == into.bytes && block <= MOST_BYTES);
+        // An empty slice may lie at address 1, which is Open MPI's `MPI_IN_PLACE`.
+        if block == 0 { Ok(()) } else { call(into.data, block as c_int) }
     }
+
+    #[inline]
+    fn call(&self, collective: Collective, buffers: &Buffers) -> Result<()> {
+        // SAFETY: see the top of comm.rs. `on_spans` has checked that the buffers hold what MPI will touch.
+        let outcome = unsafe { (self.adapter.collective)(self.raw, &collective, buffers) };
+        if outcome.code == 0 {
+            return Ok(());
+        }
+        // SAFETY: it is a constant of the adapter, which is never unloaded.
+        let function = unsafe { CStr::from_ptr(outcome.function) };
+        check(self.adapter, function.to_str().unwrap_or_default(), outcome.code)
+    }
+}
+
+/// Whether one MPI call does the op on so many bytes of a device's. Our operators read only the host's memory.
+pub fn serves_device(collective: Collective, dtype: DType, bytes: usize) -> bool {
+    // At any other root the adapter copies the data, to avoid a fault in MPICH.
+    let is_copied = matches!(collective, Collective::Reduce { root: 1.., .. });
+    let is_built_in = !matches!(combiner(collective, dtype), Ok(Combiner::Custom { .. }) | Err(_));
+    is_built_in && !is_copied && bytes <= MOST_BYTES
 }
 
 /// MPI's own operators saturate narrow sums, misorder some unsigned types and drop NaNs. Its wide
 /// sums are right, and they are what network hardware speeds up.
-pub(super) fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
+#[inline]
+fn combiner(collective: Collective, dtype: DType) -> Result<Combiner> {
     unsafe extern "C" fn combine(function: usize, into: *mut u8, from: *const u8, bytes: usize) {
         if bytes > 0 {
             let function = std::ptr::with_exposed_provenance(function);
@@ -145,6 +145,7 @@ pub(super) fn combiner(dtype: DType, reduction: Reduction) -> Result<Combiner> {
             }
         }
     }
+    let Some(reduction) = collective.reduction() else { return Ok(Combiner::None) };
     Ok(match (reduction, dtype) {
         (Reduction::Sum, DType::F32 | DType::C64) => Combiner::SumF32,
         (Reduction::Sum, DType::F64 | DType::C128) => Combiner::SumF64,

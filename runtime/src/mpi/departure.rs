@@ -8,7 +8,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::comm::{Comm, call};
-use super::{Job, patiently};
+use super::job::Job;
+use super::pending::patiently;
 use crate::error::{Error, Result};
 
 /// Each look-up costs the launcher a little, so a long wait makes fewer.
@@ -31,7 +32,7 @@ pub fn announce(job: &Job, departure: Departure) {
 
 /// Returns once every rank of one of the host's communicators has called this. Each watches the rank
 /// before it, so if any has finished, one that waits finds out.
-pub fn meet(comm: Comm) -> Result<()> {
+pub fn meet(comm: &Comm) -> Result<()> {
     let (rank, size) = comm.place()?;
     let mut previous = 0;
     call!(

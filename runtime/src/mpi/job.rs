@@ -1,17 +1,16 @@
 //! This process's place in its job. Whoever starts MPI ends it.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use hlolink_mpi_abi::{Adapter, ThreadLevel};
 
-use super::comm::check;
+use super::comm::{Comm, check};
 use super::exit::{at_exit, await_stderr, exit_at_once};
 use super::launcher::Launcher;
 use super::library::Opened;
-use super::{Comm, processes};
-use crate::ending;
+use super::processes;
 use crate::error::{Error, Result, report};
 
 pub struct Job {
@@ -19,6 +18,15 @@ pub struct Job {
     pub size: usize,
     /// `None` for a process that runs alone, which needs no MPI.
     mpi: Option<Mpi>,
+}
+
+/// What to run when the job ends.
+#[derive(Clone, Copy)]
+pub struct Hooks {
+    /// At the start of `MPI_Finalize`, whoever calls it.
+    pub before_mpi_ends: extern "C" fn(),
+    /// At exit, with the status, if the runtime started MPI.
+    pub before_exit: fn(c_int),
 }
 
 struct Mpi {
@@ -35,8 +43,8 @@ static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// The job, with MPI started on first use.
 #[inline]
-pub fn job() -> Result<&'static Job> {
-    JOB.get_or_init(Job::start).as_ref().map_err(Clone::clone)
+pub fn job(hooks: Hooks) -> Result<&'static Job> {
+    JOB.get_or_init(|| Job::start(hooks)).as_ref().map_err(Clone::clone)
 }
 
 /// The job, if anything has needed it yet.
@@ -45,11 +53,11 @@ pub fn started_job() -> Option<&'static Job> {
 }
 
 /// The job, if this process is part of one without having to start MPI. A forked child is not.
-pub fn running_job() -> Option<&'static Job> {
+pub fn running_job(hooks: Hooks) -> Option<&'static Job> {
     if JOB.get().is_none() && Opened::running().is_empty() {
         return None;
     }
-    job().ok().filter(|_| !is_forked())
+    job(hooks).ok().filter(|_| !is_forked())
 }
 
 /// Whether this process is a copy of one of several ranks. It shares the rank's memory and sockets, so
@@ -88,6 +96,12 @@ pub fn abort(status: c_int) -> ! {
 }
 
 impl Job {
+    /// A rank of a job whose other ranks it never meets.
+    #[cfg(test)]
+    pub const fn without_mpi(rank: usize, size: usize) -> Self {
+        Self { rank, size, mpi: None }
+    }
+
     /// `MPI_COMM_WORLD`, unless the process runs alone.
     pub fn world(&self) -> Option<Comm> {
         self.mpi.as_ref().map(|mpi| Comm::world(mpi.adapter))
@@ -126,8 +140,9 @@ impl Job {
             None => lines.extend(super::library::survey()),
             Some(mpi) => {
                 // The session lets a rank that is alone go on after MPI has ended.
-                let on_node =
-                    if self.size == 1 { 1 } else { Comm::world(mpi.adapter).ranks_on_node()? };
+                let nodes =
+                    if self.size == 1 { vec![0] } else { Comm::world(mpi.adapter).nodes()? };
+                let on_node = nodes.iter().filter(|&&node| node == nodes[self.rank]).count();
                 lines.extend([
                     format!("MPI: {}", mpi.version),
                     format!("thread level: {}", mpi.level_name()),
@@ -143,9 +158,20 @@ impl Job {
         self.mpi.as_ref().is_some_and(|mpi| !(mpi.adapter.is_finalized)())
     }
 
-    /// Whether one thread may call MPI while another is inside it.
+    /// Whether MPI has this function, which takes nothing, and it gives 1.
+    pub fn affirms(&self, query: &CStr) -> bool {
+        let program = libloading::os::unix::Library::this();
+        // SAFETY: MPI is running, and that is the type of its queries for a device's support.
+        self.is_running()
+            && unsafe {
+                program.get::<unsafe extern "C" fn() -> c_int>(query).is_ok_and(|ask| ask() == 1)
+            }
+    }
+
+    /// Whether one thread may make a call while another is inside one.
+    #[inline]
     pub fn allows_concurrent_calls(&self) -> bool {
-        self.mpi.as_ref().is_some_and(|mpi| mpi.thread_level == ThreadLevel::Multiple)
+        self.mpi.as_ref().is_none_or(|mpi| mpi.thread_level == ThreadLevel::Multiple)
     }
 
     /// Checks that this thread may call MPI. XLA runs calls on whichever thread it likes.
@@ -177,14 +203,14 @@ impl Job {
         }
     }
 
-    fn start() -> Result<Self> {
+    fn start(hooks: Hooks) -> Result<Self> {
         let Some(library) = choose_library()? else {
             return Ok(Self { rank: 0, size: 1, mpi: None });
         };
         // MPI may change the variables, or use up the descriptor, that the launcher is known by.
         let launcher = Launcher::detect();
         let version = library.version();
-        let mpi = Mpi::start(library.into_adapter()?, &version)?;
+        let mpi = Mpi::start(library.into_adapter()?, &version, hooks)?;
         let (rank, size) = Comm::world(mpi.adapter).place()?;
         launcher.map_or(Ok(()), |launcher| launcher.check(size, &version))?;
         if size > 1 {
@@ -222,7 +248,7 @@ impl Mpi {
         format!("MPI_THREAD_{:?}", self.thread_level).to_uppercase()
     }
 
-    fn start(adapter: &'static Adapter, version: &str) -> Result<Self> {
+    fn start(adapter: &'static Adapter, version: &str, hooks: Hooks) -> Result<Self> {
         if (adapter.is_finalized)() {
             return Err(Error::Finalized);
         }
@@ -233,10 +259,10 @@ impl Mpi {
             if is_ours {
                 let code = processes::unless_a_neighbour_exits(|| (adapter.init_thread)());
                 check(adapter, "MPI_Init_thread", code)?;
-                at_exit(ending::before_exit);
+                at_exit(hooks.before_exit);
             }
             RUNNING.get_or_init(|| adapter);
-            check(adapter, "MPI_Comm_set_attr", (adapter.on_finalize)(ending::before_mpi_ends))?;
+            check(adapter, "MPI_Comm_set_attr", (adapter.on_finalize)(hooks.before_mpi_ends))?;
             Ok(Self {
                 adapter,
                 version: version.into(),

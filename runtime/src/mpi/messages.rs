@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use hlolink_mpi_abi::Request;
 use smallvec::SmallVec;
 
-use super::Span;
 use super::comm::{Comm, call};
+use super::span::{Span, SpanMut};
 use crate::error::{Error, Result, guard};
 
 impl Comm {
     /// Sends each part that is not empty, with its tag, while `meanwhile` runs.
     pub fn send_during<T>(
-        self,
+        &self,
         to: usize,
         parts: &[(c_int, Span<'_>)],
         meanwhile: impl FnOnce() -> Result<T>,
@@ -40,7 +40,7 @@ impl Comm {
     }
 
     /// Receives what [`Self::send_during`] sent as one part, from a rank or from any. Gives its source.
-    pub fn receive(self, from: Option<usize>, tag: c_int, into: Span<'_>) -> Result<usize> {
+    pub fn receive(&self, from: Option<usize>, tag: c_int, into: SpanMut<'_>) -> Result<usize> {
         let mut from = from.map_or(-1, |from| from as c_int);
         for (data, bytes) in into.pieces() {
             // SAFETY: the piece is within the span, and the request is waited for at once.
@@ -54,7 +54,7 @@ impl Comm {
     /// After an error MPI may still write the buffer, so it keeps that memory.
     #[inline]
     pub fn receive_short(
-        self,
+        &self,
         (from, tag): (Option<usize>, c_int),
         buffer: &mut Vec<u8>,
         patience: Duration,
@@ -91,7 +91,7 @@ impl Comm {
     /// another in their box. After an error MPI may still use the boxes, so it keeps their memory.
     #[inline]
     pub fn exchange<T>(
-        self,
+        &self,
         (sends, outbox): (impl Iterator<Item = (usize, usize)>, &mut Vec<u8>),
         (receives, inbox): (impl Iterator<Item = (usize, usize)>, &mut Vec<u8>),
         meanwhile: impl FnOnce() -> Result<T>,
@@ -123,7 +123,7 @@ impl Comm {
     /// The bytes must stay as they are until the request is done.
     #[inline]
     unsafe fn start_send(
-        self,
+        &self,
         data: *const u8,
         bytes: c_int,
         to: c_int,
@@ -137,7 +137,7 @@ impl Comm {
     /// The bytes must be MPI's to write until the request is done.
     #[inline]
     unsafe fn start_receive(
-        self,
+        &self,
         data: *mut u8,
         bytes: c_int,
         from: c_int,
@@ -148,7 +148,7 @@ impl Comm {
     }
 
     /// Gives the source of a receive.
-    fn wait(self, request: &mut Request) -> Result<c_int> {
+    fn wait(&self, request: &mut Request) -> Result<c_int> {
         // MPICH's own wait never gives up the core.
         if self.is_crowded {
             return self.poll(request, || true).map(Option::unwrap_or_default);
@@ -158,7 +158,7 @@ impl Comm {
     }
 
     /// As [`Self::wait`], yielding between tries. Gives `None` once `goes_on` fails.
-    fn poll(self, request: &mut Request, goes_on: impl Fn() -> bool) -> Result<Option<c_int>> {
+    fn poll(&self, request: &mut Request, goes_on: impl Fn() -> bool) -> Result<Option<c_int>> {
         let (mut is_done, mut source) = (0, 0);
         loop {
             call!(self, "MPI_Test", test, request, &mut is_done, &mut source)?;

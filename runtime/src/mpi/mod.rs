@@ -3,9 +3,9 @@
 mod collectives;
 mod comm;
 mod departure;
-mod device;
 mod exit;
 mod job;
+#[forbid(unsafe_code)]
 mod launcher;
 mod library;
 mod loader;
@@ -14,12 +14,12 @@ mod pending;
 mod processes;
 mod span;
 
-pub use comm::{Comm, MOST_BYTES};
+pub use collectives::serves_device;
+pub use comm::Comm;
 pub use departure::{Departure, announce, meet};
-pub use device::{is_cuda_aware, serves_device};
 pub use exit::{at_exit, exit_at_once};
-pub use job::{Job, abort, end_job, is_forked, job, rank_prefix, running_job, started_job};
+pub use job::{Hooks, Job, abort, end_job, is_forked, job, rank_prefix, running_job, started_job};
 pub use launcher::Launcher;
 pub use pending::{Pending, patiently};
 pub use processes::is_launchers_child;
-pub use span::Span;
+pub use span::{MOST_BYTES, Span, SpanMut};

@@ -17,22 +17,22 @@ pub struct Pending<T> {
 }
 
 impl Comm {
-    pub fn start_sending(self, to: usize, tag: c_int, buffer: Vec<u8>) -> Result<Pending<u8>> {
+    pub fn start_sending(&self, to: usize, tag: c_int, buffer: Vec<u8>) -> Result<Pending<u8>> {
         let (data, length) = (buffer.as_ptr(), buffer.len() as c_int);
         let mut request = Request::default();
         call!(self, "MPI_Isend", isend, data, length, to as c_int, tag, &mut request)?;
-        Ok(Pending { comm: self, request, buffer, is_done: false })
+        Ok(Pending { comm: self.clone(), request, buffer, is_done: false })
     }
 
     /// Starts to sum a number over the ranks. All of them must call this.
-    pub fn start_sum(self, number: i64) -> Result<Pending<i64>> {
+    pub fn start_sum(&self, number: i64) -> Result<Pending<i64>> {
         let (mut buffer, mut request) = (vec![number], Request::default());
         call!(self, "MPI_Iallreduce", isum, buffer.as_mut_ptr(), &mut request)?;
-        Ok(Pending { comm: self, request, buffer, is_done: false })
+        Ok(Pending { comm: self.clone(), request, buffer, is_done: false })
     }
 
     /// Takes a message that has already come, from a rank or from any. Gives its source too.
-    pub fn try_receive(self, from: Option<usize>, tag: c_int) -> Result<Option<(usize, Vec<u8>)>> {
+    pub fn try_receive(&self, from: Option<usize>, tag: c_int) -> Result<Option<(usize, Vec<u8>)>> {
         let mut probed = Probed::default();
         // MPI may look at its queue before it moves new messages there, so a first miss says nothing.
         for _ in 0..2 {

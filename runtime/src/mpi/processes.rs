@@ -103,7 +103,7 @@ pub fn unless_a_neighbour_exits<T>(start_mpi: impl FnOnce() -> T) -> T {
                 report(&format!(
                     "hlolink: error: MPI cannot start, because {count} of this node's ranks exited without starting it"
                 ));
-                super::exit_at_once(1);
+                super::exit::exit_at_once(1);
             }
             earlier = missing;
         }

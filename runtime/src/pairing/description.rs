@@ -1,5 +1,7 @@
 //! A collective in words, which a rank gives a peer so that a message can show both sides.
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -31,7 +33,7 @@ impl Description {
     }
 
     /// The error for a peer that asked for something else. Both ranks come by their names.
-    pub fn disagreement(&self, rank: &str, peer: &str, theirs: &Self) -> Error {
+    pub fn disagreement(&self, rank: &dyn Display, peer: &dyn Display, theirs: &Self) -> Error {
         let mut message = format!(
             "the ranks disagree: {rank} calls {}, but {peer} calls {}",
             self.text, theirs.text

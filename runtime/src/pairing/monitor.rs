@@ -3,12 +3,13 @@
 //! Ranks that disagree may be stuck inside MPI, so a thread of its own does that too, where MPI allows it.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
-use super::{Description, Stamp};
+use super::{Description, Names, Stamp};
 use crate::error::{Error, Result};
+use crate::lock::lock;
 use crate::mpi::{self, Comm, Pending};
 
 /// Plans send their data with tag 0.
@@ -35,11 +36,10 @@ struct Link {
 }
 
 impl Monitored {
-    /// `name` gives what messages call a rank of `comm`.
-    pub fn new(comm: Comm, name: impl Fn(usize) -> String) -> Result<Self> {
+    pub fn new(comm: Comm, names: &Names) -> Result<Self> {
         let (rank, size) = comm.place()?;
         let (previous, next) = ((rank + size - 1) % size, (rank + 1) % size);
-        let ledger = Ledger::new(name(rank), name(previous));
+        let ledger = Ledger::new(names.of(rank).to_string(), names.of(previous).to_string());
         let link =
             Link { ledger, comm, previous, next, in_flight: VecDeque::new(), is_released: false };
         let link = Arc::new(Mutex::new(link));
@@ -136,8 +136,4 @@ fn patrol() {
             }
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,10 +7,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::error::{Error, Result};
-use crate::intern::hash;
+use crate::hash::hash;
+use crate::lock::lock;
 
 /// Threads that raced meet again soon, so only the latest are remembered.
 const REMEMBERED: usize = 64;
@@ -49,7 +50,7 @@ impl Thread {
             _ => ((number - 1) % LAST_SERIAL + 1, format!("'{name}' number {number}")),
         };
         let thread = Self(name_hash << SERIAL_BITS | serial);
-        let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names = lock(&NAMES);
         if names.len() > MOST_KEPT {
             names.clear();
         }
@@ -81,7 +82,7 @@ impl Thread {
 
 impl fmt::Display for Thread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match NAMES.lock().unwrap_or_else(PoisonError::into_inner).get(&self.0) {
+        match lock(&NAMES).get(&self.0) {
             _ if *self == Self::default() => write!(f, "the main thread"),
             Some(name) => write!(f, "thread {name}"),
             None => write!(f, "another thread"),

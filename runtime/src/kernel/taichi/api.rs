@@ -7,16 +7,17 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::null_mut;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use hlolink_contract::{DType, Platform};
 use hlolink_taichi::{MOST_DIMS, type_code};
 use libloading::Library;
 
 use super::install::Install;
+use crate::buffer::Shape;
 use crate::error::loader_message;
 use crate::foreign::offsets;
-use crate::frame::Shape;
+use crate::lock::lock;
 
 /// A runtime, a module, a kernel or some memory.
 #[derive(Clone, Copy)]
@@ -44,7 +45,7 @@ impl Api {
     /// The error reads well after "needs Taichi's C API, ".
     pub fn get() -> Result<&'static Self, String> {
         static OPENED: Mutex<Option<&'static Api>> = Mutex::new(None);
-        let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut opened = lock(&OPENED);
         let api = opened.map_or_else(|| Self::open().map(|api| &*Box::leak(api.into())), Ok)?;
         Ok(opened.insert(api))
     }
@@ -63,24 +64,20 @@ impl Api {
                     Self { version, $($name: *library.get(concat!("ti_", stringify!($name))).map_err(failed)?),* }
                 };
             }
-            let api = api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory import_cuda_memory
-                launch_kernel
-                get_last_error set_last_error);
-            super::spares::install(&path, api.launch_kernel as *const c_void);
-            Ok(api)
+            Ok(api!(create_runtime load_aot_module get_aot_module_kernel import_cpu_memory
+                import_cuda_memory launch_kernel get_last_error set_last_error))
         }
     }
 
     pub fn create_runtime(&self, platform: Platform) -> Result<Handle, String> {
         const CUDA: u32 = 3;
         const HOST: u32 = if cfg!(target_arch = "x86_64") { 4 } else { 5 };
-        if platform == Platform::Cuda {
-            check_cuda()?;
-        }
+        let architecture = match platform {
+            Platform::Cpu => HOST,
+            Platform::Cuda => check_cuda().map(|()| CUDA)?,
+        };
         // SAFETY: it takes an architecture and a device.
-        self.made(unsafe {
-            (self.create_runtime)(if platform == Platform::Cuda { CUDA } else { HOST }, 0)
-        })
+        self.made(unsafe { (self.create_runtime)(architecture, 0) })
     }
 
     /// # Safety
@@ -104,10 +101,9 @@ impl Api {
     /// # Safety
     /// No other thread may use the runtime, which must be this platform's.
     pub unsafe fn import(&self, runtime: Handle, platform: Platform, memory: *mut [u8]) -> Handle {
-        let import = if platform == Platform::Cpu {
-            self.import_cpu_memory
-        } else {
-            self.import_cuda_memory
+        let import = match platform {
+            Platform::Cpu => self.import_cpu_memory,
+            Platform::Cuda => self.import_cuda_memory,
         };
         // SAFETY: the caller's promise. Taichi only records the address.
         unsafe { import(runtime, memory.cast(), memory.len()) }

@@ -2,23 +2,25 @@
 
 mod api;
 mod install;
-mod spares;
 
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use hlolink_contract::Platform;
 use hlolink_taichi::{Kernel, Parameter};
 use smallvec::SmallVec;
 
 use self::api::{Api, Argument, Handle};
-use self::spares::Spares;
 use super::unavailable;
+use crate::buffer::{Buffer, Frame};
+use crate::device::DeviceFrame;
 use crate::error::{Error, Result};
-use crate::frame::{Buffer, DeviceFrame, Frame};
 use crate::intern::Loads;
+use crate::lock::lock;
+
+const PLATFORMS: usize = Platform::ALL.len();
 
 /// A kernel in one of Taichi's runtimes.
 pub struct Loaded {
@@ -34,13 +36,12 @@ struct Runtime {
     handle: Handle,
     /// By address. An import can never be freed, so none is made twice.
     imports: BTreeMap<usize, Handle>,
-    spares: Spares,
 }
 
 /// A kernel of the module in a folder, which is read once for each process.
 #[inline]
 pub fn in_folder(folder: &str, symbol: &str, platform: Platform) -> Result<&'static Loaded> {
-    static LOADED: [Loads<&'static Loaded>; 2] = [const { Loads::new() }; 2];
+    static LOADED: [Loads<&'static Loaded>; PLATFORMS] = [const { Loads::new() }; PLATFORMS];
     let read = || {
         let kernel = Kernel::read(Path::new(folder), symbol)
             .map_err(|error| Error::Unavailable(format!("the Taichi module '{folder}' {error}")))?;
@@ -78,13 +79,13 @@ fn load(kernel: Kernel, symbol: &str, platform: Platform) -> Result<&'static Loa
     let cannot = |why: String| cannot(format!("cannot be loaded by Taichi: {why}"));
     // Taichi aborts if two threads set up its LLVM at once.
     static ALONE: Mutex<()> = Mutex::new(());
-    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = lock(&ALONE);
     // Loading writes a lock file into the folder, and crashes if it cannot.
     let copy = tempfile::tempdir().or_else(|error| tempfile::tempdir_in("/dev/shm").or(Err(error)));
     let copy = copy.and_then(|copy| kernel.write(copy.path()).map(|()| copy));
     let copy = copy.map_err(|error| cannot(format!("it needs a temporary folder: {error}")))?;
     let runtime = runtime_for(api, &kernel, platform).map_err(cannot)?;
-    let locked = runtime.lock().unwrap_or_else(PoisonError::into_inner);
+    let locked = lock(runtime);
     // SAFETY: the runtime is locked, and the copy is whole, of this version and for this platform.
     let handle = unsafe { api.load(locked.handle, copy.path(), symbol) }.map_err(cannot)?;
     let loaded =
@@ -98,14 +99,10 @@ fn runtime_for(
     kernel: &Kernel,
     platform: Platform,
 ) -> Result<&'static Mutex<Runtime>, String> {
-    static SHARED: [OnceLock<Result<&'static Mutex<Runtime>, String>>; 2] =
-        [const { OnceLock::new() }; 2];
+    static SHARED: [OnceLock<Result<&'static Mutex<Runtime>, String>>; PLATFORMS] =
+        [const { OnceLock::new() }; PLATFORMS];
     let create = || {
-        let runtime = Runtime {
-            handle: api.create_runtime(platform)?,
-            imports: BTreeMap::new(),
-            spares: Spares::new(),
-        };
+        let runtime = Runtime { handle: api.create_runtime(platform)?, imports: BTreeMap::new() };
         Ok(&*Box::leak(Box::new(Mutex::new(runtime))))
     };
     if kernel.has_fields { create() } else { SHARED[platform as usize].get_or_init(create).clone() }
@@ -122,7 +119,12 @@ impl Loaded {
         let by_value = |_| Err(unavailable(&self.symbol, hlolink_taichi::NO_SCALARS_ON_CUDA));
         // Taichi copies a launch's arguments on the default stream, whichever stream it is given.
         frame.stream.around_default_stream(|| {
-            self.launch_with(Platform::Cuda, frame.operands, frame.results, by_value)
+            self.launch_with(
+                frame.stream.device.platform(),
+                frame.operands,
+                frame.results,
+                by_value,
+            )
         })
     }
 
@@ -144,8 +146,8 @@ impl Loaded {
 
         let mut arguments = SmallVec::<[MaybeUninit<Argument>; 16]>::new();
         arguments.resize_with(self.signature.0.len(), MaybeUninit::uninit);
-        let mut runtime = self.runtime.lock().unwrap_or_else(PoisonError::into_inner);
-        let Runtime { handle, imports, spares } = &mut *runtime;
+        let mut runtime = lock(self.runtime);
+        let Runtime { handle, imports } = &mut *runtime;
         let buffers = operands.iter().chain(results).enumerate();
         for (((index, buffer), parameter), slot) in
             buffers.zip(&self.signature.0).zip(&mut arguments)
@@ -162,8 +164,7 @@ impl Loaded {
             });
         }
         // SAFETY: the runtime is locked, and every argument was written above and fits its parameter.
-        spares
-            .serve(|| unsafe { self.api.launch(*handle, self.handle, &arguments) })
+        unsafe { self.api.launch(*handle, self.handle, &arguments) }
             .map_err(|why| unavailable(&self.symbol, format!("failed in Taichi: {why}")))
     }
 }

@@ -1,0 +1,137 @@
+//! Knows a typed call again, since decoding it each time would cost more than all of XLA's share does.
+//!
+//! A decoded call points into XLA's attributes and copies none of them, so they go with their executable.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::rc::Rc;
+
+use hlolink_contract::{Call, DecodeError, Op};
+
+use super::attributes::{Attributes, Place};
+use super::recent::{self, Recent};
+use crate::kernel::Found;
+
+thread_local! {
+    /// By [`Attributes::identity`].
+    static SEEN: RefCell<Recent<(usize, i64), Entry>> = const { Recent::new() };
+}
+
+/// A call whose attributes live for `'a`.
+pub struct Decoded<'a>(Rc<Entry>, PhantomData<Attributes<'a>>);
+
+struct Entry {
+    /// Its texts and lists may be gone, unless attributes are seen to lie at `places` still.
+    call: std::mem::MaybeUninit<Call<'static>>,
+    op: Op,
+    places: Box<[Place]>,
+    found: Found,
+}
+
+#[inline(always)]
+pub fn decode(op: Op, attributes: Attributes<'_>) -> Result<Decoded<'_>, DecodeError> {
+    // A later executable can have the same call at the same address, but its texts elsewhere.
+    if let Some(identity) = attributes.identity()
+        && let Some(entry) = recent::find(&SEEN, &identity)
+        && entry.op == op
+        && entry.places.iter().all(|place| attributes.has(place))
+    {
+        return Ok(Decoded(entry, PhantomData));
+    }
+    decode_anew(op, attributes)
+}
+
+#[inline(never)]
+fn decode_anew(op: Op, attributes: Attributes<'_>) -> Result<Decoded<'_>, DecodeError> {
+    let call = Call::decode(op, &attributes)?;
+    // SAFETY: only `Decoded::call` reads it, which gives it the lifetime back.
+    let call = unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) };
+    let call = std::mem::MaybeUninit::new(call);
+    let mut entry = Entry { call, op, places: Box::default(), found: Found::default() };
+    let Some(identity) = attributes.identity() else {
+        return Ok(Decoded(entry.into(), PhantomData));
+    };
+    entry.places = attributes.places().collect();
+    Ok(Decoded(recent::keep(&SEEN, identity, entry, 0), PhantomData))
+}
+
+impl Decoded<'_> {
+    #[inline(always)]
+    pub fn call(&self) -> &Call<'_> {
+        // SAFETY: all that it points to lies within attributes that outlive `self`, and that have the
+        // id of those that it was decoded from.
+        unsafe { self.0.call.assume_init_ref() }
+    }
+
+    /// Where its kernel is kept.
+    #[inline(always)]
+    pub fn found(&self) -> &Found {
+        &self.0.found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::c_void;
+
+    use hlolink_contract::{DType, ID, VERSION, limits};
+
+    use super::*;
+    use crate::abi::xla;
+
+    /// Shows `body` the attributes of a barrier. It may give them another source position, as a new
+    /// executable at the same address would.
+    fn with_barrier(id: i64, body: impl FnOnce(&dyn Fn(&str) -> Rc<Entry>)) {
+        let span = |text: &str| xla::ByteSpan { ptr: text.as_ptr(), len: text.len() };
+        let scalar = |value: &i64| xla::Scalar {
+            dtype: DType::I64 as i32,
+            value: std::ptr::from_ref(value).cast(),
+        };
+        let spans = [ID, "site", "version"].map(span);
+        let names = spans.each_ref().map(std::ptr::from_ref);
+        let types = [xla::ATTR_SCALAR, xla::ATTR_STRING, xla::ATTR_SCALAR];
+        let (id, version) = (scalar(&id), scalar(&VERSION));
+        let site = std::cell::Cell::new(span(""));
+        let values: [*const c_void; 3] =
+            [(&raw const id).cast(), site.as_ptr().cast(), (&raw const version).cast()];
+        let raw = xla::Attrs {
+            header: xla::Header::of::<xla::Attrs>(),
+            size: 3,
+            types: types.as_ptr(),
+            names: names.as_ptr(),
+            attrs: values.as_ptr(),
+        };
+        body(&|text| {
+            site.set(span(text));
+            // SAFETY: the arrays have three entries, each of its type.
+            let decoded = decode(Op::Barrier, unsafe { Attributes::new(&raw) }).unwrap();
+            assert!(std::ptr::eq(decoded.call().site, text), "it is a copy, or is stale");
+            decoded.0
+        });
+    }
+
+    #[test]
+    fn a_call_is_decoded_once_and_again_when_its_text_has_moved() {
+        with_barrier(1, |decode| {
+            let (site, moved) = (String::from("f.mlir:1:2"), String::from("f.mlir:1:2"));
+            let first = decode(&site);
+            assert!(Rc::ptr_eq(&first, &decode(&site)));
+            assert!(!Rc::ptr_eq(&first, &decode(&moved)));
+        });
+    }
+
+    #[test]
+    fn a_typed_call_is_not_held_to_the_length_of_a_descriptor() {
+        with_barrier(1, |decode| _ = decode(&"x".repeat(limits::MOST_DESCRIPTOR_BYTES + 1)));
+    }
+
+    #[test]
+    fn a_call_is_forgotten_after_many_others() {
+        let mut first = std::rc::Weak::new();
+        with_barrier(-1, |decode| first = Rc::downgrade(&decode("site")));
+        assert_eq!(first.strong_count(), 1);
+        (0..recent::MOST_ENTRIES)
+            .for_each(|id| with_barrier(id as i64, |decode| _ = decode("site")));
+        assert_eq!(first.strong_count(), 0);
+    }
+}

@@ -1,0 +1,159 @@
+//! A call's buffers, and safe access to their bytes.
+
+use std::marker::PhantomData;
+use std::{fmt, slice};
+
+use hlolink_contract::{DType, TensorType};
+
+use crate::error::{Error, Result};
+
+/// One of XLA's buffers. Mirrors `hlolink_buffer`, so that kernels get these as they are.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Buffer<'a> {
+    data: *mut u8,
+    dims: *const i64,
+    rank: i32,
+    dtype: DType,
+    life: PhantomData<&'a [i64]>,
+}
+
+/// The type of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape<'a> {
+    pub dtype: DType,
+    pub dims: &'a [i64],
+}
+
+type Operand<'a, 'b> = (Shape<'a>, &'b [u8]);
+type Output<'a, 'b> = (Shape<'a>, &'b mut [u8]);
+
+/// The tensors of one call. An operand and a result may be the same memory, so bytes are lent out
+/// through `&mut self`.
+pub struct Frame<'a> {
+    pub operands: &'a [Buffer<'a>],
+    pub results: &'a [Buffer<'a>],
+}
+
+impl<'a> Buffer<'a> {
+    /// # Safety
+    /// For `'a`, `data` must hold a tensor of this shape that only this call writes. If it is a
+    /// result, the call must be free to write it, and no other result may overlap it.
+    pub unsafe fn new(data: *mut u8, shape: Shape<'a>) -> Self {
+        Self {
+            data,
+            dims: shape.dims.as_ptr(),
+            rank: shape.dims.len() as i32,
+            dtype: shape.dtype,
+            life: PhantomData,
+        }
+    }
+
+    pub fn shape(&self) -> Shape<'a> {
+        Shape {
+            dtype: self.dtype,
+            // SAFETY: `new` took these from a slice that lives for `'a`.
+            dims: unsafe { slice::from_raw_parts(self.dims, self.rank as usize) },
+        }
+    }
+
+    pub fn address(&self) -> *mut u8 {
+        self.data
+    }
+
+    pub fn span(&self) -> *mut [u8] {
+        let bytes = self.shape().bytes();
+        // XLA may pass null for an empty tensor, which a slice must not hold.
+        std::ptr::slice_from_raw_parts_mut(
+            if bytes == 0 { std::ptr::dangling_mut() } else { self.data },
+            bytes,
+        )
+    }
+}
+
+impl Shape<'_> {
+    pub fn count(&self) -> usize {
+        self.dims.iter().fold(1, |count, &dim| count.wrapping_mul(dim as usize))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.count() * self.dtype.size()
+    }
+}
+
+impl fmt::Display for Shape<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        TensorType { dtype: self.dtype, dims: self.dims.into() }.fmt(f)
+    }
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(operands: &'a [Buffer<'a>], results: &'a [Buffer<'a>]) -> Self {
+        Self { operands, results }
+    }
+
+    /// An operand's type and bytes.
+    pub fn operand(&self, index: usize) -> Result<Operand<'a, '_>> {
+        let operand = at(self.operands, "operand", index)?;
+        // SAFETY: only a view of a result could write these bytes, and `&self` keeps any from being live.
+        Ok((operand.shape(), unsafe { &*operand.span() }))
+    }
+
+    /// An operand and a result at once, which must not share memory.
+    pub fn apart(
+        &mut self,
+        operand: usize,
+        result: usize,
+    ) -> Result<(Operand<'a, '_>, Output<'a, '_>)> {
+        let (from, to) =
+            (at(self.operands, "operand", operand)?, at(self.results, "result", result)?);
+        let [a, b] =
+            [from, to].map(|buffer| buffer.data.addr()..buffer.data.addr() + buffer.span().len());
+        if a.start.max(b.start) < a.end.min(b.end) {
+            return Err(Error::Malformed("the call's result must not alias its operand".into()));
+        }
+        // SAFETY: the spans do not overlap, and `&mut self` keeps any other view from being live.
+        Ok(unsafe { ((from.shape(), &*from.span()), (to.shape(), &mut *to.span())) })
+    }
+
+    /// A result's type and bytes.
+    pub fn result(&mut self, index: usize) -> Result<Output<'a, '_>> {
+        let result = at(self.results, "result", index)?;
+        // SAFETY: the call may write a result, and `&mut self` keeps any other view from being live.
+        Ok((result.shape(), unsafe { &mut *result.span() }))
+    }
+
+    /// A result that starts with an operand's value. That costs nothing where XLA has aliased them.
+    pub fn in_place(&mut self, result: usize, operand: usize) -> Result<Output<'a, '_>> {
+        let (to, from) = alike((self.results, result), (self.operands, operand))?;
+        if to.data != from.data {
+            // SAFETY: the spans are equally long, and `&mut self` keeps any view from being live.
+            unsafe { to.span().cast::<u8>().copy_from(from.span().cast(), to.span().len()) }
+        }
+        self.result(result)
+    }
+}
+
+/// A result and an operand, which must have one type.
+#[inline]
+pub fn alike<'a>(
+    (results, result): (&[Buffer<'a>], usize),
+    (operands, operand): (&[Buffer<'a>], usize),
+) -> Result<(Buffer<'a>, Buffer<'a>)> {
+    let (to, from) = (at(results, "result", result)?, at(operands, "operand", operand)?);
+    if to.shape() != from.shape() {
+        let (to, from) = (to.shape(), from.shape());
+        return Err(Error::Malformed(format!(
+            "result {result} is {to}, but operand {operand} is {from}"
+        )));
+    }
+    Ok((to, from))
+}
+
+/// An operand or a result, as `role` says.
+pub fn at<'a>(buffers: &[Buffer<'a>], role: &str, index: usize) -> Result<Buffer<'a>> {
+    buffers
+        .get(index)
+        .copied()
+        .ok_or_else(|| Error::Malformed(format!("the call lacks {role} {index}")))
+}

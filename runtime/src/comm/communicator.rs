@@ -1,0 +1,231 @@
+//! Ranks that make collectives together, each by the route that suits it.
+
+use hlolink_contract::Reduction;
+
+use super::context::Context;
+use super::device_routes::{self, DeviceRoutes};
+use super::planner::Planner;
+use crate::device;
+use crate::error::{Error, Result};
+use crate::hash::hash;
+use crate::mpi::Comm;
+use crate::pairing::{Monitored, Names, Stamp, Thread};
+use crate::settings::Settings;
+use crate::transport::shared::{self, Nodes, Segment};
+use crate::transport::{self, Request, Route, Work};
+
+pub struct Communicator {
+    pub(super) settings: &'static Settings,
+    rank: usize,
+    size: usize,
+    names: Names,
+    /// `None` for a rank that is alone.
+    pub(super) comm: Option<Comm>,
+    /// The memory that it shares with the other ranks of its node.
+    pub(super) segment: Option<Segment>,
+    /// Shared memory compares the ranks' calls in every round. Where it is not used, this does.
+    ledger: Option<Monitored>,
+    /// The host's thread that its calls are for.
+    pub(super) thread: Thread,
+    pub(super) planner: Planner,
+    pub(super) scratch: Scratch,
+    /// Once it has had a call on device buffers.
+    pub(super) device_routes: Option<DeviceRoutes>,
+}
+
+/// Memory that is kept from call to call.
+#[derive(Default)]
+pub(super) struct Scratch {
+    mpi: transport::mpi::Scratch,
+    plans: transport::plans::Workspace,
+    pub fused: Vec<u8>,
+}
+
+impl Communicator {
+    /// Takes over a private communicator, or none for a rank that is alone. Every rank of it must call
+    /// this, and they share memory only if all of them may.
+    pub(super) fn new(
+        context: Context,
+        comm: Option<Comm>,
+        names: Names,
+        may_share_memory: bool,
+    ) -> Result<Self> {
+        let settings = context.settings;
+        // A mistake is reported at once, and not at the first call that the plan might fit.
+        context.plans.check("HLOLINK_PLAN", settings.plan.as_deref())?;
+        let (rank, size) = comm.as_ref().map_or(Ok((0, 1)), Comm::place)?;
+        let mut nodes = Nodes::apart(size);
+        let mut ledger = None;
+        if let Some(comm) = &comm {
+            agree_on(settings, comm)?;
+            if comm.all(may_share_memory)? {
+                nodes = shared::open(comm, &names)?;
+            }
+            let is_shared = nodes.segment.as_ref().is_some_and(|segment| segment.size() == size);
+            if !is_shared || settings.plan.as_deref() == Some("mpi") {
+                ledger = Some(Monitored::new(comm.clone(), &names)?);
+            }
+        }
+        Ok(Self {
+            settings,
+            rank,
+            size,
+            names,
+            comm,
+            segment: nodes.segment,
+            ledger,
+            thread: Thread::default(),
+            planner: Planner::new(context, rank, nodes.leaders, nodes.can_copy_once),
+            scratch: Scratch::default(),
+            device_routes: None,
+        })
+    }
+
+    /// The caller's rank, and the number of ranks.
+    #[inline]
+    pub fn place(&self) -> (usize, usize) {
+        (self.rank, self.size)
+    }
+
+    /// How many ranks of the caller's node come before it.
+    pub fn local_rank(&self) -> usize {
+        self.planner.local_rank()
+    }
+
+    /// Lines of `name: value` about how its data would travel. Every rank must call this.
+    pub fn describe(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if self.segment.as_ref().is_some_and(|segment| segment.size() == self.size) {
+            lines.push("collectives: shared memory".into());
+        } else if self.comm.is_some() {
+            lines.push(
+                "collectives: MPI, since the ranks span nodes or /dev/shm has no room".into(),
+            );
+        }
+        for device in device::all() {
+            lines.push(format!("{}: {}", device.name(), device.describe()));
+            let ordinal = device::ordinal_for(device, self.local_rank()).ok();
+            let route = device_routes::survey(self.comm.as_ref(), self.settings, device, ordinal);
+            if ordinal.is_some() {
+                lines.push(format!(
+                    "GPU route: {}",
+                    route.unwrap_or_else(|error| error.to_string())
+                ));
+            }
+        }
+        lines
+    }
+
+    /// Gives the route that was taken, unless the rank is alone.
+    #[inline]
+    pub fn run(&mut self, mut request: Request<'_>, mut work: Work<'_>) -> Result<Option<Route>> {
+        if self.comm.is_none() {
+            self.planner.check_name(&request)?;
+            work.into.keep(&work.from, 0, 0..work.from.length);
+            if !request.receives(0) {
+                work.into.data.fill(0);
+            }
+            return Ok(None);
+        }
+        // The choice is part of what the ranks compare.
+        request.route =
+            Some(self.planner.route(&request, work.block_bytes(), work.is_contiguous())?);
+        let outcome = self
+            .enter_in_ledger(&request, self.settings.check)
+            .and_then(|()| self.run_by_route(&request, work));
+        match outcome {
+            Ok(()) => Ok(request.route),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    /// Has the ranks compare a call now, without making it.
+    pub(super) fn meet(&mut self, request: &Request<'_>) -> Result<()> {
+        match (&mut self.segment, &self.ledger) {
+            (Some(segment), None) => segment.begin(request, self.thread).meet(),
+            _ => self.enter_in_ledger(request, true).map_err(|error| self.explain(error)),
+        }
+    }
+
+    /// Notes that this rank will make no further call. Peers on its node see that at once.
+    pub(super) fn leave(&mut self, reason: &str) {
+        if let Some(segment) = &mut self.segment {
+            segment.leave(reason);
+        }
+        if let Some(ledger) = &self.ledger {
+            ledger.end(reason);
+        }
+    }
+
+    /// After [`Self::leave`], gives back what only calls need.
+    pub(super) fn release(&mut self) {
+        self.segment = None;
+        self.device_routes = None;
+        self.scratch = Scratch::default();
+    }
+
+    /// After [`Self::leave`], one step of comparing the last calls. Gives true once all are known to agree.
+    pub(super) fn settle(&self) -> Result<bool> {
+        self.ledger.as_ref().map_or(Ok(true), Monitored::settle)
+    }
+
+    #[inline]
+    fn run_by_route(&mut self, request: &Request<'_>, work: Work<'_>) -> Result<()> {
+        let (Some(comm), Some(route)) = (&self.comm, &request.route) else {
+            unreachable!("`run` has chosen a route")
+        };
+        let exchange = self.segment.as_mut().map(|segment| segment.begin(request, self.thread));
+        match route {
+            Route::Shared(algorithm) => {
+                shared::run(exchange.expect("the ranks are on one node"), *algorithm, work)
+            }
+            Route::Plan(prepared) => {
+                let workspace = &mut self.scratch.plans;
+                transport::plans::run(&prepared.schedule, request, work, exchange, comm, workspace)
+            }
+            Route::Mpi => {
+                if let (Some(mut exchange), None) = (exchange, &self.ledger) {
+                    exchange.meet()?;
+                }
+                transport::mpi::run(comm, self.rank, &mut self.scratch.mpi, request, work)
+            }
+        }
+    }
+
+    /// Lists a call for the ranks to compare later, and if need be now too, unless shared memory does that.
+    #[inline]
+    fn enter_in_ledger(&self, request: &Request<'_>, is_urgent: bool) -> Result<()> {
+        let (Some(ledger), Some(comm)) = (&self.ledger, &self.comm) else { return Ok(()) };
+        let stamp = Stamp::new(request.signature(), self.thread);
+        let is_new = ledger.record(stamp, hash(request.site.as_bytes()), || request.describe())?;
+        // A call that is new is compared at once, since most disagreements are there from the start.
+        if is_new || is_urgent {
+            transport::mpi::compare(comm, &self.names, request)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The cause of a call's error, where the ledger knows better than MPI.
+    #[cold]
+    fn explain(&self, error: Error) -> Error {
+        match &self.ledger {
+            Some(ledger) => ledger.explain(error),
+            None => error,
+        }
+    }
+}
+
+/// Ranks that chose differently would wait for one another in different places.
+fn agree_on(settings: &Settings, comm: &Comm) -> Result<()> {
+    let plan = hash(settings.plan.as_deref().unwrap_or_default().as_bytes());
+    let own = plan ^ u64::from(settings.check);
+    let mut all = [own, !own];
+    comm.allreduce(&mut all, Reduction::And)?;
+    if all[0] != !all[1] {
+        return Err(Error::Mismatch(
+            "HLOLINK_PLAN or HLOLINK_CHECK differs between the ranks".into(),
+        ));
+    }
+    Ok(())
+}

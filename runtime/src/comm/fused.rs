@@ -1,0 +1,98 @@
+//! An allreduce of several tensors, in as few messages as they fit in.
+
+use hlolink_contract::DType;
+
+use super::communicator::Communicator;
+use crate::buffer::{Buffer, Frame, Shape};
+use crate::error::Result;
+use crate::transport::{OnNode, Request, Route, Work, shared};
+
+/// Where tensors must be packed first, this many bytes go at a time, and a larger tensor goes alone.
+const MOST_PACKED: usize = 1 << 20;
+
+impl Communicator {
+    /// Reduces the frame's results in place, and gives the last route that was taken.
+    pub fn allreduce_all(
+        &mut self,
+        request: Request<'_>,
+        frame: &mut Frame<'_>,
+    ) -> Result<Option<Route>> {
+        let mut request = request.on_all(frame.results);
+        let total = frame.results.iter().map(|buffer| buffer.shape().bytes()).sum();
+        if let Some(route @ Route::Shared(OnNode::OneShot)) =
+            self.planner.unsteered(&request, total, true)
+            && let Some(segment) = &mut self.segment
+        {
+            request.route = Some(route);
+            shared::one_shot_of_all(segment.begin(&request, self.thread), frame)?;
+            return Ok(request.route);
+        }
+        let mut route = None;
+        for &dtype in DType::ALL {
+            let mut next = 0;
+            while let Some(batch) = Batch::first(frame.results, next, dtype) {
+                next = batch.end;
+                route = self.allreduce_batch(request.clone(), frame, &batch)?;
+            }
+        }
+        Ok(route)
+    }
+
+    fn allreduce_batch(
+        &mut self,
+        request: Request<'_>,
+        frame: &mut Frame<'_>,
+        batch: &Batch,
+    ) -> Result<Option<Route>> {
+        let dims = [(batch.bytes / batch.dtype.size()) as i64];
+        let request = request.on(Shape { dtype: batch.dtype, dims: &dims });
+        if batch.end == batch.start + 1 {
+            return self.run(request, Work::in_place(frame.result(batch.start)?.1));
+        }
+        let tensors = frame.results;
+        let indices = || {
+            (batch.start..batch.end).filter(|&index| tensors[index].shape().dtype == batch.dtype)
+        };
+        let mut packed = std::mem::take(&mut self.scratch.fused);
+        packed.clear();
+        for index in indices() {
+            packed.extend_from_slice(frame.result(index)?.1);
+        }
+        let route = self.run(request, Work::in_place(&mut packed))?;
+        let mut rest = &packed[..];
+        for index in indices() {
+            let (_, data) = frame.result(index)?;
+            data.copy_from_slice(rest.split_off(..data.len()).unwrap_or_default());
+        }
+        self.scratch.fused = packed;
+        Ok(route)
+    }
+}
+
+/// The tensors of one type within a range of indices, which travel as one.
+struct Batch {
+    dtype: DType,
+    start: usize,
+    end: usize,
+    bytes: usize,
+}
+
+impl Batch {
+    /// The first batch of a type at or after an index.
+    fn first(tensors: &[Buffer<'_>], from: usize, dtype: DType) -> Option<Self> {
+        let mut of_type =
+            (from..tensors.len()).filter(|&index| tensors[index].shape().dtype == dtype);
+        let start = of_type.next()?;
+        let mut batch =
+            Self { dtype, start, end: start + 1, bytes: tensors[start].shape().bytes() };
+        for index in of_type {
+            let bytes = batch.bytes + tensors[index].shape().bytes();
+            if bytes > MOST_PACKED {
+                break;
+            }
+            batch.end = index + 1;
+            batch.bytes = bytes;
+        }
+        Some(batch)
+    }
+}

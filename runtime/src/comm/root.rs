@@ -1,0 +1,134 @@
+//! All that the runtime makes of one of the host's communicators: the world, or one that is registered.
+
+use hlolink_contract::Scope;
+
+use super::communicator::Communicator;
+use super::context::Context;
+use super::groups::proper_group;
+use super::messages::{Channel, Mailbox};
+use crate::error::Result;
+use crate::mpi::{self, Comm};
+use crate::pairing::{Names, Thread};
+
+/// How many of a rank's groups get shared memory. The collectives of later ones go through MPI.
+const MOST_SHARING_GROUPS: usize = 16;
+
+/// Collectives and messages each have a private duplicate, so that no message of the host's, or of the
+/// other part's, can match.
+pub struct Root {
+    context: Context,
+    whole: Communicator,
+    /// The world's groups that this rank is in, each set up at its first collective.
+    groups: Vec<(Vec<i64>, Communicator)>,
+    mailbox: Mailbox,
+    /// Why this rank makes no further call on it, once that is so.
+    reason_for_leaving: Option<String>,
+    /// Whether all of its ranks have left it, and found nothing amiss.
+    pub(super) is_settled: bool,
+}
+
+impl Root {
+    /// Every rank of `host` must call this. A rank that is alone needs none.
+    pub(super) fn new(context: Context, host: Option<Comm>, names: Names) -> Result<Self> {
+        let (_, size) = host.as_ref().map_or(Ok((0, 1)), Comm::place)?;
+        let host = host.filter(|_| size > 1);
+        host.as_ref().map_or(Ok(()), mpi::meet)?;
+        let duplicate = || host.as_ref().map(Comm::duplicate).transpose();
+        let whole = Communicator::new(context, duplicate()?, names.clone(), true)?;
+        let mut for_messages = duplicate()?;
+        if let (Some(comm), Some(segment)) = (&mut for_messages, &whole.segment) {
+            comm.is_crowded = segment.is_crowded();
+        }
+        Ok(Self {
+            context,
+            whole,
+            groups: Vec::new(),
+            mailbox: Mailbox::new(for_messages, names, context.settings)?,
+            reason_for_leaving: None,
+            is_settled: false,
+        })
+    }
+
+    /// The communicator of all its ranks.
+    pub fn whole(&self) -> &Communicator {
+        &self.whole
+    }
+
+    /// The communicator for a collective, set up first if need be.
+    #[inline]
+    pub fn communicator(&mut self, scope: Scope<'_>) -> Result<&mut Communicator> {
+        let Some(group) = proper_group(self.context.job, scope)? else {
+            return Ok(&mut self.whole);
+        };
+        let index = match self.groups.iter().position(|(known, _)| known == group) {
+            Some(index) => index,
+            None => self.add_group(group)?,
+        };
+        Ok(&mut self.groups[index].1)
+    }
+
+    /// The channel for messages. A group uses the world's mailbox, so it needs no set-up of its own.
+    #[inline]
+    pub fn channel<'a>(&'a mut self, scope: Scope<'a>) -> Result<Channel<'a>> {
+        Ok(Channel::new(&mut self.mailbox, proper_group(self.context.job, scope)?))
+    }
+
+    /// Has its later calls count as a thread's.
+    pub fn set_thread(&mut self, thread: Thread) {
+        self.communicators().for_each(|communicator| communicator.thread = thread);
+        self.mailbox.thread = thread;
+    }
+
+    /// Notes that this rank will make no further call. Peers on its node see that at once.
+    pub(super) fn leave(&mut self, reason: &str) {
+        self.communicators().for_each(|communicator| communicator.leave(reason));
+        self.reason_for_leaving.get_or_insert_with(|| reason.into());
+    }
+
+    /// Leaves, and gives back all that settling does not need.
+    pub(super) fn free(&mut self) {
+        self.leave("it has freed the communicator");
+        self.communicators().for_each(Communicator::release);
+        self.mailbox.is_freed = true;
+    }
+
+    /// The members alone must call this. Gives the group's index.
+    #[cold]
+    fn add_group(&mut self, group: &[i64]) -> Result<usize> {
+        // MPI would wait for good for a member that has finished.
+        Channel::new(&mut self.mailbox, Some(group)).meet()?;
+        let members: Vec<_> = group.iter().map(|&rank| rank as usize).collect();
+        let comm = match &self.whole.comm {
+            Some(world) if members.len() > 1 => Some(world.subset(&members)?),
+            _ => None,
+        };
+        let sharing = self.groups.iter().filter(|(_, known)| known.segment.is_some()).count();
+        let may_share = sharing < MOST_SHARING_GROUPS;
+        let mut communicator =
+            Communicator::new(self.context, comm, Names::Group(members), may_share)?;
+        communicator.thread = self.whole.thread;
+        self.groups.push((group.into(), communicator));
+        Ok(self.groups.len() - 1)
+    }
+
+    fn communicators(&mut self) -> impl Iterator<Item = &mut Communicator> {
+        let groups = self.groups.iter_mut().map(|(_, communicator)| communicator);
+        std::iter::once(&mut self.whole).chain(groups)
+    }
+}
+
+/// One step of settling roots that this rank has left. Gives true once every rank has left each, with the
+/// same calls made and no message lost. Peers may be waiting on any root, so it never waits on one.
+pub(super) fn settle(roots: &mut [&mut Root]) -> Result<bool> {
+    let mut calls_agree = true;
+    for communicator in roots.iter_mut().flat_map(|root| root.communicators()) {
+        calls_agree &= communicator.settle()?;
+    }
+    for root in roots.iter_mut().filter(|root| !root.is_settled) {
+        let reason = root.reason_for_leaving.as_deref().unwrap_or_default();
+        let is_quiet = root.mailbox.answer_peers(reason)?;
+        // A rank that joins the tally thereby tells the others that it has found no fault.
+        root.is_settled = is_quiet && calls_agree && root.mailbox.tally()?;
+    }
+    Ok(roots.iter().all(|root| root.is_settled))
+}

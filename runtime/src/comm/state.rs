@@ -1,0 +1,7 @@
+//! The process's one session and one registry of plans. Only `process` and `ending` name them.
+
+use super::registry::Plans;
+use super::session::Session;
+
+pub static SESSION: Session = Session::new();
+pub static PLANS: Plans = Plans::new();

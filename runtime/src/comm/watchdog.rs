@@ -1,0 +1,140 @@
+//! Notices a call that waits too long, from a thread of its own, since MPI's waits cannot be timed.
+
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Mutex, Once};
+use std::time::{Duration, Instant};
+
+use crate::error::report;
+use crate::lock::lock;
+use crate::mpi;
+use crate::settings::settings;
+
+/// With no `HLOLINK_TIMEOUT`, a wait this long earns a notice.
+const NOTICE: Duration = Duration::from_secs(30);
+/// How long a rank that is exiting with a failure waits for its peers. They may be about to exit too, with
+/// output of their own to write.
+const GRACE: Duration = Duration::from_secs(3);
+const TICK: Duration = Duration::from_millis(200);
+
+/// Whether `HLOLINK_TIMEOUT` applies to a wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    Timeout,
+    /// For a rank that has finished. If a peer is stuck, that peer has the message worth printing.
+    NoticeOnly,
+}
+
+struct Wait {
+    /// It lives until [`watch`] has removed this entry.
+    what: &'static (dyn Display + Sync),
+    limit: Limit,
+    /// When the watchdog first saw it, so that a call need not read the clock.
+    seen: Option<Instant>,
+    is_reported: bool,
+}
+
+static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
+static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
+static FINALIZE: &str = "MPI_Finalize";
+
+/// From now on any wait of more than a moment ends the job, with the status that this rank is exiting with.
+pub fn hurry(status: c_int) {
+    EXIT_STATUS.store(status, Ordering::Relaxed);
+}
+
+/// Zero, unless the host has said that this rank is exiting with a failure.
+pub fn exit_status() -> c_int {
+    EXIT_STATUS.load(Ordering::Relaxed)
+}
+
+/// Watches the host's `MPI_Finalize`, until the process ends or [`relax`] is called.
+pub fn watch_finalize() {
+    start();
+    lock(&WAITS).push(Wait {
+        what: &FINALIZE,
+        limit: Limit::NoticeOnly,
+        seen: None,
+        is_reported: false,
+    });
+}
+
+/// Undoes [`hurry`] and [`watch_finalize`].
+pub fn relax() {
+    EXIT_STATUS.store(0, Ordering::Relaxed);
+    lock(&WAITS).retain(|wait| !std::ptr::addr_eq(wait.what, &FINALIZE));
+}
+
+/// Runs `body`, and names `what` in a message if that takes too long.
+#[inline]
+pub fn watch<T>(what: &(dyn Display + Sync), limit: Limit, body: impl FnOnce() -> T) -> T {
+    struct Entry(*const ());
+    impl Drop for Entry {
+        fn drop(&mut self) {
+            lock(&WAITS).retain(|wait| !std::ptr::addr_eq(wait.what, self.0));
+        }
+    }
+    start();
+    // An entry is known by its address. Two threads may pass one literal, but never one local.
+    let what: &(dyn Display + Sync) = &what;
+    // SAFETY: the entry is read only under the lock, and is removed before this returns or unwinds.
+    let what = unsafe {
+        std::mem::transmute::<&(dyn Display + Sync), &'static (dyn Display + Sync)>(what)
+    };
+    lock(&WAITS).push(Wait { what, limit, seen: None, is_reported: false });
+    let _entry = Entry(std::ptr::from_ref(what).cast());
+    body()
+}
+
+#[inline]
+fn start() {
+    static START: Once = Once::new();
+    // Without the thread, calls still work.
+    START.call_once(|| {
+        _ = std::thread::Builder::new().name("hlolink-watchdog".into()).spawn(patrol)
+    });
+}
+
+fn patrol() {
+    let timeout = settings().ok().and_then(|settings| settings.timeout);
+    loop {
+        std::thread::sleep(TICK);
+        for wait in lock(&WAITS).iter_mut() {
+            let (waited, prefix, what) = (
+                wait.seen.get_or_insert_with(Instant::now).elapsed(),
+                mpi::rank_prefix(),
+                wait.what,
+            );
+            let status = exit_status();
+            if status != 0 && waited >= GRACE {
+                report(&format!(
+                    "hlolink: error: {prefix}ending the job: this rank exits with status {status}, and {what} would wait for the others"
+                ));
+                mpi::exit_at_once(status)
+            }
+            match timeout.filter(|_| wait.limit == Limit::Timeout) {
+                Some(timeout) if waited >= timeout => {
+                    report(&format!(
+                        "hlolink: error: {prefix}{what} is stuck: it has waited {timeout:?}, which is HLOLINK_TIMEOUT"
+                    ));
+                    // The ranks of a deadlock time out together. Let each say where it is.
+                    std::thread::sleep(3 * TICK);
+                    mpi::exit_at_once(1)
+                }
+                None if waited >= NOTICE && !wait.is_reported => {
+                    let hint = if wait.limit == Limit::Timeout {
+                        "; HLOLINK_TIMEOUT would end the job"
+                    } else {
+                        ""
+                    };
+                    report(&format!(
+                        "hlolink: {prefix}{what} has waited {NOTICE:?} for other ranks, and waits on{hint}"
+                    ));
+                    wait.is_reported = true;
+                }
+                _ => {}
+            }
+        }
+    }
+}

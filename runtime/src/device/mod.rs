@@ -1,0 +1,36 @@
+//! Accelerators, behind one interface: streams, copies and modules.
+
+mod cuda;
+#[forbid(unsafe_code)]
+mod frame;
+mod interface;
+mod memory;
+mod pinned;
+mod stream;
+
+pub use frame::DeviceFrame;
+use hlolink_contract::Platform;
+pub use interface::{Device, Function, Module};
+pub use memory::Memory;
+pub use pinned::{Slot, with_slots};
+pub use stream::Stream;
+
+use crate::error::Result;
+
+/// The device that holds a platform's buffers, unless the host does.
+#[inline(always)]
+pub fn of(platform: Platform) -> Option<&'static dyn Device> {
+    match platform {
+        Platform::Cpu => None,
+        Platform::Cuda => Some(&cuda::Cuda),
+    }
+}
+
+/// The device that a node's rank of this number should use. They take the devices in turn.
+pub fn ordinal_for(device: &dyn Device, local_rank: usize) -> Result<usize> {
+    Ok(local_rank % device.count()?)
+}
+
+pub fn all() -> impl Iterator<Item = &'static dyn Device> {
+    Platform::ALL.iter().filter_map(|&platform| of(platform))
+}

@@ -1,0 +1,138 @@
+//! A tensor seen as one block for each rank, cut along any axis.
+
+use std::ops::Range;
+
+use hlolink_contract::as_blocks;
+
+/// A result this long would only push all else out of the cache.
+const LEAST_STREAMED: usize = 8 << 20;
+
+/// The buffers of a collective. Each block of either has one length.
+pub struct Work<'a> {
+    /// Empty for an op that works in place.
+    pub from: Blocks<&'a [u8]>,
+    pub into: Blocks<&'a mut [u8]>,
+}
+
+/// A block's bytes are its elements in row-major order. They lie in runs, between other blocks' runs.
+pub struct Blocks<Bytes> {
+    pub data: Bytes,
+    pub count: usize,
+    /// The bytes of one block, and of each of its runs.
+    pub length: usize,
+    run: usize,
+}
+
+impl<'a> Work<'a> {
+    #[inline]
+    pub fn in_place(data: &'a mut [u8]) -> Self {
+        Self { from: Blocks::whole(&[]), into: Blocks::whole(data) }
+    }
+
+    /// The bytes that go from one rank to another.
+    #[inline]
+    pub fn block_bytes(&self) -> usize {
+        self.into.length
+    }
+
+    /// Whether each block lies in one piece.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.from.is_contiguous() && self.into.is_contiguous()
+    }
+}
+
+impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
+    /// One block.
+    #[inline]
+    pub fn whole(data: Bytes) -> Self {
+        let length = data.as_ref().len();
+        Self { data, count: 1, length, run: length }
+    }
+
+    /// So many blocks along an axis, which their number divides.
+    pub fn cut(data: Bytes, dims: &[i64], axis: usize, count: usize) -> Self {
+        let length = data.as_ref().len() / count;
+        let runs = as_blocks(dims)[..axis]
+            .iter()
+            .fold(1, |runs: usize, &dim| runs.wrapping_mul(dim as usize));
+        Self { data, count, length, run: length.checked_div(runs).unwrap_or(0) }
+    }
+
+    /// Whether the blocks follow one another, as MPI takes them.
+    pub fn is_contiguous(&self) -> bool {
+        self.run == self.length
+    }
+
+    /// Copies a block's bytes from `start` on, as many as `to` holds.
+    #[inline]
+    pub fn read(&self, block: usize, start: usize, to: &mut [u8]) {
+        self.visit(block, start..start + to.len(), |offset, bytes| {
+            to[offset..][..bytes.len()].copy_from_slice(bytes)
+        });
+    }
+
+    /// Shows each piece of part of a block, with its offset in that part.
+    #[inline]
+    pub fn visit(&self, block: usize, part: Range<usize>, mut show: impl FnMut(usize, &[u8])) {
+        self.runs(block, part).for_each(|(offset, run)| show(offset, &self.data.as_ref()[run]));
+    }
+
+    /// Where part of a block lies: each piece's offset in that part, and its place in the data.
+    #[inline]
+    fn runs(
+        &self,
+        block: usize,
+        part: Range<usize>,
+    ) -> impl Iterator<Item = (usize, Range<usize>)> + use<Bytes> {
+        let (run, count, mut at) = (self.run, self.count, part.start);
+        let (mut row, mut within) =
+            if at < run { (0, at) } else { (at / run.max(1), at % run.max(1)) };
+        std::iter::from_fn(move || {
+            let (start, length) =
+                ((row * count + block) * run + within, (run - within).min(part.end - at));
+            let piece = (length > 0).then_some((at - part.start, start..start + length));
+            (at, row, within) = (at + length, row + 1, 0);
+            piece
+        })
+    }
+}
+
+impl Blocks<&mut [u8]> {
+    /// Copies bytes into a block, from `start` on.
+    #[inline]
+    pub fn write(&mut self, block: usize, start: usize, from: &[u8]) {
+        match self.data.len() {
+            ..LEAST_STREAMED => self.fold(block, start, from, <[u8]>::copy_from_slice),
+            _ => self.fold(block, start, from, crate::memory::stream),
+        }
+    }
+
+    /// The same, with another way to put bytes over others.
+    #[inline]
+    pub fn fold(
+        &mut self,
+        block: usize,
+        start: usize,
+        from: &[u8],
+        fold: impl Fn(&mut [u8], &[u8]),
+    ) {
+        for (offset, run) in self.runs(block, start..start + from.len()) {
+            fold(&mut self.data[run.clone()], &from[offset..][..run.len()]);
+        }
+    }
+
+    /// Copies part of a rank's own block, which stays on that rank.
+    #[inline]
+    pub fn keep(&mut self, from: &Blocks<&[u8]>, rank: usize, part: Range<usize>) {
+        // A side that is not cut has only block 0.
+        for (offset, run) in from.runs(rank.min(from.count - 1), part.clone()) {
+            self.write(rank.min(self.count - 1), part.start + offset, &from.data[run]);
+        }
+    }
+}
+
+/// A length in parts of at most `most`. Nothing is one empty part, so that ranks still meet.
+pub fn parts(length: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..length.max(1)).step_by(most).map(move |start| start..length.min(start + most))
+}

@@ -1,0 +1,24 @@
+//! The ways in which a collective's data travels.
+//!
+//! Each transport matches [`hlolink_contract::Collective`] with no wildcard arm, so a new op does not
+//! compile until each says what it does with it. MPI's match is in its adapter.
+
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+#[forbid(unsafe_code)]
+mod blocks;
+#[forbid(unsafe_code)]
+pub mod mpi;
+pub mod nccl;
+#[forbid(unsafe_code)]
+pub mod plans;
+#[forbid(unsafe_code)]
+mod request;
+#[forbid(unsafe_code)]
+mod route;
+pub mod shared;
+pub mod staging;
+
+pub use blocks::{Blocks, Work};
+pub use request::Request;
+pub use route::{DeviceRoute, OnNode, Prepared, Route};

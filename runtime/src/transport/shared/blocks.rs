@@ -1,0 +1,51 @@
+//! The collectives that split or join. The table of ops says all that tells them apart.
+
+use super::segment::Exchange;
+use crate::error::Result;
+use crate::memory::LINE;
+use crate::reduce::Combine;
+use crate::transport::blocks::{Work, parts};
+
+/// A slot holds part of each block that goes to a peer, or of the one block that goes to all.
+pub fn exchange(
+    mut exchange: Exchange<'_>,
+    Work { from, mut into }: Work<'_>,
+    combine: Option<Combine>,
+) -> Result<()> {
+    let (rank, size) = exchange.place();
+    let request = exchange.request;
+    let (splits, joins) = (request.call.op.splits(), request.call.op.joins());
+    let peers = || (0..size).filter(|&peer| peer != rank);
+    let has_readers = request.sends(rank) && peers().any(|peer| request.receives(peer));
+    // A sender's slot has no place for the sender itself.
+    let places = if splits { size - 1 } else { 1 };
+    let block_at = |place: usize| if splits { place + usize::from(place >= rank) } else { 0 };
+    let own_place = |sender: usize| if splits { rank - usize::from(rank > sender) } else { 0 };
+
+    for part in parts(from.length, (exchange.step() / places / LINE).max(1) * LINE) {
+        let publish = |slot: &mut [u8]| {
+            for (place, bytes) in slot.chunks_mut(part.len().max(1)).enumerate() {
+                from.read(block_at(place), part.start, bytes);
+            }
+        };
+        let length = places * part.len();
+        let round =
+            if has_readers { exchange.round(length, publish) } else { exchange.listen(length) }?;
+        if !request.receives(rank) {
+            // A part at a time, while the root is busy with this round.
+            into.data[part.start * into.count..part.end * into.count].fill(0);
+            continue;
+        }
+        if request.sends(rank) {
+            into.keep(&from, rank, part.clone());
+        }
+        for peer in peers().filter(|&peer| request.sends(peer)) {
+            let theirs = &round.of(peer)[own_place(peer) * part.len()..][..part.len()];
+            match combine {
+                Some(combine) => combine(&mut into.data[part.clone()], theirs),
+                None => into.write(if joins { peer } else { 0 }, part.start, theirs),
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The algorithms of an allreduce, which a reduce uses too.
+
+use std::ops::Range;
+
+use super::segment::{Exchange, Round};
+use crate::buffer::Frame;
+use crate::error::Result;
+use crate::memory::LINE;
+use crate::reduce::{self, Combine};
+use crate::transport::blocks::parts;
+
+/// Every rank reduces all ranks' data, in rank order, so that all get the same bits.
+#[inline]
+pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
+    let (rank, size) = exchange.place();
+    let has_result = exchange.request.receives(rank);
+    // Of two ranks, only the other reads a rank's slot.
+    let is_read = size > 2 || exchange.request.receives(1 - rank);
+    for part in parts(data.len(), exchange.step()) {
+        let chunk = &mut data[part];
+        let round = match is_read {
+            true => exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?,
+            false => exchange.listen(chunk.len())?,
+        };
+        if !has_result {
+            chunk.fill(0);
+            continue;
+        }
+        reduce_in_order(&round, (rank, size), 0, chunk, combine);
+    }
+    Ok(())
+}
+
+/// The same for all of a frame's results, which follow one another through the slots.
+pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Result<()> {
+    const GRAIN: usize = 16;
+    let (place, reduction, results) =
+        (exchange.place(), exchange.request.call.reduction, frame.results);
+    let room = |index: usize| results[index].shape().bytes().next_multiple_of(GRAIN);
+    // The first tensor that is not finished, and where it begins among all their bytes.
+    let mut next = (0, 0);
+    for part in parts((0..results.len()).map(room).sum(), exchange.step()) {
+        // Each tensor's index, its bytes in this part, and where those are in the slot.
+        let pieces = || {
+            let starts = (next.0..results.len())
+                .scan(next.1, |at, index| Some((index, std::mem::replace(at, *at + room(index)))));
+            starts.take_while(|&(_, start)| start < part.end).map(|(index, start)| {
+                let (first, bytes) =
+                    (part.start.saturating_sub(start), results[index].shape().bytes());
+                (
+                    index,
+                    start,
+                    first.min(bytes)..bytes.min(part.end - start),
+                    start + first - part.start,
+                )
+            })
+        };
+        let round = exchange.round(part.len(), |slot| {
+            for (index, _, range, at) in pieces() {
+                let data = frame.result(index).map_or(&[][..], |result| &result.1[range]);
+                slot[at..][..data.len()].copy_from_slice(data);
+            }
+        })?;
+        let mut last = next;
+        for (index, start, range, at) in pieces() {
+            let (shape, data) = frame.result(index)?;
+            reduce_in_order(
+                &round,
+                place,
+                at,
+                &mut data[range],
+                reduce::select(shape.dtype, reduction)?,
+            );
+            last = (index, start);
+        }
+        next = last;
+    }
+    Ok(())
+}
+
+/// Reduces what all ranks published at an offset into this rank's own bytes.
+#[inline(always)]
+fn reduce_in_order(
+    round: &Round<'_>,
+    (rank, size): (usize, usize),
+    at: usize,
+    own: &mut [u8],
+    combine: Combine,
+) {
+    let length = own.len();
+    let of = |peer| &round.of(peer)[at..][..length];
+    // The first two operands commute exactly, so those two ranks start from their own.
+    if rank > 1 {
+        own.copy_from_slice(of(0));
+    }
+    combine(own, of(usize::from(rank != 1)));
+    (2..size).for_each(|peer| combine(own, of(peer)));
+}
+
+/// A reduce-scatter and an allgather, overlapped: a slot has a place for each rank, and a rank's own
+/// place carries the part that it reduced in the round before.
+pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
+    let (rank, size) = exchange.place();
+    let total = data.len();
+    let width = (exchange.step() / size / LINE).clamp(1, total.div_ceil(size * LINE).max(1)) * LINE;
+    // The bytes that a rank reduces in a round. Those past the end are empty.
+    let part = |round: usize, owner: usize| -> Range<usize> {
+        let start = (round * size + owner) * width;
+        start.min(total)..(start + width).min(total)
+    };
+    let place = |owner: usize, part: &Range<usize>| owner * width..owner * width + part.len();
+    let peers = || (rank + 1..size).chain(0..rank);
+
+    for index in 0..=total.div_ceil(size * width) {
+        let reduced = |owner| index.checked_sub(1).map_or(0..0, |before| part(before, owner));
+        let round = exchange.round(size * width, |slot| {
+            for (owner, part) in
+                peers().map(|peer| (peer, part(index, peer))).chain([(rank, reduced(rank))])
+            {
+                slot[place(owner, &part)].copy_from_slice(&data[part]);
+            }
+        })?;
+        for peer in peers() {
+            let (theirs, ours) = (reduced(peer), part(index, rank));
+            data[theirs.clone()].copy_from_slice(&round.of(peer)[place(peer, &theirs)]);
+            combine(&mut data[ours.clone()], &round.of(peer)[place(rank, &ours)]);
+        }
+    }
+    if !exchange.request.receives(rank) {
+        data.fill(0);
+    }
+    Ok(())
+}
