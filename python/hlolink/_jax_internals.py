@@ -84,6 +84,22 @@ def wrap_dispatch(kind: type[effects.Effect], rule: Rule) -> None:
     pxla.ExecuteReplicated.__call__ = wrapped  # type: ignore[method-assign]
 
 
+def keep_tokens_ahead_of_time(kind: type[effects.Effect]) -> None:
+    """Keeps what `lower().compile()` gives off JAX's fast path, if it has such an effect.
+
+    From the second call on, that path would leave out the token. JAX avoids it only for callbacks.
+    """
+    fast_path = pxla.MeshExecutable.create_cpp_call
+
+    def unless_ordered(executable: Any, *arguments: Any, **named: Any) -> Any:
+        used = getattr(executable.unsafe_call, "ordered_effects", ())
+        if any(isinstance(effect, kind) for effect in used):
+            return None
+        return fast_path(executable, *arguments, **named)
+
+    pxla.MeshExecutable.create_cpp_call = unless_ordered  # type: ignore[method-assign, assignment]
+
+
 def hlo_text(computation: Any) -> str:
     [module] = computation.xla_executable.hlo_modules()
     return str(module.to_string())

@@ -52,6 +52,7 @@ def _dropped_effect() -> Exception:
 
 EFFECT = Communication()
 _jax_internals.register_ordered_effect(Communication)
+_jax_internals.keep_tokens_ahead_of_time(Communication)
 _jax_internals.explain_missing_token(Communication, _dropped_effect)
 
 

@@ -187,6 +187,14 @@ def check_plans():
         hlolink.plans.Builder("empty", "allreduce", 2).finish()
 
 
+def check_a_function_compiled_ahead_of_time_runs_again_and_again():
+    x = jnp.ones(2)
+    compiled = jax.jit(hlolink.allreduce).lower(x).compile()
+    for _ in range(3):
+        x = compiled(x)
+    assert x.tolist() == [SIZE**3] * 2
+
+
 def check_bad_input():
     x = jnp.ones(2 * SIZE + 1)
     cases = {
