@@ -13,18 +13,23 @@
 
 using namespace mlir;
 
-// In src/ops/mod.rs.
+// In src/ops/hooks.rs.
 extern "C" bool hlolink_verify(MlirOperation op);
 extern "C" bool hlolink_verify_callee(MlirOperation call, MlirOperation callee);
 extern "C" bool hlolink_verify_variants(MlirOperation op, MlirOperation cpu, MlirOperation cuda);
 extern "C" bool hlolink_has_side_effect(MlirOperation call);
+extern "C" bool hlolink_is_token(MlirType type);
 // In src/syntax/hooks.rs.
 extern "C" bool hlolink_mpi_parse(MlirStringRef name, OpAsmParser *, OperationState *, MlirContext);
 extern "C" bool hlolink_mpi_print(OpAsmPrinter *, MlirOperation op);
 
 namespace hlolink {
 
-static LogicalResult verifyInRust(Operation *op) { return success(hlolink_verify(wrap(op))); }
+template <typename Concrete> struct VerifiedInRust : OpTrait::TraitBase<Concrete, VerifiedInRust> {
+  static LogicalResult verifyTrait(Operation *op) { return success(hlolink_verify(wrap(op))); }
+};
+
+static bool isToken(Type type) { return hlolink_is_token(wrap(type)); }
 
 static ParseResult parseMpiOp(OpAsmParser &parser, OperationState &state) {
   return success(hlolink_mpi_parse(wrap(state.name.getStringRef()), &parser, &state, wrap(parser.getContext())));

@@ -16,11 +16,14 @@ def Kernel_Dialect : Dialect {
   }];
 }
 
-class Kernel_Op<string mnemonic, list<Trait> traits> : Hlolink_Op<Kernel_Dialect, mnemonic, traits>;
+class Kernel_Op<string mnemonic, list<Trait> traits, list<Numbered> numbers>
+    : Hlolink_Op<Kernel_Dialect, mnemonic, traits, numbers>;
 
-def Flag : AnyAttrOf<[UnitAttr, BoolAttr], "flag">;
+def Kernel_Code : Hlolink_Attr<IsA<"::mlir::DenseIntElementsAttr">, "compiled code, as a dense list of ui8", [C30]>;
+def Kernel_Sizes : Hlolink_Attr<IsList, "list of 3 sizes", [C34]>;
+def Kernel_Size : Hlolink_Attr<IsInteger, "size", [C34]>;
 
-def Kernel_ExternOp : Kernel_Op<"extern", [Symbol]> {
+def Kernel_ExternOp : Kernel_Op<"extern", [Symbol], [C6, C24]> {
   let summary = "Declares a C function";
   let description = [{
     | Attribute | Meaning |
@@ -37,7 +40,7 @@ def Kernel_ExternOp : Kernel_Op<"extern", [Symbol]> {
   let assemblyFormat = "$sym_name attr-dict";
 }
 
-def Kernel_SourceOp : Kernel_Op<"source", [Symbol]> {
+def Kernel_SourceOp : Kernel_Op<"source", [Symbol], [C6, C24, C25]> {
   let summary = "Declares a C or CUDA function that lowering compiles";
   let description = [{
     | Attribute | Meaning |
@@ -56,7 +59,7 @@ def Kernel_SourceOp : Kernel_Op<"source", [Symbol]> {
   let assemblyFormat = "$sym_name attr-dict";
 }
 
-def Kernel_TaichiOp : Kernel_Op<"taichi", [Symbol]> {
+def Kernel_TaichiOp : Kernel_Op<"taichi", [Symbol], [C6]> {
   let summary = "Declares a kernel of a Taichi ahead-of-time module";
   let description = [{
     | Attribute | Meaning |
@@ -68,7 +71,8 @@ def Kernel_TaichiOp : Kernel_Op<"taichi", [Symbol]> {
   let assemblyFormat = "$sym_name attr-dict";
 }
 
-def Kernel_FuncOp : Kernel_Op<"func", [Symbol, IsolatedFromAbove, AffineScope, AutomaticAllocationScope]> {
+def Kernel_FuncOp : Kernel_Op<"func",
+    [Symbol, IsolatedFromAbove, AffineScope, AutomaticAllocationScope], [C6, C26, C27]> {
   let summary = "Defines a kernel in upstream MLIR";
   let description = [{
     The parameters take a call's operands and constants, and those after `outs` take its results. Each
@@ -90,7 +94,8 @@ def Kernel_ReturnOp : Op<Kernel_Dialect, "return", [Pure, Terminator, HasParent<
   let assemblyFormat = "attr-dict";
 }
 
-def Kernel_VariantsOp : Kernel_Op<"variants", [Symbol, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def Kernel_VariantsOp : Kernel_Op<"variants",
+    [Symbol, DeclareOpInterfaceMethods<SymbolUserOpInterface>], [C28, C29]> {
   let summary = "Names one kernel for each platform";
   let description = [{
     A call of it calls the kernel for the platform that the module is lowered for, `cpu` or `cuda`. The
@@ -103,20 +108,20 @@ def Kernel_VariantsOp : Kernel_Op<"variants", [Symbol, DeclareOpInterfaceMethods
   let assemblyFormat = "$sym_name attr-dict";
 }
 
-def Kernel_BinaryOp : Kernel_Op<"binary", [Symbol]> {
+def Kernel_BinaryOp : Kernel_Op<"binary", [Symbol], [C6, C24]> {
   let summary = "Holds a kernel that `--kernel-compile` has built";
   let description = [{
     | Attribute | Meaning |
     | --- | --- |
     | `code` | The bytes of an ELF library or object, of PTX or a cubin, or of a packed Taichi kernel. |
-    | `platform` | What it was built for. |
+    | `platform` | What it was built for, `"cpu"` or `"cuda"`. |
     | `features` | The CPU features that it needs, separated by commas. |
     | `symbol`, `convention` | As for `kernel.extern`, with `"taichi"` and `"cuda"` as further conventions. |
     | `entries`, `steps`, `scratch_bytes` | For `"cuda"`: the functions to launch, their launches unless the call gives one, and the memory that they share. |
   }];
   let arguments = (ins
     SymbolNameAttr:$sym_name,
-    AnyAttr:$code,
+    Kernel_Code:$code,
     StrAttr:$platform,
     OptionalAttr<StrAttr>:$features,
     OptionalAttr<StrAttr>:$entries,
@@ -129,7 +134,7 @@ def Kernel_BinaryOp : Kernel_Op<"binary", [Symbol]> {
 
 def Kernel_CallOp : Kernel_Op<"call", [
     DeclareOpInterfaceMethods<SymbolUserOpInterface>,
-    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>], [C4, C29, C31, C32, C33]> {
   let summary = "Calls a kernel";
   let description = [{
     The kernel sees the operands, then the constants, then the results. It must not write to the
@@ -146,16 +151,16 @@ def Kernel_CallOp : Kernel_Op<"call", [
   }];
   let arguments = (ins
     FlatSymbolRefAttr:$callee,
-    Variadic<StaticTensorOrToken>:$inputs,
+    ThenToken<Variadic<StaticTensor>>:$inputs,
     OptionalAttr<ArrayAttr>:$constants,
     OptionalAttr<ArrayAttr>:$operand_layouts,
     OptionalAttr<ArrayAttr>:$result_layouts,
     OptionalAttr<ArrayAttr>:$aliases,
     OptionalAttr<Flag>:$uninitialized,
     OptionalAttr<Flag>:$side_effect,
-    OptionalAttr<AnyAttr>:$grid,
-    OptionalAttr<AnyAttr>:$block,
-    OptionalAttr<AnyAttr>:$shared_bytes);
-  let results = (outs Variadic<StaticTensorOrToken>:$outputs);
+    OptionalAttr<Kernel_Sizes>:$grid,
+    OptionalAttr<Kernel_Sizes>:$block,
+    OptionalAttr<Kernel_Size>:$shared_bytes);
+  let results = (outs ThenToken<Variadic<StaticTensor>>:$outputs);
   let assemblyFormat = "$callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
 }

@@ -1,6 +1,7 @@
 // The mpi dialect. docs/ops.md is generated from the descriptions here.
 
 include "Base.td"
+include "mlir/IR/OpAsmInterface.td"
 
 def Mpi_Dialect : Dialect {
   let name = "mpi";
@@ -41,35 +42,69 @@ def Mpi_Dialect : Dialect {
   }];
 }
 
-// Rust checks these. A narrower constraint would make MLIR drop a value of the wrong kind unseen.
-defvar Setting = OptionalAttr<AnyAttr>;
+class IsI32Tensor<string shape> : And<[
+  IsStaticTensor,
+  CPred<"::llvm::cast<::mlir::ShapedType>($_self).getElementType().isSignlessInteger(32)">,
+  CPred<"::llvm::cast<::mlir::ShapedType>($_self).getShape().equals(" # shape # ")">]>;
 
-// All the ops share one form, which src/syntax/mpi.rs parses and prints.
-class Mpi_Op<string mnemonic, dag attributes, list<Trait> traits>
-    : Hlolink_Op<Mpi_Dialect, mnemonic, traits, [{
-  ::mlir::ParseResult $cppClass::parse(::mlir::OpAsmParser &parser, ::mlir::OperationState &state) {
-    return ::hlolink::parseMpiOp(parser, state);
-  }
-  void $cppClass::print(::mlir::OpAsmPrinter &printer) { ::hlolink::printMpiOp(printer, *this); }
-}]> {
-  let arguments =
-    !con((ins Variadic<StaticTensorOrToken>:$inputs, Setting:$groups, Setting:$comm), attributes);
-  let results = (outs Variadic<StaticTensorOrToken>:$outputs);
+def Mpi_Number : Type<IsI32Tensor<"{}">, "`tensor<i32>`">, Cites<[C9]>;
+def Mpi_Status : Type<IsI32Tensor<"{2}">, "`tensor<2xi32>`">, Cites<[C23]>;
+// With `any_source` it is not read, and may be any tensor.
+def Mpi_Source : Type<IsStaticTensor, "`tensor<i32>`">, Cites<[C9, C21]>;
+def Mpi_SameTensor : Hlolink_Tensor<"tensor of its operand's type", [C12]>;
+def Mpi_Blocks : Hlolink_Tensor<"tensor", [C15, C19]>;
+
+class Mpi_Setting<Pred isKind, string summary, list<Numbered> numbers>
+    : OptionalAttr<Hlolink_Attr<isKind, summary, numbers>>;
+
+def Mpi_Reduction : StringBasedAttr<StrAttr.predicate, "reduction">, Cites<[C10, C11]>;
+def Mpi_Root : Mpi_Setting<IsInteger, "integer", [C13, C18]>;
+def Mpi_Axis : Mpi_Setting<IsInteger, "integer", [C13, C14]>;
+def Mpi_Tag : Mpi_Setting<IsInteger, "integer", [C13]>;
+def Mpi_AnySource : Mpi_Setting<Flag.predicate, "flag", [C7, C21]>;
+def Mpi_AnyTag : Mpi_Setting<Flag.predicate, "flag", [C7, C22]>;
+def Mpi_Groups : Mpi_Setting<IsList, "lists of ranks", [C16, C17]>;
+def Mpi_Name : Mpi_Setting<StrAttr.predicate, "string", [C6]>;
+def Mpi_Hints : Mpi_Setting<DictionaryAttr.predicate, "dictionary", [C20]>;
+
+// All the ops share one form, which src/syntax/mpi.rs parses and prints from the contract's table of ops.
+// Naming `OpAsmOpInterface` keeps ODS from printing each result under its name.
+class Mpi_Op<string mnemonic, dag takes, dag gives, list<Trait> effects, list<Numbered> numbers = []>
+    : Hlolink_Op<Mpi_Dialect, mnemonic, !listconcat(effects, [OpAsmOpInterface]), !listconcat([C8], numbers)> {
+  let arguments = !con(takes, (ins Mpi_Groups:$groups, Mpi_Name:$comm));
+  let results = gives;
   let hasCustomAssemblyFormat = 1;
+  let extraClassDefinition = [{
+    ::mlir::ParseResult $cppClass::parse(::mlir::OpAsmParser &parser, ::mlir::OperationState &state) {
+      return ::hlolink::parseMpiOp(parser, state);
+    }
+    void $cppClass::print(::mlir::OpAsmPrinter &printer) { ::hlolink::printMpiOp(printer, *this); }
+  }];
   let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins), [{}]>];
 }
 
+// Adds `token` to some operands or results, unless a group of theirs already holds it.
+class Mpi_Threaded<dag values, dag token> {
+  list<int> holders = !filter(index, !range(!size(values)), !isa<ThenToken>(!getdagarg<Constraint>(values, index)));
+  dag all = !if(!empty(holders), !con(values, token), values);
+}
+
 // Reading and writing unnamed memory keeps upstream passes from moving, merging or dropping the op.
-class Mpi_Communication<string mnemonic, dag attributes>
-    : Mpi_Op<mnemonic, attributes, [MemoryEffects<[MemRead, MemWrite]>]>;
+class Mpi_Communication<string mnemonic, dag takes, dag gives>
+    : Mpi_Op<mnemonic,
+             Mpi_Threaded<takes, (ins Optional<Token>:$token)>.all,
+             Mpi_Threaded<gives, (outs Optional<Token>:$next_token)>.all,
+             [MemoryEffects<[MemRead, MemWrite]>], [C4]>;
 
-class Mpi_Collective<string mnemonic, dag attributes>
-    : Mpi_Communication<mnemonic, !con(attributes, (ins Setting:$plan, Setting:$hints))>;
+class Mpi_Collective<string mnemonic, dag takes, dag gives>
+    : Mpi_Communication<mnemonic, !con(takes, (ins Mpi_Name:$plan, Mpi_Hints:$hints)), gives>;
 
-class Mpi_Query<string mnemonic, dag attributes> : Mpi_Op<mnemonic, attributes, [NoMemoryEffect]>;
+class Mpi_Query<string mnemonic, dag gives> : Mpi_Op<mnemonic, (ins), gives, [NoMemoryEffect]>;
 
-def Mpi_AllreduceOp : Mpi_Collective<"allreduce", (ins StrAttr:$reduction)> {
+def Mpi_AllreduceOp : Mpi_Collective<"allreduce",
+    (ins ThenToken<Variadic<StaticTensor>>:$inputs, Mpi_Reduction:$reduction),
+    (outs ThenToken<Variadic<Mpi_SameTensor>>:$outputs)> {
   let summary = "Reduces tensors over all ranks";
   let description = [{
     Each result is its operand, reduced element by element. Every rank gets the same bits.
@@ -77,56 +112,72 @@ def Mpi_AllreduceOp : Mpi_Collective<"allreduce", (ins StrAttr:$reduction)> {
   }];
 }
 
-def Mpi_ReduceOp : Mpi_Collective<"reduce", (ins StrAttr:$reduction, Setting:$root)> {
+def Mpi_ReduceOp : Mpi_Collective<"reduce",
+    (ins StaticTensor:$input, Mpi_Reduction:$reduction, Mpi_Root:$root),
+    (outs Mpi_SameTensor:$output)> {
   let summary = "Reduces a tensor onto the root";
   let description = [{
     The other ranks get zeros. A `sum` takes `[1, 2]` / `[10, 20]` to `[11, 22]` / `[0, 0]`.
   }];
 }
 
-def Mpi_ScanOp : Mpi_Collective<"scan", (ins StrAttr:$reduction)> {
+def Mpi_ScanOp : Mpi_Collective<"scan",
+    (ins StaticTensor:$input, Mpi_Reduction:$reduction),
+    (outs Mpi_SameTensor:$output)> {
   let summary = "Reduces a tensor over the ranks up to and including the caller";
   let description = [{
     A `sum` takes `[1, 2]` / `[10, 20]` to `[1, 2]` / `[11, 22]`.
   }];
 }
 
-def Mpi_BcastOp : Mpi_Collective<"bcast", (ins Setting:$root)> {
+def Mpi_BcastOp : Mpi_Collective<"bcast",
+    (ins StaticTensor:$input, Mpi_Root:$root),
+    (outs Mpi_SameTensor:$output)> {
   let summary = "Gives every rank the root's tensor";
   let description = [{
     It takes `[1, 2]` / `[3, 4]` to `[1, 2]` / `[1, 2]`.
   }];
 }
 
-def Mpi_AllgatherOp : Mpi_Collective<"allgather", (ins Setting:$axis)> {
+def Mpi_AllgatherOp : Mpi_Collective<"allgather",
+    (ins StaticTensor:$input, Mpi_Axis:$axis),
+    (outs Mpi_Blocks:$output)> {
   let summary = "Joins all ranks' tensors along `axis`, in rank order";
   let description = [{
     It takes `[1, 2]` / `[3, 4]` to `[1, 2, 3, 4]` / `[1, 2, 3, 4]`.
   }];
 }
 
-def Mpi_GatherOp : Mpi_Collective<"gather", (ins Setting:$root, Setting:$axis)> {
+def Mpi_GatherOp : Mpi_Collective<"gather",
+    (ins StaticTensor:$input, Mpi_Root:$root, Mpi_Axis:$axis),
+    (outs Mpi_Blocks:$output)> {
   let summary = "Joins all ranks' tensors along `axis`, on the root";
   let description = [{
     The other ranks get zeros. It takes `[1, 2]` / `[3, 4]` to `[1, 2, 3, 4]` / `[0, 0, 0, 0]`.
   }];
 }
 
-def Mpi_ScatterOp : Mpi_Collective<"scatter", (ins Setting:$root, Setting:$axis)> {
+def Mpi_ScatterOp : Mpi_Collective<"scatter",
+    (ins StaticTensor:$input, Mpi_Root:$root, Mpi_Axis:$axis),
+    (outs Mpi_Blocks:$output)> {
   let summary = "Cuts the root's tensor along `axis`, and gives each rank its block";
   let description = [{
     Only the root's operand is read. It takes `[1, 2, 3, 4]` / anything to `[1, 2]` / `[3, 4]`.
   }];
 }
 
-def Mpi_ReduceScatterOp : Mpi_Collective<"reduce_scatter", (ins StrAttr:$reduction, Setting:$axis)> {
+def Mpi_ReduceScatterOp : Mpi_Collective<"reduce_scatter",
+    (ins StaticTensor:$input, Mpi_Reduction:$reduction, Mpi_Axis:$axis),
+    (outs Mpi_Blocks:$output)> {
   let summary = "Reduces a tensor, and gives each rank its block along `axis`";
   let description = [{
     A `sum` takes `[1, 2]` / `[10, 20]` to `[11]` / `[22]`.
   }];
 }
 
-def Mpi_AlltoallOp : Mpi_Collective<"alltoall", (ins Setting:$split_axis, Setting:$concat_axis)> {
+def Mpi_AlltoallOp : Mpi_Collective<"alltoall",
+    (ins StaticTensor:$input, Mpi_Axis:$split_axis, Mpi_Axis:$concat_axis),
+    (outs Mpi_Blocks:$output)> {
   let summary = "Sends each rank its block of a tensor";
   let description = [{
     The operand is cut along `split_axis`, and the blocks that arrive are joined along `concat_axis`.
@@ -134,48 +185,58 @@ def Mpi_AlltoallOp : Mpi_Collective<"alltoall", (ins Setting:$split_axis, Settin
   }];
 }
 
-def Mpi_SendOp : Mpi_Communication<"send", (ins Setting:$tag)> {
+def Mpi_SendOp : Mpi_Communication<"send",
+    (ins StaticTensor:$input, Mpi_Number:$destination, Mpi_Tag:$tag),
+    (outs)> {
   let summary = "Sends a tensor to one rank";
   let description = [{
-    The destination is a `tensor<i32>`, and sending to -1 does nothing. The op may block until a
-    `recv` matches it. Messages from one rank with one tag arrive in order.
+    Sending to -1 does nothing. The op may block until a `recv` matches it. Messages from one rank
+    with one tag arrive in order.
   }];
 }
 
-def Mpi_RecvOp : Mpi_Communication<"recv", (ins Setting:$tag, Setting:$any_source, Setting:$any_tag)> {
+def Mpi_RecvOp : Mpi_Communication<"recv",
+    (ins ThenToken<Optional<Mpi_Source>>:$source, Mpi_Tag:$tag, Mpi_AnySource:$any_source, Mpi_AnyTag:$any_tag),
+    (outs StaticTensor:$output, ThenToken<Optional<Mpi_Status>>:$status)> {
   let summary = "Receives a tensor from one rank";
   let description = [{
-    The source is a `tensor<i32>`, and receiving from -1 gives zeros. A message of another element
-    type or count is an error.
+    Receiving from -1 gives zeros. A message of another element type or count is an error.
 
     With `any_tag`, every tag matches. With `any_source`, every rank does; `from` may then be left
     out, and is not read.
+
+    A second result is the status: the rank that the message came from, and then its tag. After a
+    receive from -1 it is `[-1, -1]`. If rank 1 sends `[3, 4]` with the tag 7, then a `recv` with
+    `any_source` and `any_tag` gives `[3, 4]` and `[1, 7]`.
   }];
 }
 
-def Mpi_SendrecvOp : Mpi_Communication<"sendrecv", (ins Setting:$send_tag, Setting:$recv_tag, Setting:$any_source, Setting:$any_tag)> {
+def Mpi_SendrecvOp : Mpi_Communication<"sendrecv",
+    (ins StaticTensor:$input, Mpi_Number:$destination, ThenToken<Optional<Mpi_Source>>:$source,
+         Mpi_Tag:$send_tag, Mpi_Tag:$recv_tag, Mpi_AnySource:$any_source, Mpi_AnyTag:$any_tag),
+    (outs StaticTensor:$output, ThenToken<Optional<Mpi_Status>>:$status)> {
   let summary = "Sends and receives at once, so that a ring of ranks cannot deadlock";
   let description = [{
-    Its attributes are `send_tag`, `recv_tag`, `any_source` and `any_tag`. A rank may be its own
-    peer, also with no MPI.
+    It sends as `mpi.send` does, and receives as `mpi.recv` does, with the same optional status. A rank
+    may be its own peer, also with no MPI.
   }];
 }
 
-def Mpi_BarrierOp : Mpi_Collective<"barrier", (ins)> {
+def Mpi_BarrierOp : Mpi_Collective<"barrier", (ins), (outs)> {
   let summary = "Waits until every rank has reached it";
   let description = [{
     It orders communication and `side_effect` kernels. Pure computation may still move across it.
   }];
 }
 
-def Mpi_CommRankOp : Mpi_Query<"comm_rank", (ins)> {
+def Mpi_CommRankOp : Mpi_Query<"comm_rank", (outs Mpi_Number:$rank)> {
   let summary = "The caller's rank";
   let description = [{
     With no launcher it is 0.
   }];
 }
 
-def Mpi_CommSizeOp : Mpi_Query<"comm_size", (ins)> {
+def Mpi_CommSizeOp : Mpi_Query<"comm_size", (outs Mpi_Number:$size)> {
   let summary = "The number of ranks";
   let description = [{
     With no launcher it is 1.

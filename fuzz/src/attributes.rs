@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::ptr::{dangling_mut, null_mut};
 use std::rc::Rc;
 
-use hlolink_contract::{DType, Op, Value};
+use hlolink_contract::{DType, Op, Results, Value};
 use hlolink_runtime::xla;
 
 const MOST_BYTES: usize = 4096;
@@ -52,17 +52,30 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 }
             };
         }
-        let buffers = match op {
-            Op::Barrier => "",
-            Op::CommRank | Op::CommSize => "out 4",
-            Op::Send => "in 11 2 3\nin 4",
-            Op::Recv => "in 4\nout 11 2 3\nout 4 2",
-            Op::Sendrecv => "in 11 2 3\nin 4\nin 4\nout 11 2 3",
-            _ => "in 11 2 3\nout 11 2 3",
-        };
-        (text + buffers).into_bytes()
+        (text + &buffers(op)).into_bytes()
     };
     crate::descriptor::calls().into_iter().map(seed).collect()
+}
+
+/// The lines for an op's operands and results, on one rank.
+fn buffers(op: Op) -> String {
+    let mut lines = Vec::new();
+    if op.takes_tensor() {
+        lines.push("in 11 2 3");
+    }
+    if op.sends() {
+        lines.push("in 4");
+    }
+    if op.receives() {
+        lines.push("in 4");
+    }
+    match op.facts().results {
+        Results::None => {}
+        Results::InPlace | Results::Blocks { .. } | Results::Declared => lines.push("out 11 2 3"),
+        Results::Received => lines.extend(["out 11 2 3", "out 4 2"]),
+        Results::Number => lines.push("out 4"),
+    }
+    lines.join("\n")
 }
 
 type Door = unsafe extern "C" fn(&xla::CallFrame) -> *mut c_void;

@@ -1,47 +1,8 @@
 // RUN: hlolink-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @+1 {{has the unknown convention 'fortran'; expected hlolink or xla}}
-kernel.extern @k {convention = "fortran"}
+// Each case starts with the number of the constraint that it breaks, from dialect/ods/Constraints.td.
 
-// -----
-
-// expected-error @+1 {{expects 'library' to be non-empty UTF-8 with no NUL}}
-kernel.extern @k {library = "a\00b"}
-
-// -----
-
-// expected-error @+1 {{expects 'symbol' to be non-empty UTF-8 with no NUL}}
-kernel.extern @k {symbol = "\FF"}
-
-// -----
-
-kernel.extern @k
-func.func @f() {
-  // expected-error @+1 {{calls the unknown kernel @missing}}
-  kernel.call @missing() : () -> ()
-  return
-}
-
-// -----
-
-kernel.extern @k
-func.func @f() {
-  // expected-error @+1 {{calls @f, which is a 'func.func', not a kernel}}
-  kernel.call @f() : () -> ()
-  return
-}
-
-// -----
-
-kernel.extern @k
-func.func @f(%x: tensor<4xf32>) {
-  // expected-error @+1 {{has no attribute 'sideeffect'}}
-  %y = kernel.call @k(%x) {sideeffect} : (tensor<4xf32>) -> tensor<4xf32>
-  return
-}
-
-// -----
-
+// C1
 kernel.extern @k
 func.func @f() {
   // expected-error @+1 {{result 0 must be a tensor of static shape}}
@@ -51,6 +12,7 @@ func.func @f() {
 
 // -----
 
+// C4
 kernel.extern @k
 func.func @f(%t: !stablehlo.token) {
   // expected-error @+1 {{is pure, so it takes no token}}
@@ -60,6 +22,149 @@ func.func @f(%t: !stablehlo.token) {
 
 // -----
 
+// C5
+kernel.extern @k
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{has no attribute 'sideeffect'}}
+  %y = kernel.call @k(%x) {sideeffect} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C6
+// expected-error @+1 {{expects 'library' to be non-empty UTF-8 with no NUL}}
+kernel.extern @k {library = "a\00b"}
+
+// -----
+
+// C6
+// expected-error @+1 {{expects 'symbol' to be non-empty UTF-8 with no NUL}}
+kernel.extern @k {symbol = "\FF"}
+
+// -----
+
+// C7
+kernel.extern @k
+func.func @f() {
+  // expected-error @+1 {{attribute 'side_effect' failed to satisfy constraint: flag}}
+  kernel.call @k() {side_effect = 1} : () -> ()
+  return
+}
+
+// -----
+
+// C24
+// expected-error @+1 {{has the unknown convention 'fortran'; expected hlolink or xla}}
+kernel.extern @k {convention = "fortran"}
+
+// -----
+
+// C24
+// expected-error @below {{has the unknown language 'rust'; expected c or cuda}}
+kernel.source @k {language = "rust", text = "b"}
+
+// -----
+
+// C24
+// expected-error @below {{has the unknown convention 'taichi'}}
+kernel.extern @k {convention = "taichi"}
+
+// -----
+
+// C24
+// expected-error @below {{has the unknown platform 'tpu'; expected cpu or cuda}}
+kernel.binary @k {code = dense<[1, 2]> : tensor<2xui8>, platform = "tpu"}
+
+// -----
+
+// C25
+// expected-error @below {{needs either 'file' or 'text'}}
+kernel.source @k {file = "a.c", text = "b"}
+
+// -----
+
+// C26
+// expected-error @below {{parameter 0 must be a ranked memref or a number, got 'tensor<4xf32>'}}
+kernel.func @k(%x: tensor<4xf32>) { kernel.return }
+
+// -----
+
+// C26
+// expected-error @below {{parameter 0 must be a ranked memref, got 'f32'}}
+kernel.func @k() outs(%x: f32) { kernel.return }
+
+// -----
+
+// C26
+// expected-error @below {{parameter 0 must have an element type that a tensor can have}}
+kernel.func @k(%x: memref<index>) { kernel.return }
+
+// -----
+
+// C27
+// expected-error @below {{has more 'num_outs' than parameters}}
+"kernel.func"() <{sym_name = "k", num_outs = 1}> ({ kernel.return }) : () -> ()
+
+// -----
+
+// C27
+// expected-error @below {{requires attribute 'num_outs'}}
+"kernel.func"() <{sym_name = "k"}> ({ kernel.return }) : () -> ()
+
+// -----
+
+// C28
+// expected-error @below {{needs a kernel for 'cpu' or for 'cuda'}}
+kernel.variants @k
+
+// -----
+
+// C29
+kernel.extern @k
+func.func @f() {
+  // expected-error @+1 {{calls the unknown kernel @missing}}
+  kernel.call @missing() : () -> ()
+  return
+}
+
+// -----
+
+// C29
+kernel.extern @k
+func.func @f() {
+  // expected-error @+1 {{calls @f, which is a 'func.func', not a kernel}}
+  kernel.call @f() : () -> ()
+  return
+}
+
+// -----
+
+// C29
+// expected-error @below {{names the unknown kernel @absent}}
+kernel.variants @k {cpu = @absent}
+
+// -----
+
+// C29
+// expected-error @below {{names @k, which has variants itself}}
+kernel.variants @k {cpu = @k}
+
+// -----
+
+// C30
+// expected-error @below {{expects 'code' to be compiled code}}
+kernel.binary @k {code = dense<[1, 2]> : tensor<2xi32>, platform = "cpu"}
+
+// -----
+
+// C30
+// expected-error @below {{attribute 'code' failed to satisfy constraint: compiled code, as a dense list of ui8}}
+kernel.binary @k {code = "text", platform = "cpu"}
+
+// -----
+
+// C31
 kernel.extern @k
 func.func @f(%x: tensor<4xf32>) {
   // expected-error @+1 {{constant 1 must be a number, a dense tensor or an array, got "two"}}
@@ -69,6 +174,7 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 
+// C31
 kernel.extern @k
 func.func @f(%x: tensor<4xf32>) {
   // expected-error @+1 {{constant 0 has the unsupported element type 'index'}}
@@ -78,6 +184,7 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 
+// C32
 kernel.extern @k
 func.func @f(%x: tensor<4xf32>) {
   // expected-error @+1 {{expects 1 operand layouts, got 0}}
@@ -87,6 +194,7 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 
+// C32
 kernel.extern @k
 func.func @f(%x: tensor<2x3xf32>) {
   // expected-error @+1 {{result layout 0 must list each of 2 dimensions once, got [0, 0]}}
@@ -96,6 +204,7 @@ func.func @f(%x: tensor<2x3xf32>) {
 
 // -----
 
+// C33
 kernel.extern @k
 func.func @f(%x: tensor<4xf32>) {
   // expected-error @+1 {{must be a [result, operand] pair}}
@@ -105,6 +214,7 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 
+// C33
 kernel.extern @k
 func.func @f(%x: tensor<4xf32>) {
   // expected-error @+1 {{alias [0, 1] names operand 1, but there are 1}}
@@ -114,6 +224,7 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 
+// C33
 kernel.extern @k
 func.func @f(%x: tensor<4xf32>) {
   // expected-error @+1 {{joins different types, 'tensor<4xi32>' and 'tensor<4xf32>'}}
@@ -123,6 +234,7 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 
+// C33
 kernel.extern @k
 func.func @f(%x: tensor<2x3xf32>) {
   // expected-error @+1 {{joins different layouts, [1, 0] and [0, 1]}}
@@ -132,6 +244,7 @@ func.func @f(%x: tensor<2x3xf32>) {
 
 // -----
 
+// C33
 kernel.extern @k
 func.func @f(%x: tensor<4xf32>) {
   // expected-error @+1 {{reuses a result or an operand of an earlier alias}}
@@ -141,61 +254,7 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 
-// expected-error @below {{needs either 'file' or 'text'}}
-kernel.source @k {file = "a.c", text = "b"}
-
-// -----
-
-// expected-error @below {{has the unknown language 'rust'; expected c or cuda}}
-kernel.source @k {language = "rust", text = "b"}
-
-// -----
-
-// expected-error @below {{has the unknown convention 'taichi'}}
-kernel.extern @k {convention = "taichi"}
-
-// -----
-
-// expected-error @below {{needs a kernel for 'cpu' or for 'cuda'}}
-kernel.variants @k
-
-// -----
-
-// expected-error @below {{names the unknown kernel @absent}}
-kernel.variants @k {cpu = @absent}
-
-// -----
-
-// expected-error @below {{names @k, which has variants itself}}
-kernel.variants @k {cpu = @k}
-
-// -----
-
-// expected-error @below {{expects 'code' to be compiled code}}
-kernel.binary @k {code = "text", platform = "cpu"}
-
-// -----
-
-// expected-error @below {{parameter 0 must be a ranked memref or a number, got 'tensor<4xf32>'}}
-kernel.func @k(%x: tensor<4xf32>) { kernel.return }
-
-// -----
-
-// expected-error @below {{parameter 0 must be a ranked memref, got 'f32'}}
-kernel.func @k() outs(%x: f32) { kernel.return }
-
-// -----
-
-// expected-error @below {{parameter 0 must have an element type that a tensor can have}}
-kernel.func @k(%x: memref<index>) { kernel.return }
-
-// -----
-
-// expected-error @below {{has more 'num_outs' than parameters}}
-"kernel.func"() <{sym_name = "k", num_outs = 1}> ({ kernel.return }) : () -> ()
-
-// -----
-
+// C34
 kernel.extern @k
 func.func @main() {
   // expected-error @below {{expects 3 grid sizes, got 2}}
@@ -205,6 +264,7 @@ func.func @main() {
 
 // -----
 
+// C34
 kernel.extern @k
 func.func @main() {
   // expected-error @below {{expects 'block' to list sizes}}
@@ -214,9 +274,20 @@ func.func @main() {
 
 // -----
 
+// C34
 kernel.extern @k
 func.func @main() {
   // expected-error @below {{expects 'shared_bytes' to be a size}}
   kernel.call @k() {shared_bytes = -1} : () -> ()
+  return
+}
+
+// -----
+
+// C34
+kernel.extern @k
+func.func @f() {
+  // expected-error @+1 {{attribute 'grid' failed to satisfy constraint: list of 3 sizes}}
+  kernel.call @k() {grid = 1} : () -> ()
   return
 }

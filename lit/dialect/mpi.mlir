@@ -92,16 +92,20 @@ func.func @send(%x: tensor<4xf32>, %peer: tensor<i32>) {
 // CHECK-LABEL: @recv(
 // CHECK{LITERAL}: mpi.recv from %arg0 {tag = 7 : i64} : tensor<4xf32>
 // CHECK{LITERAL}: mpi.recv {any_source, any_tag} : tensor<4xf32>
+// CHECK{LITERAL}: mpi.recv {any_source} : tensor<4xf32>, tensor<2xi32>
 func.func @recv(%peer: tensor<i32>) {
   %y = mpi.recv from %peer {tag = 7} : tensor<4xf32>
   %z = mpi.recv {any_source, any_tag} : tensor<4xf32>
+  %w, %status = mpi.recv {any_source} : tensor<4xf32>, tensor<2xi32>
   return
 }
 
 // CHECK-LABEL: @sendrecv(
 // CHECK{LITERAL}: mpi.sendrecv %arg0 to %arg1 from %arg1 {recv_tag = 2 : i64, send_tag = 1 : i64} : tensor<4xf32> -> tensor<8xf32>
+// CHECK{LITERAL}: mpi.sendrecv %arg0 to %arg1 {any_source} : tensor<4xf32> -> tensor<8xf32>, tensor<2xi32>
 func.func @sendrecv(%x: tensor<4xf32>, %peer: tensor<i32>) {
   %y = mpi.sendrecv %x to %peer from %peer {recv_tag = 2, send_tag = 1} : tensor<4xf32> -> tensor<8xf32>
+  %z, %status = mpi.sendrecv %x to %peer {any_source} : tensor<4xf32> -> tensor<8xf32>, tensor<2xi32>
   return
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use strum::{Display, EnumString, VariantArray};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::{DType, Op};
 
@@ -27,6 +27,7 @@ pub struct Target {
 
 /// Where a call's buffers live.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[derive(IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Platform {
     #[default]
@@ -80,6 +81,11 @@ impl fmt::Display for Target {
 impl Platform {
     /// Every platform.
     pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// What options, attributes and targets call it.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 impl Abi {

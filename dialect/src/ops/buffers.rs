@@ -26,12 +26,14 @@ impl<'c> Buffers<'c> {
         let (mut operands, mut results) = (structure::operands(op), structure::results(op));
         let is_token = |value: &mut Val<'c>| types::is_token(value.r#type());
         let token = operands.pop_if(is_token);
+        // C4
         if token.is_some() != results.pop_if(is_token).is_some() {
             return Err(Error::new(op, "must both take and return a token, or do neither"));
         }
         if token.is_some() && !super::is_ordered(op) {
             return Err(Error::new(op, "is pure, so it takes no token"));
         }
+        // C1, C2
         let tensors = |values: Vec<Val<'c>>, role: &str| {
             let tensor =
                 |(index, value): (usize, Val<'c>)| match types::static_tensor(value.r#type()) {
@@ -45,6 +47,7 @@ impl<'c> Buffers<'c> {
         buffers.check_limits(op).map(|()| buffers)
     }
 
+    /// Checks C3.
     pub fn check_limits(&self, op: Op<'c>) -> Result<(), Error<'c>> {
         let rank = |tensor: &Tensor<'c>| tensor.r#type.dims.len();
         limits::check_tensors(self.operands.iter().map(rank), self.results.iter().map(rank))

@@ -80,6 +80,7 @@ impl<'c> KernelCall<'c> {
         self.buffers.results.iter().map(|tensor| tensor.r#type.clone()).collect()
     }
 
+    /// Checks one pair (C33), and notes it.
     fn alias(&mut self, pair: Attribute<'c>) -> Result<(), String> {
         let Some(&[result, operand]) = attributes::as_numbers(pair).as_deref() else {
             return Err("must be a [result, operand] pair".into());
@@ -110,6 +111,7 @@ impl<'c> KernelCall<'c> {
     }
 }
 
+/// Checks C34.
 fn launch(op: Op<'_>) -> Result<Option<Launch>, Error<'_>> {
     let sizes = |name| {
         let Some(value) = attributes::get(op, name) else { return Ok(None) };
@@ -139,6 +141,7 @@ fn list<'c>(op: Op<'c>, name: &str) -> Option<Vec<Attribute<'c>>> {
     attributes::get(op, name).and_then(attributes::as_list)
 }
 
+/// Checks C31.
 fn constant<'c>(op: Op<'c>, index: usize, value: Attribute<'c>) -> Result<Constant<'c>, Error<'c>> {
     let fault = |fault: String| Error::new(op, format!("constant {index} {fault}"));
     let tensor = as_tensor(value).ok_or_else(|| {
@@ -168,6 +171,7 @@ fn as_tensor(value: Attribute<'_>) -> Option<Attribute<'_>> {
     attributes::parse(value.context(), &dense)
 }
 
+/// Checks C32.
 fn layouts<'c>(
     op: Op<'c>,
     role: &str,

@@ -83,6 +83,7 @@ impl<'c> Declaration<'c> {
             },
             "kernel.source" => Self::Source(Source {
                 language: choice(op, "language", &[("c", Language::C), ("cuda", Language::Cuda)])?,
+                // C25
                 text: match (text(op, "file")?, text(op, "text")?) {
                     (Some(file), None) => SourceText::File(file),
                     (None, Some(text)) => SourceText::Inline(text),
@@ -96,25 +97,29 @@ impl<'c> Declaration<'c> {
                 symbol: text(op, "symbol")?,
             },
             "kernel.func" => Self::Func(KernelFunc::read(op)?),
-            "kernel.variants" => match attributes::get(op, "cpu").or(attributes::get(op, "cuda")) {
-                Some(_) => Self::Variants,
-                None => return Err(Error::new(op, "needs a kernel for 'cpu' or for 'cuda'")),
-            },
+            // C28
+            "kernel.variants" => {
+                let names: Vec<_> = Platform::ALL.iter().map(|platform| platform.name()).collect();
+                if names.iter().all(|name| attributes::get(op, name).is_none()) {
+                    let names = names.join("' or for '");
+                    return Err(Error::new(op, format!("needs a kernel for '{names}'")));
+                }
+                Self::Variants
+            }
             "kernel.binary" => {
+                // C30
                 let constant = attributes::get(op, "code");
                 let (constant, code) = constant
                     .zip(constant.and_then(attributes::as_byte_tensor))
                     .ok_or_else(|| {
                         Error::new(op, "expects 'code' to be compiled code, as a dense list of ui8")
                     })?;
+                let platforms: Vec<_> =
+                    Platform::ALL.iter().map(|&platform| (platform.name(), platform)).collect();
                 Self::Binary(Binary {
                     code,
                     constant,
-                    platform: choice(
-                        op,
-                        "platform",
-                        &[("cpu", Platform::Cpu), ("cuda", Platform::Cuda)],
-                    )?,
+                    platform: choice(op, "platform", &platforms)?,
                     features: text(op, "features")?.unwrap_or_default(),
                     entries: text(op, "entries")?.unwrap_or_default(),
                     steps: attributes::get(op, "steps").and_then(attributes::as_i64_array),
@@ -129,7 +134,7 @@ impl<'c> Declaration<'c> {
         })
     }
 
-    /// Checks that `found`, which the symbol in this attribute of `user` resolved to, is a kernel.
+    /// Checks that `found`, which the symbol in this attribute of `user` resolved to, is a kernel (C29).
     pub fn named_by(
         user: Op<'c>,
         attribute: &str,
@@ -151,7 +156,7 @@ impl<'c> Declaration<'c> {
     }
 }
 
-/// A string attribute with a few values, of which the first is the default.
+/// A string attribute with a few values, of which the first is the default (C24).
 fn choice<'c, T: Copy>(op: Op<'c>, name: &str, choices: &[(&str, T)]) -> Result<T, Error<'c>> {
     let given = text(op, name)?.unwrap_or(choices[0].0);
     choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1).ok_or_else(|| {

@@ -3,7 +3,7 @@
 use hlolink_contract::{DType, Kind, TensorType};
 use melior::ir::{Type, TypeLike, ValueLike};
 
-use super::{KernelCall, flag, text};
+use super::{KernelCall, flag, missing, text};
 use crate::ir::{Error, Op, attributes, structure, types};
 
 /// A valid `kernel.func`.
@@ -27,7 +27,9 @@ pub struct Parameter<'c> {
 impl<'c> KernelFunc<'c> {
     pub fn read(op: Op<'c>) -> Result<Self, Error<'c>> {
         let arguments = structure::blocks(op).next().map(structure::arguments).unwrap_or_default();
-        let outs = attributes::get(op, "num_outs").and_then(attributes::as_number);
+        // C27
+        let outs = attributes::get(op, "num_outs").ok_or_else(|| missing(op, "num_outs"))?;
+        let outs = attributes::as_number(outs);
         let first_out = outs.and_then(|outs| arguments.len().checked_sub(outs.try_into().ok()?));
         let first_out =
             first_out.ok_or_else(|| Error::new(op, "has more 'num_outs' than parameters"))?;
@@ -36,6 +38,7 @@ impl<'c> KernelFunc<'c> {
             let r#type = argument.r#type();
             let (dims, element) = types::memref_shape(r#type).unzip();
             let dtype = types::dtype(element.unwrap_or(r#type));
+            // C26
             let fault = match (&dims, dtype) {
                 (None, _) if index >= first_out => "must be a ranked memref",
                 (None, None) if !r#type.is_index() => "must be a ranked memref or a number",

@@ -1,12 +1,13 @@
-//! The one custom form of all `mpi` ops:
-//! `[reduction] [%x, ...] [to %d] [from %s] [after %token] attr-dict [: types [-> type]]`.
+//! The one custom form of all `mpi` ops, whose parts the contract's table of ops selects:
+//! `[reduction] [%x, ...] [to %d] [from %s] [after %token] attr-dict [: types [-> types]]`.
 
-use hlolink_contract::Op;
-use melior::ir::{Type, ValueLike};
+use hlolink_contract::{Op, Results};
+use melior::ir::ValueLike;
 
 use super::parser::{Parsed, Parser};
 use super::printer::{Piece, Printer};
-use crate::ir::{attributes, types};
+use crate::ir::{attributes, structure, types};
+use crate::ops::tensor_count;
 
 pub fn parse(op: Op, parser: &mut Parser<'_>) -> Parsed<()> {
     let context = parser.context;
@@ -20,70 +21,99 @@ pub fn parse(op: Op, parser: &mut Parser<'_>) -> Parsed<()> {
     if op.takes_tensor() {
         parser.operand_list()?;
     }
-    let mut implied: Vec<Type<'_>> = Vec::new();
-    let mut keyword = |parser: &mut Parser<'_>, word, is_allowed: bool, r#type: &dyn Fn() -> _| {
-        let is_there = is_allowed && parser.accept(word)?;
-        if is_there {
-            let operand = parser.operand()?;
-            parser.operands.push(operand);
-            implied.push(r#type());
-        }
-        Ok(is_there)
-    };
+    // The types of the operands that follow a keyword, which the text does not spell.
+    let mut implied = Vec::new();
     let peer = || types::tensor(&[], types::integer(context, 32));
-    if op.sends() && !keyword(parser, "to", true, &peer)? {
-        return Err(parser.error("expected 'to' and a destination"));
+    if op.sends() {
+        if !operand_after("to", parser)? {
+            return Err(parser.error("expected 'to' and a destination"));
+        }
+        implied.push(peer());
     }
-    keyword(parser, "from", op.receives(), &peer)?;
-    let is_threaded = keyword(parser, "after", op.communicates(), &|| types::token(context))?;
+    if op.receives() && operand_after("from", parser)? {
+        implied.push(peer());
+    }
+    let mut token = None;
+    if op.communicates() && operand_after("after", parser)? {
+        token = Some(types::token(context));
+    }
     parser.attr_dict()?;
 
-    let listed = if op == Op::Barrier {
-        vec![]
-    } else {
-        parser.expect(":").and_then(|()| parser.types())?
-    };
-    let mut results = match op {
-        _ if op.changes_type() => parser.expect("->").and_then(|()| parser.types())?,
-        Op::Send => vec![],
-        _ => listed.clone(),
-    };
-    results.extend(implied.last().filter(|_| is_threaded));
-    let operands = if op.takes_tensor() { [listed, implied].concat() } else { implied };
+    let mut operands = Vec::new();
+    if op.takes_tensor() {
+        parser.expect(":")?;
+        operands = parser.types()?;
+    }
+    let mut results = Vec::new();
+    if let Some(mark) = mark_before_results(op) {
+        parser.expect(mark)?;
+        results = parser.types()?;
+    } else if op.works_in_place() {
+        results.clone_from(&operands);
+    }
+    operands.extend(implied);
+    operands.extend(token);
+    results.extend(token);
     parser.resolve(&operands, &results)
 }
 
 /// The op has been verified.
 pub fn print(op: Op, printer: &mut Printer<'_>) -> Option<()> {
-    let (mut operands, (_, mut results)) = (printer.take_operands(), printer.take_types());
+    let mut operands = printer.take_operands();
+    let (_, mut results) = printer.take_types();
     let token = operands.last().copied().filter(|last| types::is_token(last.r#type()));
     if token.is_some() {
-        operands.pop().and(results.pop())?;
+        operands.pop();
+        results.pop()?;
     }
-    let count = if op == Op::Allreduce { operands.len() } else { op.takes_tensor().into() };
-    let (tensors, peers) = operands.split_at_checked(count)?;
+    let (tensors, peers) = operands.split_at_checked(tensor_count(op, operands.len()))?;
+    let mut peers = peers.iter().copied();
+    let destination = if op.sends() { peers.next() } else { None };
+    let source = peers.next();
 
     if op.reduces() {
         let reduction = attributes::as_bytes(printer.take_attribute("reduction")?)?;
         printer.text(" ");
         printer.text(reduction);
     }
-    printer.text(if tensors.is_empty() { "" } else { " " });
-    printer.each(tensors, |printer, &tensor| printer.push(Piece::Value(tensor)));
-    let words =
-        [(" to ", op.sends()), (" from ", op.receives())].into_iter().filter(|&(_, has)| has);
-    for (word, value) in
-        words.map(|(word, _)| word).zip(peers).chain([" after "].into_iter().zip(&token))
-    {
-        printer.text(word);
-        printer.push(Piece::Value(*value));
+    if op.takes_tensor() {
+        printer.text(" ");
+        printer.each(tensors, |printer, &tensor| printer.push(Piece::Value(tensor)));
+    }
+    for (keyword, operand) in [(" to ", destination), (" from ", source), (" after ", token)] {
+        if let Some(operand) = operand {
+            printer.text(keyword);
+            printer.push(Piece::Value(operand));
+        }
     }
     printer.push(Piece::AttrDict { keyword: false });
-    printer.text(if op == Op::Barrier { "" } else { " : " });
-    printer.types(&crate::ir::structure::types(tensors));
-    if op.changes_type() || !op.takes_tensor() {
-        printer.text(if op.changes_type() { " -> " } else { "" });
+    if op.takes_tensor() {
+        printer.text(" : ");
+        printer.types(&structure::types(tensors));
+    }
+    if let Some(mark) = mark_before_results(op) {
+        printer.text(mark);
         printer.types(&results);
     }
     Some(())
+}
+
+/// What stands in front of the results' types, if the form spells them.
+fn mark_before_results(op: Op) -> Option<&'static str> {
+    match op.facts().results {
+        Results::None | Results::InPlace => None,
+        Results::Blocks { .. } | Results::Received | Results::Number | Results::Declared => {
+            Some(if op.takes_tensor() { " -> " } else { " : " })
+        }
+    }
+}
+
+/// Parses a keyword and its operand, and says whether they were there.
+fn operand_after(keyword: &str, parser: &mut Parser<'_>) -> Parsed<bool> {
+    if !parser.accept(keyword)? {
+        return Ok(false);
+    }
+    let operand = parser.operand()?;
+    parser.operands.push(operand);
+    Ok(true)
 }

@@ -1,0 +1,142 @@
+//! Reads and checks the attributes of an `mpi` op. The contract's table says which ones it has.
+
+use hlolink_contract::{self as contract, Mpi, Reduction};
+use melior::ir::AttributeLike;
+
+use super::{flag, missing, text};
+use crate::ir::{Error, Op, attributes};
+
+/// A partition of the world.
+#[derive(Debug)]
+pub struct Groups {
+    /// Each group's ranks in turn.
+    pub ranks: Vec<i64>,
+    pub sizes: Vec<i64>,
+}
+
+/// All of the op's parameters but its scope and its hints.
+pub fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> {
+    // An op with two axes or two tags spells each out, and one with either has a short name for it.
+    let has_two_axes = kind.splits() && kind.joins();
+    let axis = |name| number(op, if has_two_axes { name } else { "axis" });
+    let has_two_tags = kind.sends() && kind.receives();
+    let tag = |name| number(op, if has_two_tags { name } else { "tag" });
+
+    let mut call = Mpi::new(kind);
+    if kind.reduces() {
+        call.reduction = reduction(op)?;
+    }
+    if kind.has_root() {
+        call.root = number(op, "root")?.unwrap_or(0);
+    }
+    if kind.splits() {
+        call.split_axis = axis("split_axis")?.unwrap_or(0);
+    }
+    if kind.joins() {
+        call.concat_axis = axis("concat_axis")?.unwrap_or(0);
+    }
+    if kind.sends() {
+        call.send_tag = tag("send_tag")?.unwrap_or(0);
+    }
+    if kind.receives() {
+        call.any_source = checked_flag(op, "any_source")?;
+        call.recv_tag = match (tag("recv_tag")?, checked_flag(op, "any_tag")?) {
+            // C22
+            (Some(_), true) => {
+                let fault = "can receive with a tag or with 'any_tag', but not both";
+                return Err(Error::new(op, fault));
+            }
+            (None, true) => Mpi::ANY_TAG,
+            (tag, false) => tag.unwrap_or(0),
+        };
+    }
+    call.plan = text(op, "plan")?;
+    Ok(call)
+}
+
+/// The hints as the contract encodes them (C20).
+pub fn hints(op: Op<'_>) -> Result<Option<String>, Error<'_>> {
+    let Some(value) = attributes::get(op, "hints") else { return Ok(None) };
+    let hint = |(name, value): (&str, _)| {
+        let flag = || {
+            attributes::as_bool(value)
+                .or(value.is_unit().then_some(true))
+                .map(|flag| flag.to_string())
+        };
+        let text = attributes::as_str(value).map(Into::into).or_else(flag);
+        Some((name.into(), text.or_else(|| Some(attributes::as_number(value)?.to_string()))?))
+    };
+    let hints = attributes::as_dictionary(value)
+        .and_then(|entries| entries.into_iter().map(hint).collect());
+    let hints = hints.ok_or_else(|| {
+        Error::new(
+            op,
+            format!(
+                "expects 'hints' to be a dictionary of strings, integers and flags, got {value}"
+            ),
+        )
+    })?;
+    Ok(Some(Mpi::encode_hints(&hints)))
+}
+
+/// Checks C16.
+pub fn groups(op: Op<'_>) -> Result<Option<Groups>, Error<'_>> {
+    let Some(value) = attributes::get(op, "groups") else { return Ok(None) };
+    let lists: Option<Vec<Vec<i64>>> =
+        match (attributes::as_list(value), attributes::as_i64_tensor(value)) {
+            (Some(lists), _) => lists.into_iter().map(attributes::as_numbers).collect(),
+            (_, Some((dims, ranks))) if dims.len() == 2 && dims[1] > 0 => {
+                Some(ranks.chunks(dims[1] as usize).map(Vec::from).collect())
+            }
+            _ => None,
+        };
+    let is_partition = |lists: &Vec<Vec<i64>>| {
+        let mut ranks = lists.concat();
+        ranks.sort_unstable();
+        !ranks.is_empty()
+            && !lists.contains(&vec![])
+            && ranks.iter().copied().eq(0..ranks.len() as i64)
+    };
+    let lists = lists.filter(is_partition);
+    let lists = lists.ok_or_else(|| {
+        Error::new(
+            op,
+            format!("expects 'groups' to be lists that hold each rank from 0 up once, got {value}"),
+        )
+    })?;
+    let sizes = lists.iter().map(|list| list.len() as i64).collect();
+    Ok(Some(Groups { ranks: lists.concat(), sizes }))
+}
+
+/// Checks C10.
+fn reduction(op: Op<'_>) -> Result<Reduction, Error<'_>> {
+    let name = text(op, "reduction")?.ok_or_else(|| missing(op, "reduction"))?;
+    name.parse().map_err(|_| {
+        let known: Vec<_> = Reduction::ALL.iter().map(Reduction::to_string).collect();
+        let known = known.join(", ");
+        Error::new(op, format!("has the unknown reduction '{name}'; expected one of {known}"))
+    })
+}
+
+/// A root, an axis or a tag (C13).
+fn number<'c>(op: Op<'c>, name: &str) -> Result<Option<i64>, Error<'c>> {
+    const MOST: i64 = i32::MAX as i64;
+    let Some(value) = attributes::get(op, name) else { return Ok(None) };
+    match attributes::as_number(value) {
+        Some(number @ 0..=MOST) => Ok(Some(number)),
+        _ => {
+            let fault = format!("expects '{name}' to be an integer from 0 to {MOST}, got {value}");
+            Err(Error::new(op, fault))
+        }
+    }
+}
+
+/// Checks C7.
+fn checked_flag<'c>(op: Op<'c>, name: &str) -> Result<bool, Error<'c>> {
+    match attributes::get(op, name) {
+        Some(value) if !value.is_unit() && !value.is_bool() => {
+            Err(Error::new(op, format!("expects '{name}' to be bare, true or false, got {value}")))
+        }
+        _ => Ok(flag(op, name)),
+    }
+}
