@@ -6,6 +6,8 @@ use melior::ir::{
     Attribute, AttributeLike, Block, BlockLike, Identifier, Operation, Region, RegionLike, Type,
 };
 
+use crate::rewriter::Rewriter;
+
 /// Inserts an op in front of `anchor`, at the same source position.
 pub fn insert<'c>(
     anchor: Op<'c>,
@@ -64,11 +66,13 @@ pub fn constant<'c>(anchor: Op<'c>, value: Attribute<'c>) -> Val<'c> {
     self::value(anchor, "stablehlo.constant", &[], value.r#type(), &[("value", value)])
 }
 
-/// Replaces `op` by one like it that has these operands and one more result.
-///
-/// # Safety
-/// No handle to `op` or its results may be used again. Its regions' contents stay valid.
-pub unsafe fn with_result<'c>(op: Op<'c>, operands: &[Val<'c>], extra: Type<'c>) -> Op<'c> {
+/// Replaces `op` by one like it that has these operands and one more result. Its regions' contents move over.
+pub fn with_result<'c>(
+    op: Op<'c>,
+    operands: &[Val<'c>],
+    extra: Type<'c>,
+    rewriter: &Rewriter,
+) -> Op<'c> {
     let mut results = structure::types(&structure::results(op));
     results.push(extra);
     let named: Vec<_> = op.attributes().collect();
@@ -77,8 +81,7 @@ pub unsafe fn with_result<'c>(op: Op<'c>, operands: &[Val<'c>], extra: Type<'c>)
         make(op, structure::name(op), operands, &results, &named, op.region_count()),
     );
     structure::move_regions(op, new);
-    // SAFETY: the new op has all of the old one's results, and the caller drops the handles.
-    unsafe { structure::replace(op, &structure::results(new)) };
+    rewriter.replace(op, &structure::results(new));
     new
 }
 

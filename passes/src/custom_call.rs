@@ -9,6 +9,7 @@ use melior::ContextRef;
 use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, ValueLike};
 
+use crate::rewriter::Rewriter;
 use crate::site::site;
 use crate::{Options, build};
 
@@ -42,24 +43,18 @@ pub fn target_name<'c>(op: Op<'c>) -> Option<&'c str> {
 pub struct Emitter<'a, 'c> {
     context: ContextRef<'c>,
     options: &'a Options,
+    rewriter: &'a Rewriter,
     /// Alias attributes are made by parsing, which is slow, and few are distinct.
     aliases: HashMap<(Option<usize>, usize), Attribute<'c>>,
 }
 
 impl<'a, 'c> Emitter<'a, 'c> {
-    pub fn new(context: ContextRef<'c>, options: &'a Options) -> Self {
-        Self { context, options, aliases: HashMap::new() }
+    pub fn new(context: ContextRef<'c>, rewriter: &'a Rewriter, options: &'a Options) -> Self {
+        Self { context, options, rewriter, aliases: HashMap::new() }
     }
 
-    /// Replaces `op` by the custom call.
-    ///
-    /// # Safety
-    /// `call.buffers` must have been read from `op`. No handle to `op` or its results may be used again.
-    pub unsafe fn replace(
-        &mut self,
-        op: Op<'c>,
-        call: &CustomCall<'_, 'c>,
-    ) -> Result<(), Error<'c>> {
+    /// Replaces `op` by the custom call, whose buffers were read from it.
+    pub fn replace(&mut self, op: Op<'c>, call: &CustomCall<'_, 'c>) -> Result<(), Error<'c>> {
         let (context, buffers) = (self.context, call.buffers);
         // By now a kernel's constants and code are operands too.
         buffers.check_limits(op)?;
@@ -135,8 +130,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
         if call.scratch.is_some() {
             results.remove(buffers.results.len());
         }
-        // SAFETY: those are the old op's results, and the caller drops the handles.
-        unsafe { structure::replace(op, &results) };
+        self.rewriter.replace(op, &results);
         Ok(())
     }
 

@@ -29,6 +29,7 @@ mod mpi;
 mod options;
 mod progress;
 mod registry;
+mod rewriter;
 mod site;
 pub mod source;
 mod symbols;

@@ -3,11 +3,16 @@
 use hlolink_dialect::ir::{Error, Op, structure};
 use hlolink_dialect::ops;
 
+use crate::rewriter::Rewriter;
 use crate::{calls, mpi};
 
 /// The ops of a dialect, with tokens threaded first if the pass was run on its own. Lowering an
 /// ordered op that has no token would make a program that hangs now and then.
-pub fn ops_to_lower<'c>(module: Op<'c>, prefix: &str) -> Result<Vec<Op<'c>>, Error<'c>> {
+pub fn ops_to_lower<'c>(
+    module: Op<'c>,
+    prefix: &str,
+    rewriter: &Rewriter,
+) -> Result<Vec<Op<'c>>, Error<'c>> {
     let collect = || {
         let (mut found, mut calls) = (Vec::new(), Vec::new());
         structure::walk(module, &mut |op| match structure::name(op) {
@@ -20,5 +25,5 @@ pub fn ops_to_lower<'c>(module: Op<'c>, prefix: &str) -> Result<Vec<Op<'c>>, Err
     if found.iter().all(|&op| !ops::is_ordered(op) || mpi::has_token(op)) {
         return Ok(found);
     }
-    mpi::thread_tokens(module).and_then(|()| collect())
+    mpi::thread_tokens(module, rewriter).and_then(|()| collect())
 }

@@ -11,6 +11,7 @@ use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
 use crate::options::{
     ABI, CHECKED, COLLECTIVES, CPU, FUSE, FUSE_BYTES, GPU, Options, PLATFORM, Spelling,
 };
+use crate::rewriter::Rewriter;
 use crate::{kernel, mpi};
 
 /// A pass on a `builtin.module`, whose context has been through [`crate::register`].
@@ -115,7 +116,7 @@ impl Pass {
                 argument: "mpi-thread-tokens",
                 description: "Order all communication and side-effecting kernels with one chain of tokens",
                 options: &[],
-                run: |module, _| mpi::thread_tokens(module),
+                run: |module, rewriter, _| mpi::thread_tokens(module, rewriter),
             },
             Self::KernelCompile => &Row {
                 argument: "kernel-compile",
@@ -139,13 +140,13 @@ impl Pass {
                 argument: "stablehlo-collectives-to-mpi",
                 description: "Rewrite StableHLO's collectives, and a shard_map around them, as one rank's mpi ops",
                 options: &[],
-                run: |module, _| crate::collectives::to_mpi(module),
+                run: |module, rewriter, _| crate::collectives::to_mpi(module, rewriter),
             },
             Self::Upgrade => &Row {
                 argument: "hlolink-upgrade",
                 description: "Raise other tools' legacy custom calls to mpi and kernel ops",
                 options: &[],
-                run: |module, _| crate::upgrade::upgrade(module),
+                run: |module, rewriter, _| crate::upgrade::upgrade(module, rewriter),
             },
         }
     }
@@ -156,7 +157,7 @@ static LOWER: Row = Row {
     description: "Lower mpi and kernel ops to ordered stablehlo.custom_call ops",
     options: &[PLATFORM, ABI, CPU, GPU, CHECKED, FUSE, FUSE_BYTES, COLLECTIVES],
     // A pipeline never runs: `hlolink_pipeline_build` puts its passes in its place.
-    run: |_, _| Ok(()),
+    run: |_, _, _| Ok(()),
 };
 
 fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
@@ -172,7 +173,7 @@ struct Row {
     argument: &'static str,
     description: &'static str,
     options: &'static [Spelling],
-    run: for<'c> fn(Op<'c>, &Options) -> Result<(), Error<'c>>,
+    run: for<'c> fn(Op<'c>, &Rewriter, &Options) -> Result<(), Error<'c>>,
 }
 
 /// This and `RawOption` mirror the structs in cpp/Passes.cpp.
@@ -245,7 +246,10 @@ unsafe extern "C" fn hlolink_pass_run(
                 format!("is in a context that lacks hlolink's dialects; {mend}"),
             ));
         }
-        (row.run)(module, &options.map_err(|message| Error::new(module, message))?)
+        let options = options.map_err(|message| Error::new(module, message))?;
+        // SAFETY: a pass returns no handle, and the context outlives this call.
+        let rewriter = unsafe { Rewriter::new() };
+        (row.run)(module, &rewriter, &options)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Finds the source position in a location.
 
-use hlolink_dialect::ir::bytes;
+use hlolink_dialect::ir::attributes;
 use melior::ir::Location;
 
 /// The innermost `(file, line, column)` that a location holds.
@@ -11,8 +11,7 @@ pub fn position(location: Location<'_>) -> Option<(String, usize, usize)> {
     for _ in 0..MOST_STEPS {
         let at = pending.pop()?;
         if at.is_file_line_col_range() {
-            // SAFETY: the context owns the file's name.
-            let file = unsafe { bytes(at.file_line_col_range_filename().as_string_ref().to_raw()) };
+            let file = attributes::identifier_bytes(at.file_line_col_range_filename());
             let (line, column) =
                 (at.file_line_col_range_start_line(), at.file_line_col_range_start_column());
             return Some((String::from_utf8_lossy(file).into(), line, column));

@@ -8,6 +8,7 @@ use melior::Context;
 use melior::pass::PassManager;
 
 use crate::messages::describe;
+use crate::rewriter::Rewriter;
 use crate::{Options, add_lowering, context, source};
 
 /// Why a source could not be lowered: its diagnostics, each as `file:line:column: error: ...`.
@@ -17,7 +18,7 @@ pub struct Error(String);
 
 /// Parses a module, runs `--hlolink-lower` on it, and prints it. Messages call the source `<string>`.
 pub fn lower(source: &str, options: &Options) -> Result<String, Error> {
-    with_lowered(source.as_bytes(), "<string>", &[], options, |module| {
+    with_lowered(source.as_bytes(), "<string>", &[], options, |module, _| {
         Ok(portable(&module.to_string()))
     })
 }
@@ -41,7 +42,7 @@ pub(crate) fn with_lowered<T>(
     name: &str,
     first: &[crate::Pass],
     options: &Options,
-    then: impl for<'c> FnOnce(Op<'c>) -> Result<T, ir::Error<'c>>,
+    then: impl for<'c> FnOnce(Op<'c>, &Rewriter) -> Result<T, ir::Error<'c>>,
 ) -> Result<T, Error> {
     let mut text = source.to_vec();
     source::prepare(&mut text).map_err(|fault| Error(format!("{name}{fault}")))?;
@@ -56,8 +57,10 @@ pub(crate) fn with_lowered<T>(
         first.iter().for_each(|pass| manager.add_pass(pass.create(options)));
         add_lowering(&manager, options);
         manager.run(&mut module).ok()?;
-        // SAFETY: `module` outlives the handle, which `then` cannot return.
-        then(unsafe { Op::from_raw(module.as_operation().to_raw()) }).map_err(ir::Error::emit).ok()
+        // SAFETY: `then` can return no handle, and the module and its context outlive both of these.
+        let (top, rewriter) =
+            unsafe { (Op::from_raw(module.as_operation().to_raw()), Rewriter::new()) };
+        then(top, &rewriter).map_err(ir::Error::emit).ok()
     };
     run().ok_or_else(|| Error(messages.borrow().join("\n")))
 }

@@ -2,6 +2,7 @@
 
 use melior::ContextRef;
 use melior::ir::operation::OperationLike;
+use melior::ir::r#type::IntegerType;
 use melior::ir::{Attribute, AttributeLike, Identifier, Type, TypeLike};
 use mlir_sys as sys;
 
@@ -64,6 +65,28 @@ pub fn as_int(attribute: Attribute<'_>, width: u32) -> Option<i64> {
 /// A signless integer of 32 or 64 bits.
 pub fn as_number(attribute: Attribute<'_>) -> Option<i64> {
     as_int(attribute, 64).or_else(|| as_int(attribute, 32))
+}
+
+/// An integer of any width, or an index, if 64 bits can hold it.
+pub fn as_any_int(attribute: Attribute<'_>) -> Option<i64> {
+    if !attribute.is_integer() {
+        return None;
+    }
+    let is_plain = |r#type: IntegerType<'_>| r#type.is_signless() && r#type.width() <= 64;
+    if attribute.r#type().is_index() || attribute.r#type().try_into().is_ok_and(is_plain) {
+        // SAFETY: it is an index, or a signless integer of at most 64 bits.
+        return Some(unsafe { sys::mlirIntegerAttrGetValueInt(attribute.to_raw()) });
+    }
+    attribute.to_string().split(' ').next()?.parse().ok()
+}
+
+/// Whether it is an affine map that keeps the last dimensions as they are, and drops any others.
+pub fn is_minor_identity(attribute: Attribute<'_>) -> bool {
+    // SAFETY: the read follows the check that it is an affine map.
+    attribute.is_affine_map()
+        && unsafe {
+            sys::mlirAffineMapIsMinorIdentity(sys::mlirAffineMapAttrGetValue(attribute.to_raw()))
+        }
 }
 
 pub fn as_list<'c>(attribute: Attribute<'c>) -> Option<Vec<Attribute<'c>>> {
@@ -269,6 +292,11 @@ pub fn parse<'c>(context: ContextRef<'c>, text: &str) -> Option<Attribute<'c>> {
 pub fn identifier<'c>(context: ContextRef<'c>, name: &str) -> Identifier<'c> {
     // SAFETY: the context is live, and copies the name.
     unsafe { Identifier::from_raw(sys::mlirIdentifierGet(raw_context(context), string_ref(name))) }
+}
+
+pub fn identifier_bytes<'c>(identifier: Identifier<'c>) -> &'c [u8] {
+    // SAFETY: the context owns an identifier's bytes.
+    unsafe { bytes(sys::mlirIdentifierStr(identifier.to_raw())) }
 }
 
 fn array<'c, T>(

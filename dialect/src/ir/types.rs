@@ -24,6 +24,18 @@ pub fn vector_dims(vector: Type<'_>) -> Option<Vec<i64>> {
     vector.is_vector().then(|| ranked_shape(vector).0)
 }
 
+pub fn is_scalable_vector(candidate: Type<'_>) -> bool {
+    // SAFETY: the read follows the check that it is a vector.
+    candidate.is_vector() && unsafe { sys::mlirVectorTypeIsScalable(candidate.to_raw()) }
+}
+
+/// Whether it is a ranked memref in other than the default memory space.
+pub fn has_memory_space(candidate: Type<'_>) -> bool {
+    // SAFETY: the read follows the check that it is a memref.
+    candidate.is_mem_ref()
+        && unsafe { !sys::mlirMemRefTypeGetMemorySpace(candidate.to_raw()).ptr.is_null() }
+}
+
 fn ranked_shape(ranked: Type<'_>) -> (Vec<i64>, Type<'_>) {
     let raw = ranked.to_raw();
     // SAFETY: each caller has checked that it is ranked, and the indices are below its rank.

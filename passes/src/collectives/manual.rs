@@ -7,19 +7,24 @@ use melior::ir::{Attribute, Type, ValueLike};
 
 use super::mesh::{self, Layout, Mesh};
 use crate::calls::{callee, symbol_name};
+use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 
 const MANUAL: &str = "sdy.manual_computation";
 const SHARDINGS: [&str; 2] = ["sdy.sharding", "mhlo.sharding"];
 const AUTOMATIC: &str = "only a program that is one fully manual shard_map can run on MPI";
 
-pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
+pub fn inline<'c>(
+    module: Op<'c>,
+    symbols: &Symbols<'c>,
+    rewriter: &Rewriter,
+) -> Result<(), Error<'c>> {
     let found = structure::find_all(module, &[MANUAL]);
     let is_whole =
         attributes::get(module, "mhlo.num_partitions").and_then(attributes::as_number) == Some(1);
     let manual = match found[..] {
         [] if is_whole => {
-            drop_constraints(module);
+            drop_constraints(module, rewriter);
             return Ok(());
         }
         [] => return check_unsharded(module),
@@ -30,7 +35,7 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
     };
     let mesh = check_fully_manual(manual, symbols)?;
     // Where all is manual these say nothing.
-    drop_constraints(manual);
+    drop_constraints(manual, rewriter);
     let body = structure::blocks(manual).next().ok_or_else(|| Error::new(manual, "has no body"))?;
     let (arguments, mut inner) = (structure::arguments(body), Vec::from_iter(structure::ops(body)));
     let returned = inner.pop().map(structure::operands).unwrap_or_default();
@@ -49,7 +54,7 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
         attributes::get(manual, name).map(|value| mesh.layouts(value)).unwrap_or_default()
     });
     for _ in 0..=calls.len() {
-        layouts = check_layouts(core, &layouts, &mesh)?;
+        layouts = check_layouts(core, &layouts, &mesh, rewriter)?;
         let function = shrink(core, &signature)?;
         let mut callers = calls.iter().filter(|&&call| callee(call) == symbol_name(function));
         match (callers.next(), callers.next()) {
@@ -62,20 +67,19 @@ pub fn inline<'c>(module: Op<'c>, symbols: &Symbols<'c>) -> Result<(), Error<'c>
     }
 
     // Those that are left are in functions that the body calls.
-    drop_constraints(module);
+    drop_constraints(module, rewriter);
     arguments
         .into_iter()
         .zip(structure::operands(manual))
         .for_each(|(argument, operand)| structure::replace_uses(argument, operand));
     inner.into_iter().for_each(|op| structure::move_before(op, manual));
     let returned = structure::ops(body).next().map(structure::operands).unwrap_or_default();
-    // SAFETY: those stand for its results, and all else has left its body.
-    unsafe { structure::replace(manual, &returned) };
+    rewriter.replace(manual, &returned);
     Ok(())
 }
 
 /// Removes what would have XLA partition the program again.
-pub fn forget_devices(module: Op<'_>) -> Result<(), Error<'_>> {
+pub fn forget_devices<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
     let context = module.context();
     for op in structure::descendants(module) {
         SHARDINGS.into_iter().for_each(|name| attributes::remove(op, name));
@@ -95,10 +99,7 @@ pub fn forget_devices(module: Op<'_>) -> Result<(), Error<'_>> {
             );
         }
         match structure::name(op) {
-            // SAFETY: it has no results and no regions, and this is its last use.
-            "sdy.mesh" if op.result_count() + op.region_count() == 0 => unsafe {
-                structure::replace(op, &[])
-            },
+            "sdy.mesh" if op.result_count() + op.region_count() == 0 => rewriter.erase(op),
             name if name.starts_with("sdy.") => {
                 return Err(Error::new(op, format!("shards automatically; {AUTOMATIC}")));
             }
@@ -158,15 +159,14 @@ fn check_fully_manual<'c>(manual: Op<'c>, symbols: &Symbols<'c>) -> Result<Mesh,
 }
 
 /// Removes the sharding constraints within an op, and gives what they asked of which value.
-fn drop_constraints<'c>(within: Op<'c>) -> Vec<(Val<'c>, Attribute<'c>)> {
+fn drop_constraints<'c>(within: Op<'c>, rewriter: &Rewriter) -> Vec<(Val<'c>, Attribute<'c>)> {
     let remove = |op: Op<'c>| {
         let (&[value], 1, 0) = (&structure::operands(op)[..], op.result_count(), op.region_count())
         else {
             return None;
         };
         let sharding = attributes::get(op, "sharding");
-        // SAFETY: the operand stands for the result, it holds no other op, and this is its last use.
-        unsafe { structure::replace(op, &[value]) };
+        rewriter.replace(op, &[value]);
         Some((value, sharding?))
     };
     structure::find_all(within, &["sdy.sharding_constraint"])
@@ -181,11 +181,12 @@ fn check_layouts<'c>(
     core: Op<'c>,
     [inputs, outputs]: &[Vec<Layout>; 2],
     mesh: &Mesh,
+    rewriter: &Rewriter,
 ) -> Result<[Vec<Layout>; 2], Error<'c>> {
     let (Some(function), Some(block)) = (core.parent_operation(), core.block()) else {
         return Ok(Default::default());
     };
-    let mut asked = drop_constraints(function);
+    let mut asked = drop_constraints(function, rewriter);
     let sides = [
         structure::arguments(block),
         structure::ops(block).last().map(structure::operands).unwrap_or_default(),

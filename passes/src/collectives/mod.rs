@@ -8,14 +8,15 @@ mod rewrite;
 use hlolink_dialect::ir::{Error, Op, structure};
 
 pub use self::rewrite::OPS;
+use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 
-pub fn to_mpi(module: Op<'_>) -> Result<(), Error<'_>> {
+pub fn to_mpi<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
     let symbols = Symbols::of(module);
     let grid = grid::Grid::of(module, &structure::find_all(module, &OPS), &symbols)?;
-    manual::inline(module, &symbols)?;
-    let ops = structure::find_outermost(module, &|op| OPS.contains(&structure::name(op)));
-    // SAFETY: each op is read only when its turn comes, and none holds another.
-    ops.into_iter().try_for_each(|op| unsafe { rewrite::replace(op, &grid, &symbols) })?;
-    manual::forget_devices(module)
+    manual::inline(module, &symbols, rewriter)?;
+    for op in structure::find_outermost(module, &|op| OPS.contains(&structure::name(op))) {
+        rewrite::replace(op, &grid, &symbols, rewriter)?;
+    }
+    manual::forget_devices(module, rewriter)
 }

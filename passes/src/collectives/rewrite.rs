@@ -7,6 +7,7 @@ use melior::ir::{Attribute, Type, ValueLike};
 
 use super::grid::{Axis, Grid};
 use crate::build;
+use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 
 pub const OPS: [&str; 8] = [
@@ -23,9 +24,12 @@ pub const OPS: [&str; 8] = [
 /// A permutation's messages must not match those of a `send` in the same module.
 const PERMUTE_TAG: i64 = i32::MAX as i64;
 
-/// # Safety
-/// No handle to `op`, to its results or to anything nested in it may be used again.
-pub unsafe fn replace<'c>(op: Op<'c>, grid: &Grid, symbols: &Symbols<'c>) -> Result<(), Error<'c>> {
+pub fn replace<'c>(
+    op: Op<'c>,
+    grid: &Grid,
+    symbols: &Symbols<'c>,
+    rewriter: &Rewriter,
+) -> Result<(), Error<'c>> {
     let site = Site { op, grid, symbols };
     let results = match structure::name(op).trim_start_matches("stablehlo.") {
         "replica_id" => site.id(Axis::Replicas),
@@ -45,8 +49,7 @@ pub unsafe fn replace<'c>(op: Op<'c>, grid: &Grid, symbols: &Symbols<'c>) -> Res
         }
         _ => site.collective("mpi.allreduce", &[])?,
     };
-    // SAFETY: they stand for all of its results, and the caller drops the handles.
-    unsafe { structure::replace(op, &results) };
+    rewriter.replace(op, &results);
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use hlolink_dialect::ir::{Error, Id, Op, structure};
 use melior::ir::operation::OperationLike;
 
 use super::graph::{Call, CallGraph};
+use crate::rewriter::Rewriter;
 
 /// The longest chain of calls.
 const MOST_CALLS: usize = 4096;
@@ -16,10 +17,7 @@ const MOST_LEVELS: usize = 128;
 
 /// Leaves a shallow program as it is. In a deep one it inlines each function that has one caller,
 /// which adds no code. It is an error if that is not enough.
-///
-/// # Safety
-/// No handle to a call, or to a function other than `@main`, may be used again.
-pub unsafe fn make_shallow(graph: CallGraph<'_>) -> Result<(), Error<'_>> {
+pub fn make_shallow<'c>(graph: CallGraph<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
     check_chains(&graph)?;
     if first_too_deep(&graph, &HashSet::new()).is_none() {
         return Ok(());
@@ -33,8 +31,7 @@ pub unsafe fn make_shallow(graph: CallGraph<'_>) -> Result<(), Error<'_>> {
     let calls: Vec<_> =
         graph.calls().filter(|call| inlined.contains(&structure::id(call.callee))).collect();
     for call in calls {
-        // SAFETY: this is the callee's only call, and the caller drops the handles.
-        unsafe { inline(call) }
+        inline(call, rewriter);
     }
     Ok(())
 }
@@ -113,11 +110,8 @@ fn returns_once(function: Op<'_>) -> bool {
         && last.is_some_and(|last| structure::name(last) == "func.return")
 }
 
-/// Moves the callee's ops to where the call is, and erases both.
-///
-/// # Safety
-/// The callee must be inlinable. No handle to it or to the call may be used again.
-unsafe fn inline(call: Call<'_>) {
+/// Moves an inlinable callee's ops to where the call is, and erases both.
+fn inline(call: Call<'_>, rewriter: &Rewriter) {
     let body = structure::blocks(call.callee).next().expect("the callee has a block");
     let operands = structure::operands(call.op);
     for (argument, operand) in structure::arguments(body).into_iter().zip(operands) {
@@ -128,9 +122,6 @@ unsafe fn inline(call: Call<'_>) {
     for op in ops {
         structure::move_before(op, call.op);
     }
-    // SAFETY: MLIR has verified that the function returns a value for each of the call's results.
-    unsafe {
-        structure::replace(call.op, &returned);
-        structure::replace(call.callee, &[]);
-    }
+    rewriter.replace(call.op, &returned);
+    rewriter.erase(call.callee);
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use hlolink_dialect::ir::{Error, Id, Op, structure};
 
 use crate::calls::symbol_name;
+use crate::rewriter::Rewriter;
 use crate::symbols;
 
 /// Functions that all have a body, and of which none reaches itself.
@@ -66,16 +67,12 @@ impl<'c> CallGraph<'c> {
 
     /// Erases the module's other functions. XLA reads even those that never run, and crashes on
     /// one that recurses.
-    ///
-    /// # Safety
-    /// No handle to anything in those functions may be used again.
-    pub unsafe fn erase_unreached(&self, module: Op<'c>) {
+    pub fn erase_unreached(&self, module: Op<'c>, rewriter: &Rewriter) {
         let reached: HashSet<Id> =
             self.functions.iter().map(|function| structure::id(function.op)).collect();
         for function in functions_in(module) {
             if !reached.contains(&structure::id(function)) {
-                // SAFETY: a function has no results, and the caller drops the handles.
-                unsafe { structure::replace(function, &[]) }
+                rewriter.erase(function);
             }
         }
     }

@@ -11,6 +11,7 @@ use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 use melior::ir::{Attribute, BlockLike, Type};
 
 use self::graph::CallGraph;
+use crate::rewriter::Rewriter;
 use crate::{Options, build, custom_call, text};
 
 /// A lowered module whose `@main` takes and returns only tensors.
@@ -30,7 +31,7 @@ pub fn prepare(source: &[u8], name: &str, options: &Options) -> Result<Program, 
     text::with_lowered(source, name, &[crate::Pass::Upgrade], options, program)
 }
 
-fn program(module: Op<'_>) -> Result<Program, Error<'_>> {
+fn program<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<Program, Error<'c>> {
     let is_main = |&op: &Op<'_>| {
         structure::name(op) == "func.func"
             && crate::calls::symbol_name(op) == Some(b"main")
@@ -45,11 +46,8 @@ fn program(module: Op<'_>) -> Result<Program, Error<'_>> {
         (inputs.tensor_types(main, "argument")?, outputs.tensor_types(main, "result")?);
     let graph = CallGraph::of(module, main)?;
     refusals::check(module, &graph)?;
-    // SAFETY: the only handles still in use are the graph's and `main`, which it holds.
-    unsafe {
-        graph.erase_unreached(module);
-        depth::make_shallow(graph)?;
-    }
+    graph.erase_unreached(module, rewriter);
+    depth::make_shallow(graph, rewriter)?;
     wrap(main, &inputs, &outputs);
 
     let mut targets = Vec::new();

@@ -10,6 +10,7 @@ use melior::ir::Attribute;
 use melior::ir::operation::OperationLike;
 
 use crate::custom_call::{self, Emitter};
+use crate::rewriter::Rewriter;
 use crate::{build, source};
 
 /// Reads the kernel that `declaration` names.
@@ -63,14 +64,14 @@ pub fn leading_constants<'c>(
     })
 }
 
-/// # Safety
-/// No handle to `op` or its results may be used again.
-pub unsafe fn replace<'c>(
+/// Replaces a call by a custom call of BrainPy's target.
+pub fn replace<'c>(
     op: Op<'c>,
     declaration: Op<'c>,
     (path, symbol): (&str, Option<&str>),
     platform: Platform,
     emitter: &Emitter<'_, 'c>,
+    rewriter: &Rewriter,
 ) -> Result<(), Error<'c>> {
     let cannot = |what: String| {
         Error::new(
@@ -122,7 +123,6 @@ pub unsafe fn replace<'c>(
         ("result_layouts", emitter.row_major(&results)),
     ]);
     let new = build::insert(op, custom_call::NAME, &operands, &structure::types(&results), &named);
-    // SAFETY: the new op has the old one's results, and the caller drops the handles.
-    unsafe { structure::replace(op, &structure::results(new)) };
+    rewriter.replace(op, &structure::results(new));
     Ok(())
 }

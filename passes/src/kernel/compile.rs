@@ -12,10 +12,15 @@ use super::brainpy::{check_call, read_module};
 use super::func::{self, Specialisation};
 use super::{c, cuda};
 use crate::calls::symbol_name;
+use crate::rewriter::Rewriter;
 use crate::symbols::{Symbols, references};
 use crate::{Options, build, source};
 
-pub fn compile<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
+pub fn compile<'c>(
+    module: Op<'c>,
+    rewriter: &Rewriter,
+    options: &Options,
+) -> Result<(), Error<'c>> {
     let mut declarations = Vec::new();
     find_work(module, options, &mut declarations);
     if declarations.is_empty() {
@@ -32,7 +37,7 @@ pub fn compile<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
         let name = compiler.callee(call)?;
         attributes::set(call, "callee", attributes::symbol(call.context(), name));
     }
-    erase(module, &declarations, &compiler.symbols);
+    erase(module, &declarations, &compiler.symbols, rewriter);
     Ok(())
 }
 
@@ -236,7 +241,7 @@ impl<'c> Compiler<'_, 'c> {
 }
 
 /// Erases the declarations, and the functions and globals that only they use: XLA could not read those.
-fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>) {
+fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>, rewriter: &Rewriter) {
     let closure = |mut pending: Vec<Op<'c>>| {
         let mut reached = HashMap::new();
         while let Some(op) = pending.pop() {
@@ -264,6 +269,5 @@ fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>) {
     let is_dead = |op: Op<'c>| dead.contains_key(&structure::id(op));
     let mut outermost = Vec::from_iter(dead.values().copied());
     outermost.retain(|&op| op.result_count() == 0 && !structure::ancestors(op).any(is_dead));
-    // SAFETY: they have no results, none is nested in another, and the pass is over.
-    outermost.into_iter().for_each(|op| unsafe { structure::replace(op, &[]) });
+    outermost.into_iter().for_each(|op| rewriter.erase(op));
 }

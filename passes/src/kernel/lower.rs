@@ -16,37 +16,38 @@ use super::brainpy;
 use crate::calls::symbol_name;
 use crate::custom_call::{self, CustomCall, Emitter};
 use crate::lowering::ops_to_lower;
+use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 use crate::{Options, build};
 
-pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
-    super::compile(module, options)?;
-    let (calls, declarations): (Vec<_>, Vec<_>) = ops_to_lower(module, "kernel.")?
+pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Result<(), Error<'c>> {
+    super::compile(module, rewriter, options)?;
+    let (calls, declarations): (Vec<_>, Vec<_>) = ops_to_lower(module, "kernel.", rewriter)?
         .into_iter()
         .partition(|&op| structure::name(op) == "kernel.call");
     if !calls.is_empty() {
         let mut lowering = Lowering {
             options,
+            rewriter,
             symbols: Symbols::of(module),
-            emitter: Emitter::new(module.context(), options),
+            emitter: Emitter::new(module.context(), rewriter, options),
             encoded: HashMap::new(),
             amid_communication: communicates(module),
         };
-        // SAFETY: each op is read only when its turn comes.
-        calls.into_iter().try_for_each(|op| unsafe { lowering.replace(op) })?;
+        calls.into_iter().try_for_each(|op| lowering.replace(op))?;
     }
     for op in declarations {
         if !matches!(structure::name(op), "kernel.extern" | "kernel.binary" | "kernel.taichi") {
             return Err(Error::new(op, "has no lowering; a kernel must be declared in a module"));
         }
-        // SAFETY: a declaration has no results, and the calls were its last readers.
-        unsafe { structure::replace(op, &[]) }
+        rewriter.erase(op);
     }
     Ok(())
 }
 
 struct Lowering<'a, 'c> {
     options: &'a Options,
+    rewriter: &'a Rewriter,
     symbols: Symbols<'c>,
     emitter: Emitter<'a, 'c>,
     /// Each binary's digest, and for CUDA its image, by the code's address.
@@ -55,9 +56,7 @@ struct Lowering<'a, 'c> {
 }
 
 impl<'c> Lowering<'_, 'c> {
-    /// # Safety
-    /// No handle to `op` or its results may be used again.
-    unsafe fn replace(&mut self, op: Op<'c>) -> Result<(), Error<'c>> {
+    fn replace(&mut self, op: Op<'c>) -> Result<(), Error<'c>> {
         let platform = self.options.platform;
         let callee = self.symbols.callee(op, platform)?;
         let KernelCall {
@@ -108,10 +107,14 @@ impl<'c> Lowering<'_, 'c> {
                 ));
             }
             Declaration::Taichi { path, symbol } => {
-                // SAFETY: the caller's promise.
-                return unsafe {
-                    brainpy::replace(op, callee, (path, symbol), platform, &self.emitter)
-                };
+                return brainpy::replace(
+                    op,
+                    callee,
+                    (path, symbol),
+                    platform,
+                    &self.emitter,
+                    self.rewriter,
+                );
             }
             _ => {
                 return Err(Error::new(
@@ -146,8 +149,7 @@ impl<'c> Lowering<'_, 'c> {
                 .filter_map(|(result, &from)| Some((result, from.try_into().ok()?)))
                 .collect(),
         };
-        // SAFETY: the buffers are this op's, and the caller drops the handles.
-        unsafe { self.emitter.replace(op, &call) }
+        self.emitter.replace(op, &call)
     }
 
     /// The code as a value in front of `op`. It comes from a function, so that the module holds it once.

@@ -10,6 +10,7 @@ use hlolink_dialect::{is_known_pure, ops};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, BlockLike, Identifier, ValueLike};
 
+use crate::rewriter::Rewriter;
 use crate::symbols::{self, Symbols};
 use crate::{Options, build, calls, custom_call};
 
@@ -18,7 +19,7 @@ const ALLREDUCE: &str = "mpi.allreduce";
 /// Past this many calls and regions, an op counts as not pure.
 const DEEPEST: usize = 64;
 
-pub fn fuse<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
+pub fn fuse<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Result<(), Error<'c>> {
     let (all, calls): (Vec<_>, Vec<_>) = structure::find_all(module, &[ALLREDUCE, "func.call"])
         .into_iter()
         .partition(|&op| structure::name(op) == ALLREDUCE);
@@ -42,7 +43,7 @@ pub fn fuse<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
         !structure::ancestors(op)
             .any(|outer| is_branch(outer) || conditional.contains(&structure::id(outer)))
     });
-    firsts.into_iter().for_each(|first| fuser.block_from(first));
+    firsts.into_iter().for_each(|first| fuser.block_from(first, rewriter));
     Ok(())
 }
 
@@ -94,7 +95,7 @@ impl<'c> Fuser<'c> {
         found
     }
 
-    fn block_from(&mut self, first: Op<'c>) {
+    fn block_from(&mut self, first: Op<'c>, rewriter: &Rewriter) {
         let mut group = Group::default();
         for op in successors(Some(first), |op| op.next_in_block()) {
             if let Some(bytes) = self.bytes_if_fusable(op) {
@@ -104,7 +105,8 @@ impl<'c> Fuser<'c> {
                     || group.tensors + op.operand_count() > MOST_TENSORS
                     || group.is_needed_by(op)
                 {
-                    std::mem::replace(&mut group, Group { attributes, ..Group::default() }).merge();
+                    std::mem::replace(&mut group, Group { attributes, ..Group::default() })
+                        .merge(rewriter);
                 }
                 (group.bytes, group.to_delay) = (group.bytes + bytes, group.dependents.len());
                 group.tensors += op.operand_count();
@@ -113,13 +115,13 @@ impl<'c> Fuser<'c> {
             } else if group.members.is_empty() {
                 continue;
             } else if !self.is_pure(op, 0) {
-                std::mem::take(&mut group).merge();
+                std::mem::take(&mut group).merge(rewriter);
             } else if group.is_needed_by(op) {
                 group.dependents.push(op);
                 group.results.extend(structure::results(op).into_iter().map(structure::value_id));
             }
         }
-        group.merge();
+        group.merge(rewriter);
     }
 
     /// An op that has a token is left alone, since its type is no tensor's. So is one that names
@@ -190,7 +192,7 @@ impl<'c> Group<'c> {
                 .any(|nested| self.is_needed_by(nested))
     }
 
-    fn merge(self) {
+    fn merge(self, rewriter: &Rewriter) {
         let [first, .., last] = self.members[..] else { return };
         let operands: Vec<_> =
             self.members.iter().flat_map(|&member| structure::operands(member)).collect();
@@ -209,8 +211,7 @@ impl<'c> Group<'c> {
         let mut results = &structure::results(new)[..];
         for member in self.members {
             let own = results.split_off(..member.result_count()).unwrap_or_default();
-            // SAFETY: the new op has every member's results, and the walk is past all of them.
-            unsafe { structure::replace(member, own) }
+            rewriter.replace(member, own);
         }
     }
 }

@@ -7,10 +7,11 @@ use melior::ir::operation::OperationLike;
 
 use crate::Options;
 use crate::custom_call::{CustomCall, Emitter};
+use crate::rewriter::Rewriter;
 
-pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
-    let mut emitter = Emitter::new(module.context(), options);
-    for op in crate::lowering::ops_to_lower(module, "mpi.")? {
+pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Result<(), Error<'c>> {
+    let mut emitter = Emitter::new(module.context(), rewriter, options);
+    for op in crate::lowering::ops_to_lower(module, "mpi.", rewriter)? {
         let read = MpiCall::read(op)?;
         let (action, buffers) = (Action::Mpi(read.parameters()), &read.buffers);
         // Without an alias, a loop would copy the carried buffer on every trip.
@@ -25,8 +26,7 @@ pub fn lower<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
             result_layouts: vec![],
             aliases,
         };
-        // SAFETY: the buffers are this op's, and each op is read only when its turn comes.
-        unsafe { emitter.replace(op, &call) }?;
+        emitter.replace(op, &call)?;
     }
     Ok(())
 }

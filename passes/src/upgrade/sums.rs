@@ -6,12 +6,10 @@ use melior::ir::ValueLike;
 use melior::ir::operation::OperationLike;
 
 use crate::build;
+use crate::rewriter::Rewriter;
 
 /// Raises those of these custom calls whose target is such a sum.
-///
-/// # Safety
-/// No call may be listed twice or hold another, and no handle to one may be used again.
-pub unsafe fn raise<'c>(calls: &[(Op<'c>, &str)]) -> Result<(), Error<'c>> {
+pub fn raise<'c>(calls: &[(Op<'c>, &str)], rewriter: &Rewriter) -> Result<(), Error<'c>> {
     for &(op, name) in calls {
         let Some(&(_, dtype)) = SUM_IN_PLACE.iter().find(|known| known.0 == name) else { continue };
         // The count is dropped. Had it been short of the tensor, the rest of the result was garbage.
@@ -30,8 +28,7 @@ pub unsafe fn raise<'c>(calls: &[(Op<'c>, &str)]) -> Result<(), Error<'c>> {
             })?;
         let sum = [("reduction", attributes::string(op.context(), "sum"))];
         let new = build::insert(op, "mpi.allreduce", &[data], &[data.r#type()], &sum);
-        // SAFETY: the new op has the old one's result, and the caller drops the handles.
-        unsafe { structure::replace(op, &structure::results(new)) }
+        rewriter.replace(op, &structure::results(new));
     }
     Ok(())
 }

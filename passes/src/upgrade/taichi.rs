@@ -9,13 +9,15 @@ use melior::ir::{Type, ValueLike};
 
 use crate::build;
 use crate::kernel::leading_constants;
+use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 
 /// `calls` are custom calls of BrainPy's targets, with those targets' names.
-///
-/// # Safety
-/// No call may be listed twice or hold another, and no handle to one may be used again.
-pub unsafe fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(), Error<'c>> {
+pub fn raise<'c>(
+    module: Op<'c>,
+    calls: &[(Op<'c>, &'c str)],
+    rewriter: &Rewriter,
+) -> Result<(), Error<'c>> {
     if calls.is_empty() {
         return Ok(());
     }
@@ -59,15 +61,13 @@ pub unsafe fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(
         }
         constants
             .extend(saved.constants.iter().map(|&constant| (structure::id(constant), constant)));
-        // SAFETY: the new op has the old one's results, and the caller drops the handles.
-        unsafe { structure::replace(op, &results) }
+        rewriter.replace(op, &results);
     }
     let unused = constants.into_values().filter(|&constant| {
         constant.region_count() == 0
             && !structure::results(constant).into_iter().any(structure::is_used)
     });
-    // SAFETY: nothing uses them, none holds another, and each is here once.
-    unused.for_each(|constant| unsafe { structure::replace(constant, &[]) });
+    unused.for_each(|constant| rewriter.erase(constant));
     Ok(())
 }
 

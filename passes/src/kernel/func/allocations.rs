@@ -14,7 +14,7 @@ pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
         // What one function may put on the stack. A GPU sets that aside for each thread that it can hold.
         let mut room = if platform == Platform::Cpu { 128 << 10 } else { 8 << 10 };
         if platform == Platform::Cuda {
-            move_to_stack(function, room);
+            move_to_stack(unit, function, room);
         }
         for op in structure::find_all(function, &memory::ALLOCATIONS) {
             let memref = structure::results(op)[0];
@@ -41,8 +41,7 @@ pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
                 ("memref.alloca", None, Some(end)) => {
                     let heap = respell(op, "memref.alloc");
                     build::insert(end, "memref.dealloc", &structure::results(heap), &[], &[]);
-                    // SAFETY: the new op has the old one's result, and each op is read only when its turn comes.
-                    unsafe { structure::replace(op, &structure::results(heap)) }
+                    unit.rewriter.replace(op, &structure::results(heap));
                 }
                 ("memref.alloca", None, None) => {
                     return Err(Error::new(
@@ -75,7 +74,7 @@ pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
 }
 
 /// A GPU's heap is small and slow, and all of its threads share it.
-fn move_to_stack(function: Op<'_>, mut room: usize) {
+fn move_to_stack<'c>(unit: &Unit<'c>, function: Op<'c>, mut room: usize) {
     for op in structure::find_all(function, &["memref.alloc"]) {
         let memref = structure::results(op)[0];
         let users = memory::users(function, memref);
@@ -85,11 +84,8 @@ fn move_to_stack(function: Op<'_>, mut room: usize) {
         let Some(bytes) = bytes(memref.r#type()).filter(fits) else { continue };
         room -= bytes;
         let frees = users.into_iter().filter(|&user| structure::name(user) == "memref.dealloc");
-        // SAFETY: a `dealloc` has no results, and each op is read only when its turn comes.
-        unsafe {
-            frees.for_each(|free| structure::replace(free, &[]));
-            structure::replace(op, &structure::results(respell(op, "memref.alloca")));
-        }
+        frees.for_each(|free| unit.rewriter.erase(free));
+        unit.rewriter.replace(op, &structure::results(respell(op, "memref.alloca")));
     }
 }
 

@@ -102,12 +102,7 @@ fn touch_corners<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<()> {
     if structure::name(op).starts_with("vector.transfer_") {
         let in_bounds = attributes::get(op, "in_bounds").and_then(attributes::as_list)?;
         let map = attributes::get(op, "permutation_map")?;
-        // SAFETY: the op is a transfer, whose verifier wants an affine map here.
-        let is_plain = unsafe {
-            mlir_sys::mlirAffineMapIsMinorIdentity(mlir_sys::mlirAffineMapAttrGetValue(
-                melior::ir::AttributeLike::to_raw(&map),
-            ))
-        };
+        let is_plain = attributes::is_minor_identity(map);
         let is_masked = after.last().is_some_and(|last| last.r#type().is_vector())
             || structure::name(op.parent_operation()?) == "vector.mask";
         (is_plain
@@ -152,8 +147,7 @@ pub fn lower_assertions<'c>(unit: &Unit<'c>, sites: &[String]) -> Outcome<'c, Ve
         let site = extract::origin(op.location()).and_then(|origin| sites.get(origin));
         let site = site.map(|site| format!(" at {site}")).unwrap_or_default();
         messages.extend(format!("{text}{site}").replace('\0', " ").bytes().chain([0]));
-        // SAFETY: it has no results, and each op is read only when its turn comes.
-        unsafe { structure::replace(op, &[]) }
+        unit.rewriter.erase(op);
     }
     Ok(messages)
 }

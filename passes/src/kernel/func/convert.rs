@@ -15,8 +15,9 @@ pub fn to_loops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
             "memref.copy" => Some(copy_in_loops(unit, op).map(|()| vec![])?),
             _ => multiply_generically(unit, op),
         };
-        // SAFETY: the new ops have the old one's results, and each op is read only when its turn comes.
-        replacement.into_iter().for_each(|results| unsafe { structure::replace(op, &results) });
+        if let Some(results) = replacement {
+            unit.rewriter.replace(op, &results);
+        }
     }
     unit.run("convert-linalg-to-parallel-loops,scf-forall-to-parallel,lower-affine")
 }
@@ -94,8 +95,7 @@ pub fn to_basic_ops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
         ))?;
         exact.run("convert-math-to-libm")?;
         unit.absorb(&exact);
-        // SAFETY: the call has the op's result, and each op is read only when its turn comes.
-        unsafe { structure::replace(op, &[unit.call(op, &name, &[operand], t)]) }
+        unit.rewriter.replace(op, &[unit.call(op, &name, &[operand], t)]);
     }
     unit.run(
         "convert-math-to-llvm{approximate-log1p=false},convert-math-to-libm,convert-vector-to-llvm",

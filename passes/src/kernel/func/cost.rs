@@ -1,8 +1,6 @@
 //! Estimates how long code takes, in simple operations.
 
 use hlolink_dialect::ir::{Op, Val, attributes, structure};
-use melior::ir::r#type::IntegerType;
-use melior::ir::{AttributeLike, TypeLike};
 
 use super::unit::parameters;
 
@@ -46,13 +44,7 @@ fn of_contents(op: Op<'_>) -> Option<u64> {
 /// The integer that a value is known to be, if 64 bits can hold it.
 pub fn constant(value: Val<'_>) -> Option<i64> {
     let op = structure::definition(value).filter(|&op| structure::name(op) == "arith.constant")?;
-    let value = attributes::get(op, "value").filter(AttributeLike::is_integer)?;
-    let is_wide = |r#type: IntegerType<'_>| r#type.width() > 64;
-    if value.r#type().is_integer() && value.r#type().try_into().is_ok_and(is_wide) {
-        return value.to_string().split(' ').next()?.parse().ok();
-    }
-    // SAFETY: it is an integer of at most 64 bits, and `arith` has none with a sign in its type.
-    Some(unsafe { mlir_sys::mlirIntegerAttrGetValueInt(value.to_raw()) })
+    attributes::as_any_int(attributes::get(op, "value")?)
 }
 
 /// The trips of one dimension, if its bounds are constants.

@@ -1,8 +1,8 @@
 //! Copies a `kernel.func`, with all that it uses, out of its module.
 
-use hlolink_dialect::ir::{Error, Op, attributes, structure};
+use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::operation::OperationLike;
-use melior::ir::{BlockLike, Location, Module, Operation, Type, TypeLike, ValueLike};
+use melior::ir::{BlockLike, Location, Module, Operation, TypeLike, ValueLike};
 
 use crate::site;
 use crate::symbols::{Symbols, references};
@@ -116,12 +116,8 @@ fn check(op: Op<'_>) -> Result<(), Error<'_>> {
             "has no value, and a kernel is not linked with anything that could give it one",
         ));
     }
-    let is_scalable = |r#type: Type<'_>| {
-        // SAFETY: the read follows the check that it is a vector.
-        r#type.is_vector() && unsafe { mlir_sys::mlirVectorTypeIsScalable(r#type.to_raw()) }
-    };
-    let mut types = op.results().map(|result| result.r#type());
-    match types.find(|&r#type| r#type.is_tensor() || is_scalable(r#type)) {
+    let mut results = op.results().map(|result| result.r#type());
+    match results.find(|&r#type| r#type.is_tensor() || types::is_scalable_vector(r#type)) {
         Some(r#type) => Err(Error::new(
             op,
             format!(

@@ -85,8 +85,7 @@ fn finish<'c>(unit: &Unit<'c>, text: &str) -> Outcome<'c> {
         let branch = call.next_in_block().filter(|&next| structure::name(next) == "llvm.br");
         let branch = branch.ok_or_else(|| unit.error("a failed check cannot return"))?;
         build::insert(branch, "llvm.return", &structure::results(call), &[], &[]);
-        // SAFETY: it has no results, and this is its last use.
-        unsafe { structure::replace(branch, &[]) }
+        unit.rewriter.erase(branch);
     }
     unit.absorb(&unit.sibling(text)?);
     unit.verify()

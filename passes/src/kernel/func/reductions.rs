@@ -67,8 +67,7 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[O
     };
     let parts: Vec<_> = lists.iter().zip(&results).map(load).collect();
     structure::set_operands(structure::insert_before(placeholder, Operation::clone(&end)), &parts);
-    // SAFETY: it has no results, and this is its last use.
-    unsafe { structure::replace(placeholder, &[]) };
+    unit.rewriter.erase(placeholder);
     results
         .iter()
         .zip(structure::results(total))

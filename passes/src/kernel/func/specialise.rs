@@ -86,14 +86,10 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
     ))?);
     let body = unit.function(BODY);
     structure::move_regions(op, body);
-    // SAFETY: none of these has results, and no handle to one is used again. `op` has neither of
-    // the new names, so it has outlived `absorb`, and is not `body`.
-    unsafe {
-        structure::replace(op, &[]);
-        for end in structure::find_all(body, &["kernel.return"]) {
-            build::insert(end, "func.return", &[], &[], &[]);
-            structure::replace(end, &[]);
-        }
+    unit.rewriter.erase(op);
+    for end in structure::find_all(body, &["kernel.return"]) {
+        build::insert(end, "func.return", &[], &[], &[]);
+        unit.rewriter.erase(end);
     }
     // Only a function of one block, and with no `affine` in it, can be inlined into any loop.
     if structure::find_all(unit.module(), &["func.func"])

@@ -11,6 +11,7 @@ use melior::pass::PassManager;
 use melior::utility::{parse_pass_pipeline, register_all_passes};
 
 use crate::calls::symbol_name;
+use crate::rewriter::Rewriter;
 use crate::{build, context};
 
 /// The function that the body becomes. Like each outlined loop, it takes the `hlolink_call` first
@@ -23,6 +24,7 @@ pub type Outcome<'c, T = ()> = Result<T, Failure<'c>>;
 pub struct Failure<'c>(Option<Error<'c>>);
 
 pub struct Unit<'c> {
+    pub rewriter: Rewriter,
     context: &'c Context,
     module: Module<'c>,
 }
@@ -34,7 +36,9 @@ impl<'c> Unit<'c> {
         for dialect in ["arith", "cf", "func", "linalg", "llvm", "memref", "scf", "vector"] {
             context.get_or_load_dialect(dialect);
         }
-        Ok(Self { context, module })
+        // SAFETY: the unit borrows the context, and handles into its module end when it does.
+        let rewriter = unsafe { Rewriter::new() };
+        Ok(Self { rewriter, context, module })
     }
 
     /// Another module in the same context.
@@ -91,14 +95,13 @@ impl<'c> Unit<'c> {
         if self.module().verify() { Ok(()) } else { Err(Failure(None)) }
     }
 
-    /// Copies in another module's symbols. Where both have one, the other's definition wins, which
-    /// voids every handle into the loser. The other's declaration does not.
+    /// Copies in another module's symbols. Where both have one, the other's definition wins, and
+    /// ours is erased. The other's declaration does not.
     pub fn absorb(&self, other: &Self) {
         for op in structure::blocks(other.module()).flat_map(structure::ops) {
             match symbol_name(op).and_then(|name| self.symbol(name)) {
                 Some(_) if structure::blocks(op).next().is_none() => continue,
-                // SAFETY: a symbol has no results, and no step holds one of a name that it defines.
-                Some(old) => unsafe { structure::replace(old, &[]) },
+                Some(old) => self.rewriter.erase(old),
                 None => {}
             }
             self.module.body().append_operation(Operation::clone(&op));

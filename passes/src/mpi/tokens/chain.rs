@@ -7,12 +7,14 @@ use melior::ir::{BlockLike, Type, ValueLike};
 use super::functions::{self, Callee, Callees};
 use super::{control, has_token, is_link};
 use crate::build;
+use crate::rewriter::Rewriter;
 
 /// The token of the last ordered op, or `None` before the first.
 type Last<'c> = Option<Val<'c>>;
 
 pub struct Chain<'a, 'c> {
     pub callees: &'a Callees<'c>,
+    pub rewriter: &'a Rewriter,
     pub token: Type<'c>,
 }
 
@@ -115,16 +117,14 @@ impl<'c> Chain<'_, 'c> {
         };
         structure::set_operands(op, &operands);
         if let Some(source) = source.filter(|_| !structure::is_used(old)) {
-            // SAFETY: its one result is unused, and the walk over its block has passed it.
-            unsafe { structure::replace(source, &[]) }
+            self.rewriter.erase(source);
         }
     }
 
     /// The token in result `slot`. One past the end adds it, which replaces the op.
     fn take(&self, mut op: Op<'c>, slot: usize) -> (Op<'c>, Val<'c>) {
         if slot == op.result_count() {
-            // SAFETY: each caller goes on with the op that this returns, and the walk has stepped past it.
-            op = unsafe { build::with_result(op, &structure::operands(op), self.token) };
+            op = build::with_result(op, &structure::operands(op), self.token, self.rewriter);
         }
         (op, structure::results(op)[slot])
     }

@@ -15,18 +15,19 @@ use melior::ir::operation::OperationLike;
 
 use self::chain::Chain;
 use self::functions::Callees;
+use crate::rewriter::Rewriter;
 
-pub fn thread_tokens(module: Op<'_>) -> Result<(), Error<'_>> {
+pub fn thread_tokens<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
     for nested in structure::blocks(module).flat_map(structure::ops) {
         if structure::name(nested) == "builtin.module" {
-            thread_tokens(nested)?;
+            thread_tokens(nested, rewriter)?;
         }
     }
     let (callees, functions) = Callees::prepare(module)?;
     if !functions.is_empty() {
-        let chain = Chain { callees: &callees, token: types::token(module.context()) };
+        let chain = Chain { callees: &callees, rewriter, token: types::token(module.context()) };
         for function in functions {
-            rotate::conditions(function, &callees)?;
+            rotate::conditions(function, &callees, rewriter)?;
             chain.function(function)?;
         }
     }

@@ -6,8 +6,7 @@ mod stages;
 mod threads;
 
 use hlolink_contract::{Platform, Step};
-use hlolink_dialect::ir::{Error, structure};
-use melior::ir::TypeLike;
+use hlolink_dialect::ir::{Error, structure, types};
 
 use super::unit::{Outcome, Unit};
 use super::{Specialisation, allocations, checks, convert, glue, llvm};
@@ -43,8 +42,7 @@ pub fn build<'c>(
     for op in structure::find_all(unit.module(), &["math.sincos"]) {
         let both =
             ["math.sin", "math.cos"].map(|name| unit.apply(op, name, &structure::operands(op)));
-        // SAFETY: the two have the op's results, and each op is read only when its turn comes.
-        unsafe { structure::replace(op, &both) }
+        unit.rewriter.replace(op, &both);
     }
     allocations::place(unit, Platform::Cuda)?;
     convert::to_basic_ops(unit)?;
@@ -86,12 +84,7 @@ fn check_types<'c>(unit: &Unit<'c>) -> Outcome<'c> {
                     .and_then(|bits| bits.parse().ok())
                     .is_some_and(|bits: u32| bits > 64)
             };
-            // SAFETY: the read follows the check that it is a memref.
-            let has_space = r#type.is_mem_ref()
-                && unsafe {
-                    !mlir_sys::mlirMemRefTypeGetMemorySpace(r#type.to_raw()).ptr.is_null()
-                };
-            if is_wide('f') || converts && is_wide('i') || has_space {
+            if is_wide('f') || converts && is_wide('i') || types::has_memory_space(r#type) {
                 return Err(Error::new(op, format!("cannot work on '{type}' on a GPU")).into());
             }
         }

@@ -38,8 +38,7 @@ pub fn cut<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c, Staged> {
         steps: Vec::new(),
     };
     cutter.cut(main)?;
-    // SAFETY: it has no results, and nothing outside it uses what is left in it.
-    unsafe { structure::replace(main, &[]) };
+    unit.rewriter.erase(main);
     Ok(Staged {
         functions: cutter.functions,
         steps: cutter.steps,

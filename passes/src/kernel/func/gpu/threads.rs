@@ -88,15 +88,14 @@ pub fn share<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c, Launch> {
             build::with_body(end, "scf.if", &structure::results(holds), &[], &[], "scf.yield").1
         });
         for trip in 0..each {
-            inline(op, add(whole, first, unit.index(whole, (trip * threads) as i64)), whole);
+            inline(unit, op, add(whole, first, unit.index(whole, (trip * threads) as i64)), whole);
         }
         tail = partial;
     }
     let (index, end) =
         repeat(tail, [first, unit.apply(tail, "arith.minsi", &[stop, total]), width]);
-    inline(op, index, end);
-    // SAFETY: it has no results, and this is its last use.
-    unsafe { structure::replace(op, &[]) };
+    inline(unit, op, index, end);
+    unit.rewriter.erase(op);
     Ok(Launch { grid: [blocks as u32, 1, 1], block: [threads as u32, 1, 1], shared_bytes: 0 })
 }
 
@@ -126,22 +125,18 @@ fn flatten<'c>(unit: &Unit<'c>, op: Op<'c>) -> Op<'c> {
         structure::replace_uses(old, apply("arith.addi", lower, apply("arith.muli", trip, step)));
     }
     body(op).into_iter().for_each(|inner| structure::move_before(inner, placeholder));
-    // SAFETY: the new loop has the old one's results, and its terminator. Neither handle is used again.
-    unsafe {
-        structure::replace(placeholder, &[]);
-        structure::replace(op, &structure::results(flat));
-    }
+    unit.rewriter.erase(placeholder);
+    unit.rewriter.replace(op, &structure::results(flat));
     flat
 }
 
 /// Copies one trip of a prepared loop to the front of `anchor`.
-fn inline<'c>(op: Op<'c>, index: Val<'c>, anchor: Op<'c>) {
+fn inline<'c>(unit: &Unit<'c>, op: Op<'c>, index: Val<'c>, anchor: Op<'c>) {
     let copy = structure::insert_before(anchor, Operation::clone(&op));
     structure::replace_uses(parameters(copy)[0], index);
     let inner = body(copy);
     inner[..inner.len() - 1].iter().for_each(|&inner| structure::move_before(inner, anchor));
-    // SAFETY: it has no results, and holds only its terminator.
-    unsafe { structure::replace(copy, &[]) }
+    unit.rewriter.erase(copy);
 }
 
 fn body(op: Op<'_>) -> Vec<Op<'_>> {
