@@ -12,7 +12,7 @@ pub fn new(mut report: impl FnMut(Diagnostic<'_>) + 'static) -> Context {
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     let context = Context::new_with_registry(&registry, false);
-    crate::register(&context).expect("a new context has loaded no dialect");
+    hlolink_dialect::register(&context).expect("a new context has loaded no dialect");
     context.attach_diagnostic_handler(move |diagnostic| {
         report(diagnostic);
         true

@@ -44,9 +44,12 @@ pub fn path() -> Result<PathBuf> {
 /// Calls a function of the header, whose parameters and result have the given types.
 macro_rules! call {
     ($runtime:expr, $name:ident ($($argument:expr => $type:ty),*) -> $result:ty) => {
+        call!($runtime, [stringify!($name)]($($argument => $type),*) -> $result)
+    };
+    ($runtime:expr, [$name:expr] ($($argument:expr => $type:ty),*) -> $result:ty) => {
         // SAFETY: the library is our own runtime, and each use spells the type that the header declares.
         unsafe {
-            let function = $runtime.0.get::<unsafe extern "C" fn($($type),*) -> $result>(stringify!($name));
+            let function = $runtime.0.get::<unsafe extern "C" fn($($type),*) -> $result>($name);
             function.expect("the embedded runtime has the header's functions")($($argument),*)
         }
     };
@@ -83,11 +86,11 @@ impl Runtime {
         self.check(call!(self, hlolink_size(&mut size => *mut i32) -> c_int)).map(|()| (rank, size))
     }
 
-    /// The ordinal of this rank's GPU.
-    pub fn cuda_device(&self) -> Result<i32> {
+    /// The ordinal of this rank's device. `function` is one of the header's that take an `int32_t *`.
+    pub fn device(&self, function: &str) -> Result<i32> {
         let mut ordinal = 0;
-        self.check(call!(self, hlolink_cuda_device(&mut ordinal => *mut i32) -> c_int))
-            .map(|()| ordinal)
+        let status = call!(self, [function](&mut ordinal => *mut i32) -> c_int);
+        self.check(status).map(|()| ordinal)
     }
 
     /// Lines of `name: value` about the launcher, MPI and CUDA.
@@ -123,13 +126,11 @@ impl Runtime {
 }
 
 impl Target {
-    pub fn platform(&self) -> Platform {
+    pub fn is_for(&self, platform: Platform) -> bool {
         // SAFETY: it is a C string that is never freed.
-        if unsafe { CStr::from_ptr(self.platform) } == c"cpu" {
-            Platform::Cpu
-        } else {
-            Platform::Cuda
-        }
+        let own = unsafe { CStr::from_ptr(self.platform) };
+        // XLA spells a device's name in capitals.
+        own.to_bytes().eq_ignore_ascii_case(platform.name().as_bytes())
     }
 
     pub fn name(&self) -> &CStr {

@@ -38,11 +38,14 @@ pub fn check_call<'c>(
     let checked = kernel.signature.check(shapes(&read.input_types()), shapes(&read.result_types()));
     checked
         .map_err(|fault| Error::new(call, format!("calls Taichi's '{symbol}', which {fault}")))?;
-    if platform == Platform::Cuda && kernel.signature.has_scalars() {
-        return Err(Error::new(
-            call,
-            format!("calls Taichi's '{symbol}', which {}", hlolink_taichi::NO_SCALARS_ON_CUDA),
-        ));
+    let no_scalars = match platform {
+        Platform::Cpu => None,
+        Platform::Cuda => Some(hlolink_taichi::NO_SCALARS_ON_CUDA),
+    };
+    if let Some(fault) = no_scalars
+        && kernel.signature.has_scalars()
+    {
+        return Err(Error::new(call, format!("calls Taichi's '{symbol}', which {fault}")));
     }
     if !read.is_row_major() {
         return Err(Error::new(call, "calls a Taichi kernel, whose arrays must be row-major"));

@@ -9,6 +9,7 @@ use hlolink_dialect::ops::{Declaration, KernelCall, KernelFunc, Language, Source
 use melior::ir::operation::OperationLike;
 
 use super::brainpy::{check_call, read_module};
+use super::func::gpu::Program;
 use super::func::{self, Specialisation};
 use super::{c, cuda};
 use crate::calls::symbol_name;
@@ -136,18 +137,19 @@ impl<'c> Compiler<'_, 'c> {
         let code =
             func::compile(op, kernel, specialisation, &self.symbols, self.options, &self.cache)?;
         let symbol = kernel.name;
-        if self.options.platform == Platform::Cpu {
-            return Ok(Built { code, symbol, ..Default::default() });
-        }
-        let func::gpu::Program { ptx, steps, scratch_bytes } = func::gpu::Program::unpack(&code);
-        let entries = func::gpu::entries(symbol, &steps).join(",");
-        Ok(Built {
-            code: ptx,
-            symbol,
-            convention: Convention::Cuda,
-            entries,
-            steps: Some(steps),
-            scratch_bytes,
+        Ok(match self.options.platform {
+            Platform::Cpu => Built { code, symbol, ..Default::default() },
+            Platform::Cuda => {
+                let Program { ptx, steps, scratch_bytes } = Program::unpack(&code);
+                Built {
+                    code: ptx,
+                    symbol,
+                    convention: Convention::Cuda,
+                    entries: func::gpu::entries(symbol, &steps).join(","),
+                    steps: Some(steps),
+                    scratch_bytes,
+                }
+            }
         })
     }
 
@@ -156,7 +158,10 @@ impl<'c> Compiler<'_, 'c> {
         op: Op<'c>,
         source: &Source<'c>,
     ) -> Result<(Built<'c>, Option<usize>), Error<'c>> {
-        let platform = if source.language == Language::C { Platform::Cpu } else { Platform::Cuda };
+        let platform = match source.language {
+            Language::C => Platform::Cpu,
+            Language::Cuda => Platform::Cuda,
+        };
         if platform != self.options.platform {
             let lowered_for = self.options.platform;
             return Err(Error::new(

@@ -15,7 +15,7 @@ use melior::ir::operation::OperationLike;
 use super::brainpy;
 use crate::calls::symbol_name;
 use crate::custom_call::{self, CustomCall, Emitter};
-use crate::lowering::ops_to_lower;
+use crate::mpi::ops_to_lower;
 use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 use crate::{Options, build};

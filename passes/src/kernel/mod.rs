@@ -3,7 +3,6 @@
 mod brainpy;
 mod c;
 mod compile;
-mod cpu;
 mod cuda;
 mod func;
 mod lower;
@@ -12,11 +11,11 @@ use std::path::Path;
 
 pub use brainpy::leading_constants;
 pub use compile::compile;
-pub use cpu::Cpu;
-pub use cuda::Gpu;
 pub use cuda::toolkit::describe_nvrtc;
 use hlolink_cache::{Key, Kind};
 pub use lower::lower;
+
+use crate::Cpu;
 
 /// How the cache key of every compiled kernel begins.
 fn key(name: &str) -> Key {

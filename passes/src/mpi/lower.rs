@@ -5,13 +5,14 @@ use hlolink_dialect::ir::{Error, Op};
 use hlolink_dialect::ops::MpiCall;
 use melior::ir::operation::OperationLike;
 
+use super::ready::ops_to_lower;
 use crate::Options;
 use crate::custom_call::{CustomCall, Emitter};
 use crate::rewriter::Rewriter;
 
 pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Result<(), Error<'c>> {
     let mut emitter = Emitter::new(module.context(), rewriter, options);
-    for op in crate::lowering::ops_to_lower(module, "mpi.", rewriter)? {
+    for op in ops_to_lower(module, "mpi.", rewriter)? {
         let read = MpiCall::read(op)?;
         let (action, buffers) = (Action::Mpi(read.parameters()), &read.buffers);
         // Without an alias, a loop would copy the carried buffer on every trip.

@@ -2,8 +2,10 @@
 
 mod fuse;
 mod lower;
+mod ready;
 mod tokens;
 
 pub use fuse::fuse;
 pub use lower::lower;
-pub use tokens::{has_token, thread_tokens};
+pub use ready::ops_to_lower;
+pub use tokens::thread_tokens;

@@ -87,8 +87,11 @@ impl<'c> Saved<'c> {
     /// Gives `None` for a call that is described by other than constants, which the runtime serves as it is.
     fn read(op: Op<'c>, target: &str) -> Result<Option<Self>, Error<'c>> {
         let fault = |fault: &str| Error::new(op, format!("@{target} {fault}"));
-        let platform = brainpy::platform(target).unwrap_or_default();
-        let count = if platform == Platform::Cpu { brainpy::LEADING_OPERANDS } else { 0 };
+        let Some(platform) = brainpy::platform(target) else { return Ok(None) };
+        let count = match platform {
+            Platform::Cpu => brainpy::LEADING_OPERANDS,
+            Platform::Cuda => 0,
+        };
         let operands = structure::operands(op);
         let (leading, inputs) = operands
             .split_at_checked(count)
@@ -101,10 +104,13 @@ impl<'c> Saved<'c> {
         };
         let values: Vec<_> =
             constants.iter().filter_map(|&constant| attributes::get(constant, "value")).collect();
-        let path = match values.last() {
-            Some(&path) => attributes::as_byte_tensor(path)
+        let path = match platform {
+            Platform::Cpu => values
+                .last()
+                .copied()
+                .and_then(attributes::as_byte_tensor)
                 .and_then(|path| str::from_utf8(path.strip_suffix(b"\0")?).ok()),
-            None => attributes::get(op, "backend_config")
+            Platform::Cuda => attributes::get(op, "backend_config")
                 .and_then(attributes::as_str)
                 .and_then(brainpy::gpu_path),
         };

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Host;
+use super::platform::{Facts, facts};
 use crate::dtypes::names;
 use crate::progress::Shown;
 use crate::runtime;
@@ -41,12 +42,18 @@ impl Jaxlib {
     pub fn start(python: &Path, folder: &Path, platform: Platform) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
+        let Facts { device_function, jax_package, .. } = facts(platform);
+        let described = json!({
+            "name": platform.name(),
+            "device_function": device_function,
+            "jax_package": jax_package,
+        });
         let mut command = python::command(python, include_str!("jaxlib_host.py"));
         command
             .arg(theirs.as_raw_fd().to_string())
             .arg(runtime::path()?)
             .arg(folder)
-            .arg(platform.to_string());
+            .arg(described.to_string());
         // SAFETY: `prctl` is safe between fork and exec. It keeps a rank from outliving a killed parent.
         unsafe {
             command.pre_exec(|| {

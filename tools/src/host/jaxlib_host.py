@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 from io import BufferedRWPair
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Target(ctypes.Structure):
@@ -20,6 +20,14 @@ class Target(ctypes.Structure):
         ("api_version", ctypes.c_int32),
         ("handler", ctypes.c_void_p),
     )
+
+
+class Platform(NamedTuple):
+    """A platform's name, and some of its row in platform.rs."""
+
+    name: str
+    device_function: str | None
+    jax_package: str | None
 
 
 def check(runtime: ctypes.CDLL, status: int) -> None:
@@ -64,14 +72,14 @@ def send(channel: BufferedRWPair, **reply: object) -> None:
     channel.flush()
 
 
-def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str, platform: str) -> None:
+def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str, platform: Platform) -> None:
     rank, size, device = ctypes.c_int32(), ctypes.c_int32(), ctypes.c_int32()
     check(runtime, runtime.hlolink_add_kernel_path(os.fsencode(folder)))
     check(runtime, runtime.hlolink_init())
     check(runtime, runtime.hlolink_rank(ctypes.byref(rank)))
     check(runtime, runtime.hlolink_size(ctypes.byref(size)))
-    if platform == "cuda":
-        check(runtime, runtime.hlolink_cuda_device(ctypes.byref(device)))
+    if platform.device_function:
+        check(runtime, runtime[platform.device_function](ctypes.byref(device)))
         # Ranks may share a GPU.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     send(channel, place=[rank.value, size.value])
@@ -81,21 +89,22 @@ def serve(runtime: ctypes.CDLL, channel: BufferedRWPair, folder: str, platform: 
     import jax
     import numpy as np
 
-    jax.config.update("jax_platforms", platform)
-    jax.config.update("jax_cuda_visible_devices", str(device.value))
+    jax.config.update("jax_platforms", platform.name)
+    if platform.device_function:
+        jax.config.update(f"jax_{platform.name}_visible_devices", str(device.value))
     jax.config.update("jax_enable_x64", True)
     register(runtime)
     try:
-        jax.devices(platform)
+        jax.devices(platform.name)
     except (AssertionError, RuntimeError) as error:
-        mend = "; `pip install 'jax[cuda12]'`" * (platform == "cuda")
-        raise RuntimeError(f"JAX cannot use {platform}{mend}\n{error}".strip()) from error
+        mend = f"; `pip install {platform.jax_package}`" if platform.jax_package else ""
+        raise RuntimeError(f"JAX cannot use {platform.name}{mend}\n{error}".strip()) from error
     inputs = []
     for name, dims in request["arguments"]:
         data = channel.read(math.prod(dims) * np.dtype(name).itemsize)
         inputs.append(jax.device_put(np.frombuffer(data, name).reshape(dims)))
 
-    executable = compile_module(request["module"], platform)
+    executable = compile_module(request["module"], platform.name)
     send(channel, compiled=None)
     # With no result to wait for, only the token says that the program has run.
     run = executable.execute_sharded(inputs, with_tokens=True)
@@ -117,7 +126,7 @@ def main(descriptor: str, library: str, folder: str, platform: str) -> None:
     os.set_inheritable(int(descriptor), False)
     channel = socket.socket(fileno=int(descriptor)).makefile("rwb")
     try:
-        serve(runtime, channel, folder, platform)
+        serve(runtime, channel, folder, Platform(**json.loads(platform)))
     except Exception as error:
         try:
             send(channel, error=str(error) or repr(error))

@@ -3,10 +3,12 @@
 mod jaxlib;
 mod message;
 mod pjrt;
+mod platform;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use hlolink_contract::Target;
 use hlolink_passes::{Abi, Platform, Program};
 
 use hlolink_wheels::python;
@@ -48,21 +50,12 @@ impl Found {
     /// Finds the host that was asked for, or else the first that is installed.
     pub fn find(kind: Option<Kind>, plugin: Option<&Path>, platform: Platform) -> Result<Self> {
         let jaxlib = || python::find("jax").map(|found| Self::Jaxlib { python: found.python });
-        let (plugins, package) = match platform {
-            Platform::Cpu => {
-                (&[("xla_plugins.xla_cpu_pjrt", "xla_cpu_pjrt.so")][..], "xla-cpu-pjrt")
-            }
-            Platform::Cuda => (
-                &["jax_plugins.xla_cuda13", "jax_plugins.xla_cuda12"]
-                    .map(|name| (name, "xla_cuda_plugin.so"))[..],
-                "'jax[cuda12]'",
-            ),
-        };
+        let facts = platform::facts(platform);
         let wheel = || {
-            plugins.iter().find_map(|(name, file)| {
-                Some(Self::Pjrt { plugin: python::find(name)?.folder.join(file) })
-            })
+            let found = facts.plugin_modules.iter().find_map(|name| python::find(name))?;
+            Some(Self::Pjrt { plugin: found.folder.join(facts.plugin_file) })
         };
+        let package = facts.plugin_package;
         let no_plugin =
             format!("no PJRT plugin is installed; `pip install {package}`, or pass --pjrt-plugin");
         let named = std::env::var_os("HLOLINK_PJRT_PLUGIN").filter(|path| !path.is_empty());
@@ -79,12 +72,12 @@ impl Found {
     }
 
     pub fn check(&self, program: &Program) -> Result<()> {
+        let suits_pjrt = |target: &Target| {
+            target.abi == Abi::Ffi
+                || platform::facts(target.platform).extension.takes_legacy_handlers()
+        };
         ensure!(
-            matches!(self, Self::Jaxlib { .. })
-                || program
-                    .targets
-                    .iter()
-                    .all(|target| target.abi == Abi::Ffi || target.platform == Platform::Cuda),
+            matches!(self, Self::Jaxlib { .. }) || program.targets.iter().all(suits_pjrt),
             "the module was lowered with abi=legacy, which a CPU's PJRT plugin cannot register; use --host jaxlib, or abi=ffi"
         );
         Ok(())

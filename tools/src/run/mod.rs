@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
     /// Where to run. A node's ranks take its GPUs in turn [default: what the module was lowered for, or cpu]
-    #[arg(long, value_parser = one_of::<Platform>(["cpu", "cuda"]))]
+    #[arg(long, value_parser = one_of::<Platform>(Platform::ALL.iter().map(|platform| platform.name())))]
     platform: Option<Platform>,
     /// The XLA to run on [default: jaxlib where it is installed]
     #[arg(long)]

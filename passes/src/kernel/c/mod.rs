@@ -15,7 +15,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use self::compiler::Compiler;
 use self::includes::Includes;
-use super::Cpu;
+use crate::Cpu;
 
 /// A link to the runtime's, which Cargo packs as a file.
 const HEADER: &str = include_str!("../../../include/hlolink.h");

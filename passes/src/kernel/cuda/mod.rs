@@ -5,24 +5,16 @@ mod nvrtc;
 pub mod toolkit;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use hlolink_cache::{Cache, Key};
 use hlolink_dialect::ops::{Source, SourceText};
 
 use super::c::includes::{content, header_names};
 use super::read_plain_file;
-
-/// What CUDA C++ is compiled for: `auto`, or a GPU such as `sm_90`.
-///
-/// `auto`, the default, gives PTX for Turing and all later GPUs, which needs a driver as new as the
-/// compiler. A GPU's name gives a cubin, which any driver of the compiler's major version runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gpu(String);
+use crate::Gpu;
 
 /// Code that the driver can load.
 pub struct Image {
@@ -64,7 +56,7 @@ pub fn compile(
     let own = path.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(".".as_ref());
     let search_path = [&[own.to_owned()], &compiler.includes[..]].concat();
     let file = path.file_name().unwrap_or_default().to_string_lossy();
-    let architecture = if gpu.0 == "auto" { "compute_75" } else { &gpu.0 };
+    let architecture = gpu.architecture();
     let mut options =
         vec![format!("--gpu-architecture={architecture}").into_bytes(), "--std=c++17".into()];
     options
@@ -144,29 +136,4 @@ fn with_headers(key: Key, source: &[u8], search_path: &[PathBuf]) -> Option<Key>
             .iter()
             .fold(key, |key, (file, header)| key.with(file.as_os_str().as_bytes()).with(header)),
     )
-}
-
-impl Default for Gpu {
-    fn default() -> Self {
-        Self("auto".into())
-    }
-}
-
-impl FromStr for Gpu {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let number =
-            name.strip_prefix("sm_").map(|rest| rest.strip_suffix(['a', 'f']).unwrap_or(rest));
-        match name == "auto" || number.is_some_and(|number| number.parse::<u16>().is_ok()) {
-            true => Ok(Self(name.into())),
-            false => Err(format!("must be auto or a GPU such as sm_90, got '{name}'")),
-        }
-    }
-}
-
-impl fmt::Display for Gpu {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
 }

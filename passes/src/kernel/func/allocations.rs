@@ -9,11 +9,30 @@ use super::memory;
 use super::unit::{Outcome, Unit};
 use crate::build;
 
+/// How a platform's kernels use the stack.
+struct Stack {
+    /// What one function may put there.
+    bytes: usize,
+    /// Whether an allocation on the heap moves there if it fits.
+    is_preferred: bool,
+}
+
+impl Stack {
+    const fn of(platform: Platform) -> Self {
+        match platform {
+            Platform::Cpu => Self { bytes: 128 << 10, is_preferred: false },
+            // A GPU sets a stack aside for each thread that it can hold. Its heap is small and slow,
+            // and all of its threads share it.
+            Platform::Cuda => Self { bytes: 8 << 10, is_preferred: true },
+        }
+    }
+}
+
 pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
+    let stack = Stack::of(platform);
     for function in structure::find_all(unit.module(), &["func.func"]) {
-        // What one function may put on the stack. A GPU sets that aside for each thread that it can hold.
-        let mut room = if platform == Platform::Cpu { 128 << 10 } else { 8 << 10 };
-        if platform == Platform::Cuda {
+        let mut room = stack.bytes;
+        if stack.is_preferred {
             move_to_stack(unit, function, room);
         }
         for op in structure::find_all(function, &memory::ALLOCATIONS) {
@@ -73,7 +92,6 @@ pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
     Ok(())
 }
 
-/// A GPU's heap is small and slow, and all of its threads share it.
 fn move_to_stack<'c>(unit: &Unit<'c>, function: Op<'c>, mut room: usize) {
     for op in structure::find_all(function, &["memref.alloc"]) {
         let memref = structure::results(op)[0];

@@ -1,12 +1,13 @@
 //! Compiles a `kernel.func`, for one call's shapes, to an object with an `hlolink_kernel` in it, or to PTX.
 //!
 //! The body is copied into a context of its own, and goes through these modules in turn: `extract`,
-//! `specialise`, `checks`, `parallel` or `gpu`, `allocations`, `convert`, `glue` and `llvm`.
+//! `specialise`, `checks`, and `cpu` or `gpu`. Those two end in `allocations`, `convert`, `glue` and `llvm`.
 
 mod allocations;
 mod checks;
 mod convert;
 mod cost;
+mod cpu;
 mod extract;
 mod glue;
 pub mod gpu;
@@ -16,6 +17,7 @@ mod parallel;
 mod reductions;
 mod specialise;
 mod streaming;
+mod trips;
 mod unit;
 
 use std::cell::RefCell;
@@ -25,7 +27,6 @@ use hlolink_cache::Cache;
 use hlolink_contract::Platform;
 use hlolink_dialect::ir::{Error, Op};
 use hlolink_dialect::ops::KernelFunc;
-pub use llvm::x86::host_cpu;
 use melior::diagnostic::DiagnosticSeverity;
 use melior::ir::operation::OperationLike;
 pub use specialise::Specialisation;
@@ -48,7 +49,9 @@ pub fn compile<'c>(
     let checked = kernel.checked || options.checked;
     let extract = Extract::of(op, symbols, checked)?;
     let key = match options.platform {
-        Platform::Cpu => super::cpu_key(kernel.name, &options.cpu).with(options.cpu.tuning()),
+        Platform::Cpu => {
+            super::cpu_key(kernel.name, &options.cpu).with(llvm::x86::tuning(&options.cpu))
+        }
         Platform::Cuda => {
             super::key(kernel.name).with("cuda").with(toolkit::libdevice().unwrap_or_default())
         }
@@ -93,26 +96,10 @@ fn build<'c>(
     }
     unit.run("canonicalize,cse")?;
     reductions::allow_any_order(unit.module());
-    if options.platform == Platform::Cuda {
-        return gpu::build(unit, name, specialisation, sites).map(|program| program.pack());
+    match options.platform {
+        Platform::Cpu => cpu::build(unit, specialisation, sites, &options.cpu),
+        Platform::Cuda => {
+            gpu::build(unit, name, specialisation, sites).map(|program| program.pack())
+        }
     }
-    let loops = parallel::outline(unit)?;
-    allocations::place(unit, Platform::Cpu)?;
-    convert::to_basic_ops(unit)?;
-    let messages = checks::lower_assertions(unit, sites)?;
-    convert::to_llvm_dialect(unit)?;
-    glue::add(unit, specialisation, &loops, &messages)?;
-    let promises = loops.iter().map(|outlined| llvm::x86::Promise {
-        function: &outlined.name,
-        are_apart: outlined.are_apart,
-        streams: outlined.streams,
-        is_unshared: !outlined.sums.is_empty(),
-    });
-    let main = llvm::x86::Promise {
-        function: unit::MAIN,
-        are_apart: true,
-        is_unshared: true,
-        streams: false,
-    };
-    llvm::x86::emit(unit, &options.cpu, &promises.chain([main]).collect::<Vec<_>>())
 }

@@ -8,9 +8,9 @@ use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
 
-use super::cost::{self, Range};
+use super::trips::{narrow, trip_count};
 use super::unit::{MAIN, Outcome, Unit, parameters};
-use super::{memory, reductions, streaming};
+use super::{cost, memory, reductions, streaming};
 
 /// A loop that is now the function `name(call, begin, end, captures...)`. Where it was, `MAIN` calls
 /// `name.launch(call, trips, captures...)`, which is yet to be defined.
@@ -50,26 +50,6 @@ pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
         }
     }
     Ok(outlined)
-}
-
-/// Computes a range's trips in front of `anchor`.
-pub fn trip_count<'c>(unit: &Unit<'c>, anchor: Op<'c>, [lower, upper, step]: Range<'c>) -> Val<'c> {
-    let upper = unit.apply(anchor, "arith.maxsi", &[lower, upper]);
-    unit.apply(
-        anchor,
-        "arith.ceildivui",
-        &[unit.apply(anchor, "arith.subi", &[upper, lower]), step],
-    )
-}
-
-/// Makes an `scf.parallel` run only the trips of its first dimension from one number up to another.
-pub fn narrow<'c>(unit: &Unit<'c>, op: Op<'c>, trips: [Val<'c>; 2]) {
-    let (mut operands, ranges) = (structure::operands(op), cost::ranges(op));
-    let [lower, _, step] = ranges[0];
-    let bound =
-        |trip| unit.apply(op, "arith.addi", &[lower, unit.apply(op, "arith.muli", &[trip, step])]);
-    [operands[0], operands[ranges.len()]] = trips.map(bound);
-    structure::set_operands(op, &operands);
 }
 
 fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Outlined> {

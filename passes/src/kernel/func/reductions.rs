@@ -5,7 +5,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
 
 use super::cost;
-use super::parallel::{narrow, trip_count};
+use super::trips::{narrow, trip_count};
 use super::unit::{Outcome, Unit, parameters};
 use crate::build;
 

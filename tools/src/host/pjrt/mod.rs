@@ -3,6 +3,7 @@
 //! A process runs one program and exits, so the plugin's objects are never destroyed.
 
 mod api;
+mod structs;
 
 use std::path::Path;
 use std::ptr::null_mut;
@@ -11,8 +12,10 @@ use anyhow::{Context, Result, ensure};
 use hlolink_contract::{Abi, Platform, TensorType};
 use hlolink_passes::Program;
 
-use self::api::{Api, Function, Handle, Headed, NamedValue};
+use self::api::Api;
+use self::structs::{Function, Handle, Headed, NamedValue};
 use super::Host;
+use super::platform::{Extension, facts};
 use crate::dtypes::names;
 use crate::progress::Shown;
 use crate::runtime::Runtime;
@@ -36,59 +39,50 @@ impl Pjrt {
         // A bare name would otherwise be looked for only in the system's folders.
         let path =
             std::path::absolute(plugin).ok().filter(|path| path.exists()).unwrap_or(plugin.into());
-        let gpu = (platform == Platform::Cuda).then(|| runtime.cuda_device()).transpose()?;
-        Self::connect(runtime, &path, gpu)
+        let ordinal = match facts(platform).device_function {
+            Some(function) => Some(runtime.device(function)?),
+            None => None,
+        };
+        Self::connect(runtime, &path, platform, ordinal)
             .with_context(|| format!("cannot use the PJRT plugin '{}'", plugin.display()))
     }
 
-    fn connect(runtime: &'static Runtime, plugin: &Path, gpu: Option<i32>) -> Result<Self> {
-        let (api, visible) = (Api::load(plugin)?, [gpu.unwrap_or(0).into()]);
-        let (platform, options) = match gpu {
-            None => (Platform::Cpu, vec![]),
-            // Ranks may share a GPU, so none takes most of its memory in advance.
-            Some(_) => (
-                Platform::Cuda,
-                vec![
-                    NamedValue::list("visible_devices", &visible),
-                    NamedValue::flag("preallocate", false),
-                ],
-            ),
+    fn connect(
+        runtime: &'static Runtime,
+        plugin: &Path,
+        platform: Platform,
+        ordinal: Option<i32>,
+    ) -> Result<Self> {
+        let api = Api::load(plugin)?;
+        let client = create_client(api, ordinal)?;
+        // SAFETY: each call gets the client that the plugin made, which owns the lists that come back.
+        let (name, devices) = unsafe {
+            let named = api.call(structs::ClientPlatformName { client, ..Function::zeroed() })?;
+            let listed = api.call(structs::ClientDevices { client, ..Function::zeroed() })?;
+            (
+                api::list(named.platform_name, named.platform_name_size),
+                api::list(listed.addressable_devices, listed.num_addressable_devices),
+            )
         };
-        // SAFETY: each call gets the client that the plugin made, which owns the spans that come back.
-        unsafe {
-            api.call(api::PluginInitialize {})?;
-            let options = options[..].into();
-            let client = api.call(api::ClientCreate { options, ..Function::zeroed() })?.client;
-            let name =
-                api.call(api::ClientPlatformName { client, ..Function::zeroed() })?.name.get();
-            let name = String::from_utf8_lossy(name);
-            ensure!(
-                name == platform.to_string(),
-                "it is for '{name}', not for {}",
-                if gpu.is_some() { "CUDA" } else { "the CPU" }
-            );
-            for target in runtime.targets().iter().filter(|target| target.platform() == platform) {
-                let (name, is_typed) =
-                    (target.name().to_bytes(), target.api_version == Abi::Ffi.api_version());
-                match platform {
-                    Platform::Cpu if is_typed => api.register_handler(name, target.handler)?,
-                    Platform::Cpu => {}
-                    Platform::Cuda => api.register_on_gpu(name, target.handler, is_typed)?,
-                }
-            }
-            let devices =
-                api.call(api::ClientDevices { client, ..Function::zeroed() })?.devices.get();
-            Ok(Self { runtime, api, client, device: *devices.first().context("it has no device")? })
-        }
+        let name = String::from_utf8_lossy(name);
+        ensure!(name == platform.name(), "it is for '{name}', not for {}", facts(platform).title);
+        register_targets(api, runtime, platform)?;
+        Ok(Self { runtime, api, client, device: *devices.first().context("it has no device")? })
     }
 
     fn compile(&self, text: &str) -> Result<Handle> {
-        let program =
-            Headed::new(api::Program { code: text.as_bytes().into(), format: b"mlir"[..].into() });
-        let arguments = api::ClientCompile {
+        const FORMAT: &[u8] = b"mlir";
+        let program = Headed::new(structs::Program {
+            code: text.as_ptr(),
+            code_size: text.len(),
+            format: FORMAT.as_ptr(),
+            format_size: FORMAT.len(),
+        });
+        let arguments = structs::ClientCompile {
             client: self.client,
             program: &program,
-            options: COMPILE_OPTIONS.into(),
+            compile_options: COMPILE_OPTIONS.as_ptr(),
+            compile_options_size: COMPILE_OPTIONS.len(),
             executable: null_mut(),
         };
         // SAFETY: the client is live, and the program outlives the call.
@@ -100,24 +94,30 @@ impl Pjrt {
 
     fn upload(&self, r#type: &TensorType, data: &[u8]) -> Result<Handle> {
         assert_eq!(data.len(), r#type.bytes());
-        let arguments = api::BufferFromHostBuffer {
+        let arguments = structs::BufferFromHostBuffer {
             client: self.client,
             data: data.as_ptr(),
             r#type: names(r#type.dtype).pjrt,
-            dims: r#type.dims[..].into(),
+            dims: r#type.dims.as_ptr(),
+            num_dims: r#type.dims.len(),
+            host_buffer_semantics: structs::COPY_DURING_CALL,
             device: self.device,
             ..Function::zeroed()
         };
-        // SAFETY: the data has this type, and semantics 0 has the plugin copy it during the call.
+        // SAFETY: the data has this type, and the plugin copies it during the call.
         Ok(unsafe { self.api.call(arguments) }?.buffer)
     }
 
     fn download(&self, r#type: &TensorType, buffer: Handle) -> Result<Vec<u8>> {
         let mut data = vec![0; r#type.bytes()];
-        let into = api::Span(data.as_mut_ptr(), data.len());
-        let arguments = api::BufferToHostBuffer { buffer, data: into, ..Function::zeroed() };
+        let arguments = structs::BufferToHostBuffer {
+            src: buffer,
+            dst: data.as_mut_ptr(),
+            dst_size: data.len(),
+            ..Function::zeroed()
+        };
         // SAFETY: the plugin checks the length, and has finished writing once the event is ready.
-        unsafe { self.api.call(api::EventAwait { event: self.api.call(arguments)?.done }) }
+        unsafe { self.api.call(structs::EventAwait { event: self.api.call(arguments)?.event }) }
             .map(|_| data)
     }
 }
@@ -141,20 +141,20 @@ impl Host for Pjrt {
         let (mut outputs, mut event) = (vec![null_mut(); program.results.len()], null_mut());
         let (options, input_list, output_list) =
             (Headed::new([0; 32]), inputs.as_ptr(), outputs.as_mut_ptr());
-        let arguments = api::Execute {
+        let arguments = structs::Execute {
             executable,
             options: &options,
-            arguments: &input_list,
-            device_count: 1,
-            argument_count: inputs.len(),
-            outputs: &output_list,
-            done: &mut event,
-            device: null_mut(),
+            argument_lists: &input_list,
+            num_devices: 1,
+            num_args: inputs.len(),
+            output_lists: &output_list,
+            device_complete_events: &mut event,
+            execute_device: null_mut(),
         };
         // SAFETY: each list has one entry, for the one device, and there is a slot for each result of `@main`.
         unsafe {
             self.api.call(arguments)?;
-            self.api.call(api::EventAwait { event })?;
+            self.api.call(structs::EventAwait { event })?;
         }
         let results = program
             .results
@@ -172,4 +172,41 @@ impl Host for Pjrt {
     fn abort(&mut self) {
         self.runtime.abort()
     }
+}
+
+/// `ordinal` is the one device that the client may see, on a platform that has several.
+fn create_client(api: Api, ordinal: Option<i32>) -> Result<Handle> {
+    let visible: Vec<i64> = ordinal.into_iter().map(i64::from).collect();
+    let mut options = Vec::new();
+    if ordinal.is_some() {
+        options.push(NamedValue::list("visible_devices", &visible));
+        // Ranks may share a device, so none takes most of its memory in advance.
+        options.push(NamedValue::flag("preallocate", false));
+    }
+    let arguments = structs::ClientCreate {
+        create_options: options.as_ptr(),
+        num_options: options.len(),
+        ..Function::zeroed()
+    };
+    // SAFETY: the options, and the list that one points to, outlive the calls.
+    unsafe {
+        api.call(structs::PluginInitialize {})?;
+        Ok(api.call(arguments)?.client)
+    }
+}
+
+fn register_targets(api: Api, runtime: &'static Runtime, platform: Platform) -> Result<()> {
+    for target in runtime.targets().iter().filter(|target| target.is_for(platform)) {
+        let name = target.name().to_bytes();
+        let is_typed = target.api_version == Abi::Ffi.api_version();
+        // SAFETY: the runtime stays loaded, and `api_version` tells each handler's kind.
+        unsafe {
+            match facts(platform).extension {
+                Extension::Ffi if is_typed => api.register_handler(name, target.handler)?,
+                Extension::Ffi => {}
+                Extension::GpuCustomCall => api.register_on_gpu(name, target.handler, is_typed)?,
+            }
+        }
+    }
+    Ok(())
 }

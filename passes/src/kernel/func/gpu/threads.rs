@@ -7,8 +7,8 @@ use melior::ir::{BlockLike, Operation, ValueLike};
 
 use crate::build;
 use crate::kernel::func::cost;
-use crate::kernel::func::parallel::trip_count;
 use crate::kernel::func::reductions::{self, Cut};
+use crate::kernel::func::trips::trip_count;
 use crate::kernel::func::unit::{Outcome, Unit, parameters};
 
 /// The threads of a block.

@@ -30,9 +30,14 @@ pub struct Promise<'a> {
     pub streams: bool,
 }
 
-pub fn host_cpu() -> String {
-    // SAFETY: LLVM hands over a message.
-    unsafe { take(LLVMGetHostCPUName(), LLVMDisposeMessage) }
+/// The CPU whose costs guide the optimiser.
+pub fn tuning(cpu: &Cpu) -> String {
+    match cpu.to_string().as_str() {
+        // SAFETY: LLVM hands over a message.
+        "native" => unsafe { take(LLVMGetHostCPUName(), LLVMDisposeMessage) },
+        name if name == "auto" || name.starts_with("x86-64") => "generic".into(),
+        name => name.into(),
+    }
 }
 
 pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome<'c, Vec<u8>> {
@@ -62,7 +67,7 @@ unsafe fn optimise(
         LLVMSetTarget(module, TRIPLE.as_ptr());
         for function in functions(module).filter(|&function| LLVMIsDeclaration(function) == 0) {
             let name = name(function);
-            set_text(function, "tune-cpu", &cpu.tuning());
+            set_text(function, "tune-cpu", &tuning(cpu));
             set_flag(function, LLVMAttributeFunctionIndex, "nounwind");
             if name != OBJECT_ENTRY {
                 LLVMSetLinkage(function, LLVMLinkage::LLVMInternalLinkage);

@@ -1,11 +1,15 @@
 //! The passes' options, typed and as text.
 
+mod cpu;
+mod gpu;
+
 use std::fmt::Display;
 use std::str::FromStr;
 
 use hlolink_contract::{Abi, Platform};
 
-use crate::{Cpu, Gpu};
+pub use self::cpu::Cpu;
+pub use self::gpu::Gpu;
 
 /// What to lower for. Start from [`Options::default`], which is the CPU and the typed FFI.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,10 +1,11 @@
-//! How each lowering pass begins.
+//! Readies a module for either lowering: its calls must be where XLA can run them, and have their tokens.
 
 use hlolink_dialect::ir::{Error, Op, structure};
 use hlolink_dialect::ops;
 
+use super::tokens::{has_token, thread_tokens};
+use crate::calls;
 use crate::rewriter::Rewriter;
-use crate::{calls, mpi};
 
 /// The ops of a dialect, with tokens threaded first if the pass was run on its own. Lowering an
 /// ordered op that has no token would make a program that hangs now and then.
@@ -22,8 +23,8 @@ pub fn ops_to_lower<'c>(
         calls::check_placement(&found, &calls).map(|()| found)
     };
     let found = collect()?;
-    if found.iter().all(|&op| !ops::is_ordered(op) || mpi::has_token(op)) {
+    if found.iter().all(|&op| !ops::is_ordered(op) || has_token(op)) {
         return Ok(found);
     }
-    mpi::thread_tokens(module, rewriter).and_then(|()| collect())
+    thread_tokens(module, rewriter).and_then(|()| collect())
 }

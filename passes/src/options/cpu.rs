@@ -27,15 +27,6 @@ impl Cpu {
             name => features_of(name),
         }
     }
-
-    /// The CPU whose costs guide the optimiser.
-    pub(crate) fn tuning(&self) -> String {
-        match self.0.as_str() {
-            "native" => super::func::host_cpu(),
-            name if name == "auto" || name.starts_with("x86-64") => "generic".into(),
-            name => name.into(),
-        }
-    }
 }
 
 fn features_of(cpu: &str) -> Vec<&'static str> {

@@ -1,0 +1,31 @@
+//! Maps a body to a CPU, whose threads share each long parallel loop.
+
+use hlolink_contract::Platform;
+
+use super::unit::{MAIN, Outcome, Unit};
+use super::{Specialisation, allocations, checks, convert, glue, llvm, parallel};
+use crate::Cpu;
+
+/// Goes on from a body whose loops are all `scf`, and gives an object file.
+pub fn build<'c>(
+    unit: &Unit<'c>,
+    specialisation: &Specialisation,
+    sites: &[String],
+    cpu: &Cpu,
+) -> Outcome<'c, Vec<u8>> {
+    let loops = parallel::outline(unit)?;
+    allocations::place(unit, Platform::Cpu)?;
+    convert::to_basic_ops(unit)?;
+    let messages = checks::lower_assertions(unit, sites)?;
+    convert::to_llvm_dialect(unit)?;
+    glue::add(unit, specialisation, &loops, &messages)?;
+    let promises = loops.iter().map(|outlined| llvm::x86::Promise {
+        function: &outlined.name,
+        are_apart: outlined.are_apart,
+        streams: outlined.streams,
+        is_unshared: !outlined.sums.is_empty(),
+    });
+    let main =
+        llvm::x86::Promise { function: MAIN, are_apart: true, is_unshared: true, streams: false };
+    llvm::x86::emit(unit, cpu, &promises.chain([main]).collect::<Vec<_>>())
+}
