@@ -1,7 +1,7 @@
 //! The structs and codes of PJRT's C API that the host uses.
 //!
-//! A field has the name that it has in `pjrt_c_api.h`. The tests read this file, and compare each field's
-//! place, size and kind, and each code, with the header that the CPU plugin's wheel ships.
+//! A field has the name that it has in `pjrt_c_api.h`. tests/tools/test_pjrt_structs.py reads this
+//! file, and compares each field and each code with the header that the CPU plugin's wheel ships.
 
 use std::ffi::{c_int, c_void};
 
