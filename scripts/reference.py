@@ -131,8 +131,8 @@ def constraints() -> list[str]:
     records = ods("mpi")
     rows = [[name, records[name]["text"]] for name in in_order(records["!instanceof"]["Numbered"])]
     introduction = (
-        "The verifier refuses an op that breaks one of these. To find a constraint's check and its\n"
-        "test cases, search for its number: `grep -rnw C12 dialect lit`."
+        "The verifier refuses an op that breaks one of these. To find a constraint's check and\n"
+        "its test cases, search for its number: `grep -rnw C12 dialect lit`."
     )
     return ["## Constraints", introduction, table(["Number", "Constraint"], *rows)]
 
