@@ -3,6 +3,8 @@
 //! This script needs no other crate, and many wait for it. So Cargo runs it ahead of those of `mlir-sys`
 //! and `tblgen`, whose errors name no package.
 
+#![forbid(unsafe_code)]
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};

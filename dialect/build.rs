@@ -1,5 +1,7 @@
 //! Generates the dialects from ODS, and compiles the C++ that registers them.
 
+#![forbid(unsafe_code)]
+
 use hlolink_build::llvm::Llvm;
 
 fn main() -> anyhow::Result<()> {

@@ -1,5 +1,7 @@
 //! Compiles the passes' C++, and hashes the kernel compiler's source for the cache's keys.
 
+#![forbid(unsafe_code)]
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};

@@ -1,5 +1,7 @@
 //! Compiles the opt driver's C++, and builds the runtime for `hlolink` to embed.
 
+#![forbid(unsafe_code)]
+
 use hlolink_build::llvm::Llvm;
 use hlolink_build::nested::Nested;
 

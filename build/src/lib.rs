@@ -1,5 +1,7 @@
 //! Support for hlolink's build scripts.
 
+#![forbid(unsafe_code)]
+
 pub mod llvm;
 pub mod nested;
 

@@ -1,5 +1,7 @@
 //! Supplies `libMLIR-C`, which `mlir-sys` asks for when it shares MLIR and which Debian lacks.
 
+#![forbid(unsafe_code)]
+
 use hlolink_build::llvm::Llvm;
 use hlolink_build::out_dir;
 

@@ -1,5 +1,7 @@
 //! Builds ops by name, so that the same code serves the real StableHLO dialect and the syntax-only one.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, attributes, structure};
 use melior::ir::operation::{OperationBuilder, OperationLike};
 use melior::ir::{

@@ -1,5 +1,7 @@
 //! Checks that XLA can run what a module's calls lead to. It aborts or crashes where it cannot.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 
 use hlolink_dialect::ir::{Error, Op, attributes, structure};

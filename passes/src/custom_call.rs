@@ -1,5 +1,7 @@
 //! Writes a call of the contract as a `stablehlo.custom_call`, in either ABI.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 
 use hlolink_contract::{Abi, Action, Call, Platform, Target, TensorType, Value, legacy, limits};

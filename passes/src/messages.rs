@@ -1,5 +1,7 @@
 //! Turns diagnostics into text of a length that one can read.
 
+#![forbid(unsafe_code)]
+
 use melior::diagnostic::Diagnostic;
 
 use crate::{context, site};

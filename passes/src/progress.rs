@@ -1,5 +1,7 @@
 //! Lets a tool show which kernel is being compiled.
 
+#![forbid(unsafe_code)]
+
 use std::any::Any;
 use std::sync::OnceLock;
 

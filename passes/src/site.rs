@@ -1,5 +1,7 @@
 //! Finds the source position in a location.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::attributes;
 use melior::ir::Location;
 

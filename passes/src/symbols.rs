@@ -1,5 +1,7 @@
 //! Finds what an op names.
 
+#![forbid(unsafe_code)]
+
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use hlolink_contract::Platform;

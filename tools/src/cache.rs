@@ -1,5 +1,7 @@
 //! `hlolink cache`.
 
+#![forbid(unsafe_code)]
+
 use anyhow::{Context, Result};
 use hlolink_cache::{Cache, Listed};
 

@@ -1,5 +1,7 @@
 //! What NumPy and PJRT call each element type.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::DType;
 
 pub struct Names {

@@ -1,5 +1,7 @@
 //! `hlolink plan`.
 
+#![forbid(unsafe_code)]
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};

@@ -1,5 +1,7 @@
 //! Shows work that may take long on one line of standard error, if that is a terminal.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};

@@ -1,5 +1,7 @@
 //! An op's tensors and its token.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::{TensorType, limits};
 use melior::ir::ValueLike;
 

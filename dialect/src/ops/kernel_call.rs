@@ -1,5 +1,7 @@
 //! Checks `kernel.call`.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::{Kernel, Launch, TensorType};
 use melior::ir::attribute::DenseElementsAttribute;
 use melior::ir::{Attribute, AttributeLike};

@@ -1,5 +1,7 @@
 //! Checks the ops that declare a kernel.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::{Convention, Platform};
 use melior::ir::Attribute;
 

@@ -1,5 +1,7 @@
 //! Checks `kernel.func`, and whether a call fits one.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::{DType, Kind, TensorType};
 use melior::ir::{Type, TypeLike, ValueLike};
 

@@ -1,5 +1,7 @@
 //! Checks an op of the `mpi` dialect against its row in the contract's table of ops.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::{
     self as contract, DType, Mpi, Operands, Results, Scope, TensorType, as_blocks,
 };

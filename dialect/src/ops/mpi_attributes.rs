@@ -1,5 +1,7 @@
 //! Reads and checks the attributes of an `mpi` op. The contract's table says which ones it has.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::{self as contract, Mpi, Reduction};
 use melior::ir::AttributeLike;
 

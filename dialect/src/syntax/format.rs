@@ -1,5 +1,7 @@
 //! The items that a format is made of, and how each parses and prints.
 
+#![forbid(unsafe_code)]
+
 use super::parser::{Parsed, Parser};
 use super::printer::{Piece, Printer};
 use super::signature::Signature;

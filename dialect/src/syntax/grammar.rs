@@ -1,5 +1,7 @@
 //! The table: every StableHLO, CHLO and Shardy op, with the custom form that jaxlib prints for it.
 
+#![forbid(unsafe_code)]
+
 use super::format::Item::{self, *};
 use super::regions::{
     BODY, BODY_WITH_ARGUMENTS, OPTIONAL_REGIONS, REDUCE, SCAN_OPERANDS, SCAN_TYPES, WHILE,

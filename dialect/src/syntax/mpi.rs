@@ -1,6 +1,8 @@
 //! The one custom form of all `mpi` ops, whose parts the contract's table of ops selects:
 //! `[reduction] [%x, ...] [to %d] [from %s] [after %token] attr-dict [: types [-> types]]`.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::{Op, Results};
 use melior::ir::ValueLike;
 

@@ -1,5 +1,7 @@
 //! Which of the table's ops only compute.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashSet;
 use std::sync::LazyLock;
 

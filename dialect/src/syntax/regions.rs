@@ -1,5 +1,7 @@
 //! The custom forms of ops that have regions.
 
+#![forbid(unsafe_code)]
+
 use melior::ir::operation::{OperationBuilder, OperationLike};
 use melior::ir::{self, BlockLike, Type};
 

@@ -1,5 +1,7 @@
 //! The ways in which a custom form gives its operand and result types.
 
+#![forbid(unsafe_code)]
+
 use melior::ir::Type;
 
 use super::parser::{Parsed, Parser};

@@ -1,5 +1,7 @@
 //! Syntax that spells several attributes at once.
 
+#![forbid(unsafe_code)]
+
 use melior::ir::{AttributeLike, TypeLike};
 
 use super::format::Special;

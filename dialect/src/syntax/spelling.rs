@@ -1,5 +1,7 @@
 //! The short spellings that custom forms give to attributes.
 
+#![forbid(unsafe_code)]
+
 use melior::ir::{Attribute, AttributeLike};
 
 use super::parser::{Parsed, Parser};

@@ -1,5 +1,7 @@
 //! The text that stands for a dialect's own attributes and types.
 
+#![forbid(unsafe_code)]
+
 /// Drops comments and evens out spacing, so that equal attributes have equal text.
 pub fn normalize(text: &[u8]) -> Vec<u8> {
     let mut out: Vec<u8> = Vec::with_capacity(text.len());

@@ -1,5 +1,7 @@
 //! Lowers standard input for CUDA, with one of upstream's passes in the same pipeline.
 
+#![forbid(unsafe_code)]
+
 use anyhow::Context as _;
 use hlolink_passes::{Options, Platform};
 use melior::dialect::DialectRegistry;

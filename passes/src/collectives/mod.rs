@@ -1,5 +1,7 @@
 //! `--stablehlo-collectives-to-mpi`: makes a program for many devices the program of one rank.
 
+#![forbid(unsafe_code)]
+
 mod grid;
 mod manual;
 mod mesh;

@@ -1,5 +1,7 @@
 //! Makes a module ready for a host that passes only tensors.
 
+#![forbid(unsafe_code)]
+
 mod depth;
 mod graph;
 mod refusals;

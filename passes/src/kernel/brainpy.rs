@@ -1,5 +1,7 @@
 //! Checks calls of Taichi kernels, and lowers them to BrainPy's convention for `abi=legacy`.
 
+#![forbid(unsafe_code)]
+
 use std::path::Path;
 
 use hlolink_contract::{DType, Platform, TensorType, brainpy};

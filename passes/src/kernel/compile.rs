@@ -1,5 +1,7 @@
 //! `--kernel-compile`: turns every kernel that a module brings along into a `kernel.binary`.
 
+#![forbid(unsafe_code)]
+
 use std::collections::{HashMap, HashSet};
 
 use hlolink_cache::Cache;

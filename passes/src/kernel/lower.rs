@@ -1,5 +1,7 @@
 //! `--kernel-to-stablehlo`.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::rc::Rc;
 

@@ -1,5 +1,7 @@
 //! The passes of the `mpi` dialect.
 
+#![forbid(unsafe_code)]
+
 mod fuse;
 mod lower;
 mod ready;

@@ -1,5 +1,7 @@
 //! The GPU that CUDA C++ is compiled for.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::str::FromStr;
 

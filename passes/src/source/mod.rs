@@ -1,5 +1,7 @@
 //! What stands between a file and MLIR's parser, and between MLIR's printer and a file.
 
+#![forbid(unsafe_code)]
+
 mod booleans;
 mod folder;
 mod nesting;

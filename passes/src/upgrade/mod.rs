@@ -1,5 +1,7 @@
 //! `--hlolink-upgrade`: raises other tools' custom calls to our ops.
 
+#![forbid(unsafe_code)]
+
 mod sums;
 mod taichi;
 

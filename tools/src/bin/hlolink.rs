@@ -1,5 +1,7 @@
 //! Runs StableHLO programs that call MPI and native kernels.
 
+#![forbid(unsafe_code)]
+
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};

@@ -1,5 +1,7 @@
 //! Tidies what XLA says of a module that it cannot compile.
 
+#![forbid(unsafe_code)]
+
 use anyhow::anyhow;
 use hlolink_passes::messages::shorten;
 

@@ -1,5 +1,7 @@
 //! What the hosts must know of each platform.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Platform;
 
 /// One row of the table.

@@ -1,5 +1,7 @@
 //! Reads and writes `.npy` files. In memory a tensor is row-major bytes in the machine's order.
 
+#![forbid(unsafe_code)]
+
 mod header;
 
 use std::fs::File;

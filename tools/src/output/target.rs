@@ -1,5 +1,7 @@
 //! The place of one output file, and the temporary files that can take it.
 
+#![forbid(unsafe_code)]
+
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;

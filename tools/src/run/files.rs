@@ -1,5 +1,7 @@
 //! One rank's input and output files.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

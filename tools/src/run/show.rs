@@ -1,5 +1,7 @@
 //! Prints a tensor's values.
 
+#![forbid(unsafe_code)]
+
 use half::{bf16, f16};
 use hlolink_contract::{DType, TensorType};
 

@@ -1,5 +1,7 @@
 //! Compiles a `kernel.source` in C to a shared library.
 
+#![forbid(unsafe_code)]
+
 mod compiler;
 pub(super) mod includes;
 

@@ -1,5 +1,7 @@
 //! Reads what a kernel takes from PTX or a cubin.
 
+#![forbid(unsafe_code)]
+
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSymbol, SymbolKind};
 

@@ -1,5 +1,7 @@
 //! Finds NVIDIA's compiler files: in its wheels, or in a toolkit.
 
+#![forbid(unsafe_code)]
+
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 

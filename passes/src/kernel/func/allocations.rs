@@ -1,5 +1,7 @@
 //! Keeps a kernel's own memory from piling up, on the stack within a call or on the heap across calls.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Platform;
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::operation::OperationLike;

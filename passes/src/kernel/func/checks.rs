@@ -1,5 +1,7 @@
 //! What a kernel must not do: some of it is refused now, and the rest fails the call.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{TypeLike, ValueLike};

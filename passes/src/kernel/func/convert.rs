@@ -1,5 +1,7 @@
 //! The pipelines of upstream's passes, and the few rewrites that they need around them.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, TypeLike, ValueLike};

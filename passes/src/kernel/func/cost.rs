@@ -1,5 +1,7 @@
 //! Estimates how long code takes, in simple operations.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, attributes, structure};
 
 use super::unit::parameters;

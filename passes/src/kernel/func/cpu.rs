@@ -1,5 +1,7 @@
 //! Maps a body to a CPU, whose threads share each long parallel loop.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Platform;
 
 use super::unit::{MAIN, Outcome, Unit};

@@ -2,6 +2,8 @@
 //!
 //! There a memref is two pointers, an offset, its sizes and its strides.
 
+#![forbid(unsafe_code)]
+
 use std::fmt::Write;
 
 use hlolink_contract::{OBJECT_ENTRY, Platform};

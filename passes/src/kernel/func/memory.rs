@@ -1,5 +1,7 @@
 //! Which memory an op reaches.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, structure};
 use melior::ir::{Type, TypeLike, ValueLike};
 

@@ -1,5 +1,7 @@
 //! Moves each outer parallel loop that may be long into a function that threads can share.
 
+#![forbid(unsafe_code)]
+
 use std::collections::{HashMap, HashSet};
 
 use hlolink_contract::DType;

@@ -1,5 +1,7 @@
 //! Lets an `scf.parallel` that reduces be vectorised, and be shared among threads.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, attributes, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};

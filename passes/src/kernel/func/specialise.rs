@@ -1,5 +1,7 @@
 //! Turns the kernel into one function on buffers of static shapes.
 
+#![forbid(unsafe_code)]
+
 use std::fmt::{self, Write};
 
 use hlolink_contract::{Kind, TensorType};

@@ -1,6 +1,8 @@
 //! Finds the loops that fill a result too large for any cache. Their stores can bypass it, which
 //! spares reading each line before it is overwritten.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, attributes, structure, types};
 use melior::ir::ValueLike;
 use melior::ir::operation::OperationLike;

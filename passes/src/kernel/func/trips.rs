@@ -1,5 +1,7 @@
 //! Counts a parallel loop's trips, and narrows it to some of them.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, structure};
 
 use super::cost::{self, Range};

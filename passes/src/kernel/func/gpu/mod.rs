@@ -1,6 +1,8 @@
 //! Maps a body to a GPU. Its threads can wait for one another only between launches, so each outer
 //! parallel loop becomes a launch, and so does each stretch of serial code between them.
 
+#![forbid(unsafe_code)]
+
 mod scratch;
 mod stages;
 mod threads;
