@@ -1,10 +1,14 @@
 //! Builds ops by name, so that the same code serves the real StableHLO dialect and the syntax-only one.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, attributes, structure};
 use melior::ir::operation::{OperationBuilder, OperationLike};
 use melior::ir::{
     Attribute, AttributeLike, Block, BlockLike, Identifier, Operation, Region, RegionLike, Type,
 };
+
+use crate::rewriter::Rewriter;
 
 /// Inserts an op in front of `anchor`, at the same source position.
 pub fn insert<'c>(
@@ -64,11 +68,13 @@ pub fn constant<'c>(anchor: Op<'c>, value: Attribute<'c>) -> Val<'c> {
     self::value(anchor, "stablehlo.constant", &[], value.r#type(), &[("value", value)])
 }
 
-/// Replaces `op` by one like it that has these operands and one more result.
-///
-/// # Safety
-/// No handle to `op` or its results may be used again. Its regions' contents stay valid.
-pub unsafe fn with_result<'c>(op: Op<'c>, operands: &[Val<'c>], extra: Type<'c>) -> Op<'c> {
+/// Replaces `op` by one like it that has these operands and one more result. Its regions' contents move over.
+pub fn with_result<'c>(
+    op: Op<'c>,
+    operands: &[Val<'c>],
+    extra: Type<'c>,
+    rewriter: &Rewriter,
+) -> Op<'c> {
     let mut results = structure::types(&structure::results(op));
     results.push(extra);
     let named: Vec<_> = op.attributes().collect();
@@ -77,8 +83,7 @@ pub unsafe fn with_result<'c>(op: Op<'c>, operands: &[Val<'c>], extra: Type<'c>)
         make(op, structure::name(op), operands, &results, &named, op.region_count()),
     );
     structure::move_regions(op, new);
-    // SAFETY: the new op has all of the old one's results, and the caller drops the handles.
-    unsafe { structure::replace(op, &structure::results(new)) };
+    rewriter.replace(op, &structure::results(new));
     new
 }
 

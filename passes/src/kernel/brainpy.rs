@@ -1,5 +1,7 @@
 //! Checks calls of Taichi kernels, and lowers them to BrainPy's convention for `abi=legacy`.
 
+#![forbid(unsafe_code)]
+
 use std::path::Path;
 
 use hlolink_contract::{DType, Platform, TensorType, brainpy};
@@ -10,6 +12,7 @@ use melior::ir::Attribute;
 use melior::ir::operation::OperationLike;
 
 use crate::custom_call::{self, Emitter};
+use crate::rewriter::Rewriter;
 use crate::{build, source};
 
 /// Reads the kernel that `declaration` names.
@@ -37,11 +40,14 @@ pub fn check_call<'c>(
     let checked = kernel.signature.check(shapes(&read.input_types()), shapes(&read.result_types()));
     checked
         .map_err(|fault| Error::new(call, format!("calls Taichi's '{symbol}', which {fault}")))?;
-    if platform == Platform::Cuda && kernel.signature.has_scalars() {
-        return Err(Error::new(
-            call,
-            format!("calls Taichi's '{symbol}', which {}", hlolink_taichi::NO_SCALARS_ON_CUDA),
-        ));
+    let no_scalars = match platform {
+        Platform::Cpu => None,
+        Platform::Cuda => Some(hlolink_taichi::NO_SCALARS_ON_CUDA),
+    };
+    if let Some(fault) = no_scalars
+        && kernel.signature.has_scalars()
+    {
+        return Err(Error::new(call, format!("calls Taichi's '{symbol}', which {fault}")));
     }
     if !read.is_row_major() {
         return Err(Error::new(call, "calls a Taichi kernel, whose arrays must be row-major"));
@@ -63,14 +69,14 @@ pub fn leading_constants<'c>(
     })
 }
 
-/// # Safety
-/// No handle to `op` or its results may be used again.
-pub unsafe fn replace<'c>(
+/// Replaces a call by a custom call of BrainPy's target.
+pub fn replace<'c>(
     op: Op<'c>,
     declaration: Op<'c>,
     (path, symbol): (&str, Option<&str>),
     platform: Platform,
     emitter: &Emitter<'_, 'c>,
+    rewriter: &Rewriter,
 ) -> Result<(), Error<'c>> {
     let cannot = |what: String| {
         Error::new(
@@ -122,7 +128,6 @@ pub unsafe fn replace<'c>(
         ("result_layouts", emitter.row_major(&results)),
     ]);
     let new = build::insert(op, custom_call::NAME, &operands, &structure::types(&results), &named);
-    // SAFETY: the new op has the old one's results, and the caller drops the handles.
-    unsafe { structure::replace(op, &structure::results(new)) };
+    rewriter.replace(op, &structure::results(new));
     Ok(())
 }

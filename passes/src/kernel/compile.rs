@@ -1,5 +1,7 @@
 //! `--kernel-compile`: turns every kernel that a module brings along into a `kernel.binary`.
 
+#![forbid(unsafe_code)]
+
 use std::collections::{HashMap, HashSet};
 
 use hlolink_cache::Cache;
@@ -9,13 +11,19 @@ use hlolink_dialect::ops::{Declaration, KernelCall, KernelFunc, Language, Source
 use melior::ir::operation::OperationLike;
 
 use super::brainpy::{check_call, read_module};
+use super::func::gpu::Program;
 use super::func::{self, Specialisation};
 use super::{c, cuda};
 use crate::calls::symbol_name;
+use crate::rewriter::Rewriter;
 use crate::symbols::{Symbols, references};
 use crate::{Options, build, source};
 
-pub fn compile<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
+pub fn compile<'c>(
+    module: Op<'c>,
+    rewriter: &Rewriter,
+    options: &Options,
+) -> Result<(), Error<'c>> {
     let mut declarations = Vec::new();
     find_work(module, options, &mut declarations);
     if declarations.is_empty() {
@@ -32,7 +40,7 @@ pub fn compile<'c>(module: Op<'c>, options: &Options) -> Result<(), Error<'c>> {
         let name = compiler.callee(call)?;
         attributes::set(call, "callee", attributes::symbol(call.context(), name));
     }
-    erase(module, &declarations, &compiler.symbols);
+    erase(module, &declarations, &compiler.symbols, rewriter);
     Ok(())
 }
 
@@ -131,18 +139,19 @@ impl<'c> Compiler<'_, 'c> {
         let code =
             func::compile(op, kernel, specialisation, &self.symbols, self.options, &self.cache)?;
         let symbol = kernel.name;
-        if self.options.platform == Platform::Cpu {
-            return Ok(Built { code, symbol, ..Default::default() });
-        }
-        let func::gpu::Program { ptx, steps, scratch_bytes } = func::gpu::Program::unpack(&code);
-        let entries = func::gpu::entries(symbol, &steps).join(",");
-        Ok(Built {
-            code: ptx,
-            symbol,
-            convention: Convention::Cuda,
-            entries,
-            steps: Some(steps),
-            scratch_bytes,
+        Ok(match self.options.platform {
+            Platform::Cpu => Built { code, symbol, ..Default::default() },
+            Platform::Cuda => {
+                let Program { ptx, steps, scratch_bytes } = Program::unpack(&code);
+                Built {
+                    code: ptx,
+                    symbol,
+                    convention: Convention::Cuda,
+                    entries: func::gpu::entries(symbol, &steps).join(","),
+                    steps: Some(steps),
+                    scratch_bytes,
+                }
+            }
         })
     }
 
@@ -151,7 +160,10 @@ impl<'c> Compiler<'_, 'c> {
         op: Op<'c>,
         source: &Source<'c>,
     ) -> Result<(Built<'c>, Option<usize>), Error<'c>> {
-        let platform = if source.language == Language::C { Platform::Cpu } else { Platform::Cuda };
+        let platform = match source.language {
+            Language::C => Platform::Cpu,
+            Language::Cuda => Platform::Cuda,
+        };
         if platform != self.options.platform {
             let lowered_for = self.options.platform;
             return Err(Error::new(
@@ -236,7 +248,7 @@ impl<'c> Compiler<'_, 'c> {
 }
 
 /// Erases the declarations, and the functions and globals that only they use: XLA could not read those.
-fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>) {
+fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>, rewriter: &Rewriter) {
     let closure = |mut pending: Vec<Op<'c>>| {
         let mut reached = HashMap::new();
         while let Some(op) = pending.pop() {
@@ -264,6 +276,5 @@ fn erase<'c>(module: Op<'c>, declarations: &[Op<'c>], symbols: &Symbols<'c>) {
     let is_dead = |op: Op<'c>| dead.contains_key(&structure::id(op));
     let mut outermost = Vec::from_iter(dead.values().copied());
     outermost.retain(|&op| op.result_count() == 0 && !structure::ancestors(op).any(is_dead));
-    // SAFETY: they have no results, none is nested in another, and the pass is over.
-    outermost.into_iter().for_each(|op| unsafe { structure::replace(op, &[]) });
+    outermost.into_iter().for_each(|op| rewriter.erase(op));
 }

@@ -9,13 +9,15 @@ use melior::ir::{Type, ValueLike};
 
 use crate::build;
 use crate::kernel::leading_constants;
+use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 
 /// `calls` are custom calls of BrainPy's targets, with those targets' names.
-///
-/// # Safety
-/// No call may be listed twice or hold another, and no handle to one may be used again.
-pub unsafe fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(), Error<'c>> {
+pub fn raise<'c>(
+    module: Op<'c>,
+    calls: &[(Op<'c>, &'c str)],
+    rewriter: &Rewriter,
+) -> Result<(), Error<'c>> {
     if calls.is_empty() {
         return Ok(());
     }
@@ -59,15 +61,13 @@ pub unsafe fn raise<'c>(module: Op<'c>, calls: &[(Op<'c>, &'c str)]) -> Result<(
         }
         constants
             .extend(saved.constants.iter().map(|&constant| (structure::id(constant), constant)));
-        // SAFETY: the new op has the old one's results, and the caller drops the handles.
-        unsafe { structure::replace(op, &results) }
+        rewriter.replace(op, &results);
     }
     let unused = constants.into_values().filter(|&constant| {
         constant.region_count() == 0
             && !structure::results(constant).into_iter().any(structure::is_used)
     });
-    // SAFETY: nothing uses them, none holds another, and each is here once.
-    unused.for_each(|constant| unsafe { structure::replace(constant, &[]) });
+    unused.for_each(|constant| rewriter.erase(constant));
     Ok(())
 }
 
@@ -87,8 +87,11 @@ impl<'c> Saved<'c> {
     /// Gives `None` for a call that is described by other than constants, which the runtime serves as it is.
     fn read(op: Op<'c>, target: &str) -> Result<Option<Self>, Error<'c>> {
         let fault = |fault: &str| Error::new(op, format!("@{target} {fault}"));
-        let platform = brainpy::platform(target).unwrap_or_default();
-        let count = if platform == Platform::Cpu { brainpy::LEADING_OPERANDS } else { 0 };
+        let Some(platform) = brainpy::platform(target) else { return Ok(None) };
+        let count = match platform {
+            Platform::Cpu => brainpy::LEADING_OPERANDS,
+            Platform::Cuda => 0,
+        };
         let operands = structure::operands(op);
         let (leading, inputs) = operands
             .split_at_checked(count)
@@ -101,10 +104,13 @@ impl<'c> Saved<'c> {
         };
         let values: Vec<_> =
             constants.iter().filter_map(|&constant| attributes::get(constant, "value")).collect();
-        let path = match values.last() {
-            Some(&path) => attributes::as_byte_tensor(path)
+        let path = match platform {
+            Platform::Cpu => values
+                .last()
+                .copied()
+                .and_then(attributes::as_byte_tensor)
                 .and_then(|path| str::from_utf8(path.strip_suffix(b"\0")?).ok()),
-            None => attributes::get(op, "backend_config")
+            Platform::Cuda => attributes::get(op, "backend_config")
                 .and_then(attributes::as_str)
                 .and_then(brainpy::gpu_path),
         };

@@ -1,5 +1,7 @@
 //! Compiles a `kernel.source` in C to a shared library.
 
+#![forbid(unsafe_code)]
+
 mod compiler;
 pub(super) mod includes;
 
@@ -15,7 +17,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use self::compiler::Compiler;
 use self::includes::Includes;
-use super::Cpu;
+use crate::Cpu;
 
 /// A link to the runtime's, which Cargo packs as a file.
 const HEADER: &str = include_str!("../../../include/hlolink.h");

@@ -1,5 +1,7 @@
 //! Keeps a kernel's own memory from piling up, on the stack within a call or on the heap across calls.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Platform;
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::operation::OperationLike;
@@ -9,12 +11,31 @@ use super::memory;
 use super::unit::{Outcome, Unit};
 use crate::build;
 
+/// How a platform's kernels use the stack.
+struct Stack {
+    /// What one function may put there.
+    bytes: usize,
+    /// Whether an allocation on the heap moves there if it fits.
+    is_preferred: bool,
+}
+
+impl Stack {
+    const fn of(platform: Platform) -> Self {
+        match platform {
+            Platform::Cpu => Self { bytes: 128 << 10, is_preferred: false },
+            // A GPU sets a stack aside for each thread that it can hold. Its heap is small and slow,
+            // and all of its threads share it.
+            Platform::Cuda => Self { bytes: 8 << 10, is_preferred: true },
+        }
+    }
+}
+
 pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
+    let stack = Stack::of(platform);
     for function in structure::find_all(unit.module(), &["func.func"]) {
-        // What one function may put on the stack. A GPU sets that aside for each thread that it can hold.
-        let mut room = if platform == Platform::Cpu { 128 << 10 } else { 8 << 10 };
-        if platform == Platform::Cuda {
-            move_to_stack(function, room);
+        let mut room = stack.bytes;
+        if stack.is_preferred {
+            move_to_stack(unit, function, room);
         }
         for op in structure::find_all(function, &memory::ALLOCATIONS) {
             let memref = structure::results(op)[0];
@@ -41,8 +62,7 @@ pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
                 ("memref.alloca", None, Some(end)) => {
                     let heap = respell(op, "memref.alloc");
                     build::insert(end, "memref.dealloc", &structure::results(heap), &[], &[]);
-                    // SAFETY: the new op has the old one's result, and each op is read only when its turn comes.
-                    unsafe { structure::replace(op, &structure::results(heap)) }
+                    unit.rewriter.replace(op, &structure::results(heap));
                 }
                 ("memref.alloca", None, None) => {
                     return Err(Error::new(
@@ -74,8 +94,7 @@ pub fn place<'c>(unit: &Unit<'c>, platform: Platform) -> Outcome<'c> {
     Ok(())
 }
 
-/// A GPU's heap is small and slow, and all of its threads share it.
-fn move_to_stack(function: Op<'_>, mut room: usize) {
+fn move_to_stack<'c>(unit: &Unit<'c>, function: Op<'c>, mut room: usize) {
     for op in structure::find_all(function, &["memref.alloc"]) {
         let memref = structure::results(op)[0];
         let users = memory::users(function, memref);
@@ -85,11 +104,8 @@ fn move_to_stack(function: Op<'_>, mut room: usize) {
         let Some(bytes) = bytes(memref.r#type()).filter(fits) else { continue };
         room -= bytes;
         let frees = users.into_iter().filter(|&user| structure::name(user) == "memref.dealloc");
-        // SAFETY: a `dealloc` has no results, and each op is read only when its turn comes.
-        unsafe {
-            frees.for_each(|free| structure::replace(free, &[]));
-            structure::replace(op, &structure::results(respell(op, "memref.alloca")));
-        }
+        frees.for_each(|free| unit.rewriter.erase(free));
+        unit.rewriter.replace(op, &structure::results(respell(op, "memref.alloca")));
     }
 }
 

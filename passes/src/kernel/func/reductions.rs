@@ -1,11 +1,13 @@
 //! Lets an `scf.parallel` that reduces be vectorised, and be shared among threads.
 
+#![forbid(unsafe_code)]
+
 use hlolink_dialect::ir::{Op, Val, attributes, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
 
 use super::cost;
-use super::parallel::{narrow, trip_count};
+use super::trips::{narrow, trip_count};
 use super::unit::{Outcome, Unit, parameters};
 use crate::build;
 
@@ -67,8 +69,7 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[O
     };
     let parts: Vec<_> = lists.iter().zip(&results).map(load).collect();
     structure::set_operands(structure::insert_before(placeholder, Operation::clone(&end)), &parts);
-    // SAFETY: it has no results, and this is its last use.
-    unsafe { structure::replace(placeholder, &[]) };
+    unit.rewriter.erase(placeholder);
     results
         .iter()
         .zip(structure::results(total))
