@@ -1,5 +1,7 @@
 //! Builds the runtime, and puts it and its header where maturin takes them from.
 
+#![forbid(unsafe_code)]
+
 use hlolink_build::nested::Nested;
 use hlolink_build::out_dir;
 

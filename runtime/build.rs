@@ -1,5 +1,7 @@
 //! Builds an MPI adapter for each family that is installed, for the runtime to embed.
 
+#![forbid(unsafe_code)]
+
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};

@@ -73,11 +73,11 @@ def test_2_only_an_adapter_links_mpi_and_nothing_links_cuda_or_llvm():
     assert adapters and all(re.search(foreign, linked(adapter)) for adapter in adapters)
 
 
-def test_3_handlers_know_no_door_and_doors_do_no_work():
-    assert having(r"doors::|xla::", "runtime/src/handlers/**/*.rs") == set()
-    on_device = {"runtime/src/handlers/mod.rs", *code("runtime/src/handlers/cuda/*.rs")}
-    assert having(r"\bunsafe\b", "runtime/src/handlers/**/*.rs") <= on_device
-    assert having(r"collectives::|mailbox::|reduce::", "runtime/src/doors/*.rs") == set()
+def test_3_an_abi_only_decodes():
+    """test_layers.py checks that no handler knows an ABI, and test_unsafe.py that none is unsafe."""
+    entries = [f"runtime/src/abi/{name}.rs" for name in ["ffi", "legacy", "legacy_gpu", "original"]]
+    assert having(r"\bhandlers::", *entries) == set(entries)
+    assert having(r"\b(comm|transport|mpi|reduce)::", *entries) == set()
 
 
 @pytest.mark.parametrize("options", ["", "abi=legacy", "platform=cuda"])

@@ -17,7 +17,8 @@ def children(file):
 
 def needs_unsafe(file):
     code = re.sub(r"//.*", "", file.read_text())
-    return bool(re.search(r"\bunsafe\b", code)) or any(map(needs_unsafe, children(file)))
+    # The runtime's `call!` is a call of MPI.
+    return bool(re.search(r"\b(unsafe\b|call!)", code)) or any(map(needs_unsafe, children(file)))
 
 
 def lacking(file):
@@ -27,9 +28,11 @@ def lacking(file):
     return [] if FORBID in file.read_text() else [str(file.relative_to(ROOT))]
 
 
-@pytest.mark.parametrize(
-    "crate", ["build", "dialect", "examples/embed", "passes", "passes/plugin", "tools"]
-)
+MANIFESTS = [*ROOT.glob("*/Cargo.toml"), *ROOT.glob("*/*/Cargo.toml")]
+CRATES = sorted(str(manifest.parent.relative_to(ROOT)) for manifest in MANIFESTS)
+
+
+@pytest.mark.parametrize("crate", CRATES)
 def test_what_needs_none_forbids_it(crate):
     patterns = ["build.rs", "src/lib.rs", "src/main.rs", "src/bin/*.rs"]
     roots = [file for pattern in patterns for file in (ROOT / crate).glob(pattern)]

@@ -1,5 +1,7 @@
 //! A cache entry: a value comes back only from the bytes that storing it writes.
 
+#![forbid(unsafe_code)]
+
 use std::fs;
 use std::path::PathBuf;
 

@@ -1,5 +1,7 @@
 //! The legacy ABI's descriptors, ours and BrainPy's: what decodes also encodes to the same call.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::legacy::{self, Descriptor};
 use hlolink_contract::{
     Action, Call, Code, Convention, DType, Kernel, Launch, Launches, Mpi, Op, Scope, Step,

@@ -1,5 +1,7 @@
 //! StableHLO's grammar and our own ops': text is refused with a message, or lowers to text that parses.
 
+#![forbid(unsafe_code)]
+
 use std::fs;
 use std::path::Path;
 

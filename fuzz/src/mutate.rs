@@ -1,5 +1,7 @@
 //! Damages text by whole tokens, so that it often still parses and reaches the code behind the parser.
 
+#![forbid(unsafe_code)]
+
 const ODD: [&str; 12] = [
     "-1",
     "0",

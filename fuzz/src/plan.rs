@@ -1,5 +1,7 @@
 //! A plan's JSON: what reads can be shown and checked, and what is proved can be scheduled.
 
+#![forbid(unsafe_code)]
+
 use hlolink_plans::{Algorithm, Collective, Plan, Protocol, Spec};
 
 pub fn run(input: &[u8]) -> bool {

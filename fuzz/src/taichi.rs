@@ -1,5 +1,7 @@
 //! Taichi's metadata: a kernel that is read has a signature that can be printed and checked.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::DType;
 use hlolink_taichi::{Error, Kernel};
 

@@ -1,16 +1,12 @@
 """Turns what a user passes as `comm` into what a call carries."""
 
 import functools
-import itertools
 import operator
 import sys
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-import jax
-
-from . import _native, _runtime
+from . import _hosted, _runtime
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -25,12 +21,6 @@ class Scope(NamedTuple):
     name: str | None
     groups: tuple[tuple[int, ...], ...] | None
     size: int
-
-
-# Numbers the communicators that have each list of members.
-_numbers: dict[str, Iterator[int]] = {}
-# Threads may set up their first communicators at once.
-_attribute_lock = threading.Lock()
 
 
 def init(comm: Comm = None) -> None:
@@ -56,7 +46,7 @@ def resolve(comm: Comm) -> Scope:
         return _world()
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and isinstance(comm, mpi.Comm):
-        return _hosted(comm)
+        return _of_mpi4py(comm)
     try:
         groups = tuple(tuple(map(operator.index, group)) for group in comm)  # type: ignore[union-attr]
     except TypeError:
@@ -78,7 +68,7 @@ def _world() -> Scope:
     return Scope(None, None, size())
 
 
-def _hosted(comm: "MPI.Comm") -> Scope:
+def _of_mpi4py(comm: "MPI.Comm") -> Scope:
     from mpi4py import MPI
 
     if comm == MPI.COMM_NULL:
@@ -86,26 +76,7 @@ def _hosted(comm: "MPI.Comm") -> Scope:
     if comm == MPI.COMM_WORLD:
         _check_world(comm.Get_rank(), comm.Get_size())
         return _world()
-    with _attribute_lock:
-        attribute = _attribute()
-    scope = comm.Get_attr(attribute)
-    if not isinstance(scope, Scope):
-        if comm.Is_inter():
-            raise ValueError("comm is an intercommunicator, which hlolink does not support")
-        # The name is the same in any process that makes the same communicators in the same order,
-        # so a saved program finds it.
-        own, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
-        members = _native.digest(repr(own.Translate_ranks(None, world)).encode())[:12]
-        own.Free()
-        world.Free()
-        name = f"mpi4py-{members}-{next(_numbers.setdefault(members, itertools.count()))}"
-        # Registering waits for the other ranks, who may be waiting in a call that is still queued.
-        jax.effects_barrier()
-        _runtime.call("hlolink_check_comm", comm.py2f(), comm.Get_rank(), comm.Get_size())
-        _runtime.call("hlolink_register_comm", name.encode(), comm.py2f())
-        scope = Scope(name, None, comm.Get_size())
-        comm.Set_attr(attribute, scope)
-    return scope
+    return Scope(_hosted.name_of(comm), None, comm.Get_size())
 
 
 @functools.cache
@@ -115,11 +86,3 @@ def _check_world(their_rank: int, their_size: int) -> None:
             f"mpi4py says that this is rank {their_rank} of {their_size}, but hlolink says "
             f"{rank()} of {size()}, so they do not share an MPI; import mpi4py first"
         )
-
-
-@functools.cache
-def _attribute() -> int:
-    """MPI drops an attribute with its communicator, whose handle it may then give to another."""
-    from mpi4py import MPI
-
-    return MPI.Comm.Create_keyval()

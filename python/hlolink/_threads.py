@@ -13,6 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
+
 from . import _exit, _jax_internals, _native, _runtime, _thread_names
 from ._lowering import EFFECT, Communication
 
@@ -35,6 +37,23 @@ _communicators: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDic
 def install() -> None:
     _jax_internals.wrap_dispatch(Communication, _run_in_turn)
     atexit.register(_wait_for_other_threads)
+
+
+def add_communicator(names: list[str]) -> None:
+    """Gives all the names of a new communicator one turn."""
+    _turns.update(dict.fromkeys(names, Turn()))
+
+
+def remove_communicator(names: list[str]) -> None:
+    """Waits for the work that is queued on a communicator, and forgets it."""
+    turn = _turns[names[0]]
+    # A callback would wait for the computation that it is part of.
+    if not _thread_names.is_in_callback(threading.current_thread()):
+        # An error in that work is raised where its result is read, or else at exit.
+        with turn.lock, contextlib.suppress(jax.errors.JaxRuntimeError, ValueError):
+            _wait_for(turn)
+    for name in names:
+        _turns.pop(name, None)
 
 
 def _run_in_turn(run: Callable[[], Any], computation: Any) -> Any:

@@ -1,5 +1,7 @@
 //! `hlolink._native`: the contract, the cache and the plan builder, for the Python package.
 
+#![forbid(unsafe_code)]
+
 mod cache;
 mod calls;
 mod ops;

@@ -3,6 +3,8 @@
 //! The runtime chooses the library and opens it first; the adapter's MPI symbols then bind to that
 //! one, whatever it is called. Empty archives stand in for the libraries that `mpi-sys` asks for.
 
+#![forbid(unsafe_code)]
+
 use std::path::PathBuf;
 
 fn main() -> std::io::Result<()> {

@@ -1,5 +1,7 @@
 //! What can go wrong at run time.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::DecodeError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

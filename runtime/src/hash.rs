@@ -1,5 +1,7 @@
 //! A quick hash that is the same in every process, so that ranks can compare it.
 
+#![forbid(unsafe_code)]
+
 /// Mixes a word into a hash.
 pub const fn mix(hash: u64, word: u64) -> u64 {
     (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)

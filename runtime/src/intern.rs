@@ -1,5 +1,7 @@
 //! A table that only grows, so that a lookup takes no lock and allocates nothing.
 
+#![forbid(unsafe_code)]
+
 use std::convert::Infallible;
 use std::sync::{Mutex, OnceLock};
 

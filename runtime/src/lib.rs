@@ -5,7 +5,6 @@
 // The layers, from the top. Each uses only those after it; see docs/architecture.md.
 mod abi;
 
-#[forbid(unsafe_code)]
 mod handlers;
 
 mod comm;
@@ -14,7 +13,6 @@ mod kernel;
 
 mod transport;
 
-#[forbid(unsafe_code)]
 mod pairing;
 
 mod device;
@@ -22,22 +20,15 @@ mod device;
 mod mpi;
 
 mod buffer;
-#[forbid(unsafe_code)]
 mod error;
 mod foreign;
-#[forbid(unsafe_code)]
 mod hash;
-#[forbid(unsafe_code)]
 mod intern;
-#[forbid(unsafe_code)]
 mod lock;
 mod memory;
-#[forbid(unsafe_code)]
 mod memory_file;
 mod reduce;
-#[forbid(unsafe_code)]
 mod settings;
-#[forbid(unsafe_code)]
 mod text;
 
 #[doc(hidden)]

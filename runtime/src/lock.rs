@@ -1,5 +1,7 @@
 //! Takes locks without regard to poison.
 
+#![forbid(unsafe_code)]
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A call that panics puts the rank out of step, which is all that poisoning would say.

@@ -1,5 +1,7 @@
 //! Gives embedded libraries a path for the dynamic loader.
 
+#![forbid(unsafe_code)]
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;

@@ -1,5 +1,7 @@
 //! The environment variables that steer the runtime, read once.
 
+#![forbid(unsafe_code)]
+
 use std::sync::LazyLock;
 use std::time::Duration;
 

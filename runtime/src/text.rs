@@ -1,5 +1,7 @@
 //! Text in a field of fixed length, which is how ranks tell one another what went wrong.
 
+#![forbid(unsafe_code)]
+
 use std::fmt::Display;
 
 pub const LENGTH: usize = 512;

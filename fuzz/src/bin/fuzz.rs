@@ -1,5 +1,6 @@
 //! libFuzzer on the target that `FUZZ_TARGET` names. Its seeds go into the folder `FUZZ_CORPUS`.
 
+#![forbid(unsafe_code)]
 #![no_main]
 
 use std::sync::LazyLock;

@@ -10,7 +10,6 @@ mod legacy;
 mod legacy_gpu;
 mod original;
 mod plans;
-#[forbid(unsafe_code)]
 mod recent;
 mod services;
 mod targets;

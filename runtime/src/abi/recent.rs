@@ -1,5 +1,7 @@
 //! Keeps what a thread has decoded lately, within a bound. XLA never says that a program is gone.
 
+#![forbid(unsafe_code)]
+
 use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::hash::Hash;

@@ -1,5 +1,7 @@
 //! Ranks that make collectives together, each by the route that suits it.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Reduction;
 
 use super::context::Context;

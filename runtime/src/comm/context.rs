@@ -1,5 +1,7 @@
 //! All that communication takes from the process, in one value that is passed down.
 
+#![forbid(unsafe_code)]
+
 use super::registry::Plans;
 use crate::mpi::Job;
 use crate::settings::Settings;

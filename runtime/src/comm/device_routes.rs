@@ -1,5 +1,7 @@
 //! How a communicator's device buffers travel. Its ranks agree on that at their first collective.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashSet;
 
 use bytemuck::{Pod, Zeroable};

@@ -5,6 +5,8 @@
 //!    answers the peers that wait for this rank, and returns once all ranks agree on what was called.
 //! 3. Whoever started MPI ends it.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_int;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,5 +1,7 @@
 //! An allreduce of several tensors, in as few messages as they fit in.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::DType;
 
 use super::communicator::Communicator;

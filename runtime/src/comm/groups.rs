@@ -1,5 +1,7 @@
 //! Finds the caller's place in a call's `groups`.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Scope;
 
 use crate::error::{Error, Result};

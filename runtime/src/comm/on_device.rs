@@ -1,5 +1,7 @@
 //! A collective on device buffers, by the best route that serves it.
 
+#![forbid(unsafe_code)]
+
 use std::sync::{Mutex, MutexGuard};
 
 use hlolink_contract::as_blocks;

@@ -1,5 +1,7 @@
 //! Asks the registry how each kind of call runs, once, and prepares the plans that it chooses.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::sync::Arc;
 

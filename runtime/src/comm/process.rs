@@ -1,5 +1,7 @@
 //! What the process can ask of its session. Each request starts MPI if need be, and is watched.
 
+#![forbid(unsafe_code)]
+
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;

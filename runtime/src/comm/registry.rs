@@ -1,5 +1,7 @@
 //! A registry of plans that the host may change between calls.
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 

@@ -1,5 +1,7 @@
 //! All that the runtime makes of one of the host's communicators: the world, or one that is registered.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Scope;
 
 use super::communicator::Communicator;

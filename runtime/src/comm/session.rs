@@ -1,5 +1,7 @@
 //! A rank's communication: one call at a time on each root, and none after an error or the end.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,5 +1,7 @@
 //! The tensors of one call on a device.
 
+#![forbid(unsafe_code)]
+
 use super::memory::Memory;
 use super::stream::Stream;
 use crate::buffer::{Buffer, alike, at};

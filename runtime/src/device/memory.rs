@@ -1,5 +1,7 @@
 //! Bytes on a device, which the host cannot read.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Range;

@@ -1,7 +1,6 @@
 //! Accelerators, behind one interface: streams, copies and modules.
 
 mod cuda;
-#[forbid(unsafe_code)]
 mod frame;
 mod interface;
 mod memory;

@@ -1,5 +1,6 @@
 //! What each target does, over decoded buffers. Every ABI leads here.
 
+#![forbid(unsafe_code)]
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 mod common;

@@ -1,5 +1,7 @@
 //! Loads the code that a module carries, once for each process.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 

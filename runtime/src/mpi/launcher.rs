@@ -3,6 +3,8 @@
 //! One launcher often runs within another, and passes on the other's variables: `mpirun` within a Slurm
 //! step, or `srun` from a shell that is itself a task. Only the innermost one counts.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 

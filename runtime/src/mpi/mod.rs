@@ -5,7 +5,6 @@ mod comm;
 mod departure;
 mod exit;
 mod job;
-#[forbid(unsafe_code)]
 mod launcher;
 mod library;
 mod loader;

@@ -1,5 +1,7 @@
 //! Makes sure that the calls which ranks combine belong together.
 
+#![forbid(unsafe_code)]
+
 mod description;
 mod ledger;
 mod monitor;

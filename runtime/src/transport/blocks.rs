@@ -1,5 +1,7 @@
 //! A tensor seen as one block for each rank, cut along any axis.
 
+#![forbid(unsafe_code)]
+
 use std::ops::Range;
 
 use hlolink_contract::as_blocks;

@@ -5,16 +5,11 @@
 
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
-#[forbid(unsafe_code)]
 mod blocks;
-#[forbid(unsafe_code)]
 pub mod mpi;
 pub mod nccl;
-#[forbid(unsafe_code)]
 pub mod plans;
-#[forbid(unsafe_code)]
 mod request;
-#[forbid(unsafe_code)]
 mod route;
 pub mod shared;
 pub mod staging;

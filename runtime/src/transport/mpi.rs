@@ -1,5 +1,7 @@
 //! Collectives through MPI, which reaches any node.
 
+#![forbid(unsafe_code)]
+
 use super::blocks::{Work, parts};
 use super::request::Request;
 use crate::error::Result;

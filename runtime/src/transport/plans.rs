@@ -2,6 +2,8 @@
 //!
 //! A long message goes in parts, so scratch memory is bounded. The cells at its end are short or empty.
 
+#![forbid(unsafe_code)]
+
 use std::ops::Range;
 
 use hlolink_contract::Collective;

@@ -1,5 +1,7 @@
 //! What one rank asks of a collective, in the forms that ranks compare.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use hlolink_contract::{Collective, DType, Mpi};

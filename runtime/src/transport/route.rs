@@ -1,5 +1,7 @@
 //! Which transport and algorithm a call takes.
 
+#![forbid(unsafe_code)]
+
 use std::sync::Arc;
 
 use hlolink_plans::Schedule;

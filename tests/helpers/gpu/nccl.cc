@@ -127,6 +127,9 @@ Result ncclCommInitRank(Comm **made, int size, Id id, int rank) {
   return SUCCESS;
 }
 
+// NCCL would first wait for the work in flight, so the stand-in leaves that work its memory.
+Result ncclCommDestroy(Comm *) { return fails(__func__) ? SYSTEM : SUCCESS; }
+
 Result ncclGroupStart() { return depth++, SUCCESS; }
 
 Result ncclGroupEnd() {

@@ -34,7 +34,7 @@ def xla_name(dtype):
 
 @pytest.mark.jax_version
 def test_xla_ffi(holds):
-    offsets = rows("runtime/src/doors/xla.rs", r"= (XLA_\w+)\.(\w+) @ (\d+)")
+    offsets = rows("runtime/src/abi/xla.rs", r"= (XLA_\w+)\.(\w+) @ (\d+)")
     codes = rows("common/contract/src/dtype.rs", r"\n    (\w+) = (\d+),")
     conditions = [f"offsetof({name}, {field}) == {offset}" for name, field, offset in offsets]
     conditions += [f"XLA_FFI_DataType_{xla_name(name)} == {code}" for name, code in codes]

@@ -4,6 +4,8 @@
 //! tags their whole range under every MPI, and lets a receiver name a sender that disagrees with it.
 //! A short message travels with its envelope, and a long one straight after it.
 
+#![forbid(unsafe_code)]
+
 mod channel;
 mod device;
 mod envelope;

@@ -1,5 +1,7 @@
 //! Finds Taichi's C API on this machine.
 
+#![forbid(unsafe_code)]
+
 use std::fs;
 use std::path::PathBuf;
 

@@ -1,5 +1,7 @@
 //! The collectives that split or join. The table of ops says all that tells them apart.
 
+#![forbid(unsafe_code)]
+
 use super::segment::Exchange;
 use crate::error::Result;
 use crate::memory::LINE;

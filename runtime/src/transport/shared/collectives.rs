@@ -1,5 +1,7 @@
 //! Each collective's algorithm on one node.
 
+#![forbid(unsafe_code)]
+
 use hlolink_contract::Collective;
 
 use super::segment::Exchange;

@@ -1,5 +1,7 @@
 //! The algorithms of an allreduce, which a reduce uses too.
 
+#![forbid(unsafe_code)]
+
 use std::ops::Range;
 
 use super::segment::{Exchange, Round};

@@ -2,6 +2,8 @@
 //!
 //! One round offers the buffers, and a second says that they are free again.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 
 use super::remote::Remote;

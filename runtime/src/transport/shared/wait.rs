@@ -1,5 +1,7 @@
 //! Waits for a peer without starving it.
 
+#![forbid(unsafe_code)]
+
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
