@@ -1,0 +1,143 @@
+"""What a communicator takes, and that freeing it gives that back."""
+
+import pytest
+from jobs import each_family, each_route, failed, script, succeeded
+
+long = pytest.mark.long
+# Open MPI's own set-up of a communicator spins, which is slow beside other tests.
+each_family_in_time = pytest.mark.parametrize(
+    "family", [pytest.param("openmpi", marks=long), "mpich"]
+)
+
+PRELUDE = """import ctypes, os, re, time
+import numpy as np
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+rank, size = world.rank, world.size
+runtime = hlolink._runtime.library
+
+def mapped_mib():
+    '''What this process has mapped of /dev/shm, whether or not the files still have names.'''
+    ranges = re.findall(r"(?m)^(\\w+)-(\\w+) .* /dev/shm/", open("/proc/self/maps").read())
+    return sum(int(end, 16) - int(start, 16) for start, end in ranges) / 2**20
+
+def resident_mib():
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+"""
+
+
+@each_family_in_time
+@pytest.mark.parametrize("plan", ["", pytest.param("mpi", marks=long)], ids=["shared", "mpi"])
+def test_two_thousand_communicators_take_what_a_few_do(family, plan):
+    """MPICH has about 2,000 contexts, and each communicator takes several."""
+    text = f"""{PRELUDE}
+def use(count):
+    for _ in range(count):
+        comm = world.Dup()
+        total = hlolink.allreduce(jnp.ones(3), comm=comm)
+        comm.Free()
+        assert total.tolist() == [2, 2, 2]
+    return mapped_mib(), resident_mib(), len(os.listdir("/proc/self/fd"))
+before, after = use(200), use(1800)
+assert all(np.subtract(after, before) <= [1, 8, 0]), (before, after)"""
+    succeeded(script(family, 2, text, env={"HLOLINK_PLAN": plan}))
+
+
+@each_family
+def test_freeing_gives_back_shared_memory_and_first_waits_for_queued_calls(family):
+    text = f"""{PRELUDE}
+comm = world.Dup()
+before = mapped_mib()
+slow = jax.jit(lambda x: hlolink.allreduce((x @ x @ x)[0, 0], comm=comm))
+total = slow(jnp.ones((800, 800)))
+assert mapped_mib() > before
+comm.Free()
+assert mapped_mib() == before and total == 2 * 800**2"""
+    succeeded(script(family, 2, text))
+
+
+@each_family_in_time
+def test_the_c_api_frees_a_communicator_and_its_name(family):
+    text = f"""{PRELUDE}
+for _ in range(1000):
+    assert runtime.hlolink_register_comm(b"all", world.py2f()) == 0
+    assert runtime.hlolink_alias_comm(b"every", b"all") == 0
+    assert runtime.hlolink_free_comm(b"all") == 0
+assert runtime.hlolink_free_comm(b"every") != 0
+assert b"no communicator named 'every', or has freed it" in runtime.hlolink_last_error()
+assert hlolink.allreduce(1) == 2"""
+    succeeded(script(family, 2, text))
+
+
+def test_a_saved_program_finds_the_communicator_that_it_counted_to():
+    """The second with these members is known as number 1, though the first has been freed."""
+    text = f"""{PRELUDE}
+first = world.Dup()
+counted = hlolink._comm.resolve(first).name.removesuffix("0") + "1"
+first.Free()
+hlolink.init(second := world.Dup())
+call = hlolink._mpi.Call("allreduce", "saved.py:1:0", counted, None, 2)
+assert hlolink._mpi.bind(call, jnp.int32(rank + 1)) == [3]"""
+    succeeded(script("mpich", 2, text))
+
+
+def test_a_call_on_a_freed_communicator_is_an_error():
+    text = f"""{PRELUDE}
+comm = world.Dup()
+total = jax.jit(lambda x: hlolink.allreduce(x, comm=comm))
+total(1)
+comm.Free()
+print(total(1))"""
+    assert "or has freed it" in failed(script("mpich", 2, text))
+
+
+@each_family
+@each_route
+@pytest.mark.parametrize("call", ["barrier(comm)", "recv(1.0, 0, comm=comm)"])
+def test_a_peer_that_waits_on_a_freed_communicator_is_told(family, env, call):
+    text = f"""{PRELUDE}
+hlolink.init(comm := world.Dup())
+if rank == 1:
+    hlolink.{call}
+    jax.effects_barrier()
+comm.Free()
+world.Barrier()"""
+    assert "it has freed the communicator" in failed(script(family, 2, text, env=env))
+
+
+@each_family
+def test_a_message_that_is_lost_by_freeing_fails_the_job(family):
+    text = f"""{PRELUDE}
+hlolink.init(comm := world.Dup())
+if rank == 0:
+    hlolink.send(1.0, 1, tag=7, comm=comm)
+comm.Free()"""
+    assert "never received" in failed(script(family, 2, text))
+
+
+@each_family
+def test_a_communicator_of_one_rank_may_outlive_the_program(family):
+    """MPI frees COMM_SELF's attributes as it ends."""
+    text = f"""{PRELUDE}
+alone = world.Split(rank)
+assert hlolink.allreduce(3, comm=alone) == hlolink.allreduce(3, comm=MPI.COMM_SELF) == 3
+alone.Free()
+if rank:
+    MPI.Finalize()"""
+    done = script(family, 2, text)
+    assert (succeeded(done), done.stderr) == ("", "")
+
+
+@pytest.mark.parametrize("family", ["openmpi", pytest.param("mpich", marks=long)])
+def test_many_groups_share_a_bounded_amount_of_memory(family):
+    """Each order of the five ranks is cut in two places."""
+    text = f"""{PRELUDE}
+import itertools
+orders = list(itertools.permutations(range(5)))
+partitions = [[order[:cut], order[cut:]] for cut in (2, 4) for order in orders]
+totals = jax.jit(lambda x: [hlolink.allreduce(x, comm=one) for one in partitions])(1 << rank)
+groups = [next(group for group in one if rank in group) for one in partitions]
+assert totals == [sum(1 << member for member in group) for group in groups]
+files = set(re.findall(r"/dev/shm/hlolink\\S+", open("/proc/self/maps").read()))
+assert len(totals) == 240 and 1 < len(files) <= 1 + 16, files"""
+    succeeded(script(family, 5, text))
