@@ -1,4 +1,4 @@
-"""Calls from the Python package, beside the same lowered by the passes, and mpi4jax's tracing."""
+"""Calls from the Python package beside the same lowered by the passes, and the time to compile."""
 
 import statistics
 import sys
@@ -15,6 +15,7 @@ from harness import ROOT, WORLD, show
 from mpi4py import MPI
 
 CALLS, TURNS = 5000, 3
+LEAVES = [1250, 5000]
 BODIES = (ROOT / "benches/kernels/bodies.mlir").read_text()
 
 
@@ -60,7 +61,24 @@ def compare_lowering() -> None:
     show("allreduce", CALLS, peer, ours, ours / peer)
 
 
+def seconds_to_compile(function: Callable[[Any], Any], leaves: int) -> float:
+    jax.clear_caches()
+    start = time.perf_counter()
+    jax.jit(function).lower([np.zeros(4, np.float32)] * leaves).compile()
+    return time.perf_counter() - start
+
+
+def compare_wide_pytrees() -> None:
+    functions = [lambda tree: [leaf + 1 for leaf in tree], hlolink.allreduce]
+    show("compile", "leaves", "plain_jax_ms", "ours_ms", "cost_vs_peer")
+    for leaves in LEAVES:
+        turns = [[seconds_to_compile(one, leaves) for one in functions] for _ in range(TURNS)]
+        peer, ours = (1000 * statistics.median(times) for times in zip(*turns, strict=True))
+        show("allreduce", leaves, peer, ours, ours / peer)
+
+
 if __name__ == "__main__":
     wrong = compare_calls()
     compare_lowering()
+    compare_wide_pytrees()
     sys.exit(int(wrong > 0))

@@ -3,7 +3,6 @@
 import ctypes
 import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -103,9 +102,8 @@ class Native:
             f"-I{path}"
             for path in [ROOT / "runtime/include", api / "include", jax.ffi.include_dir()]
         ]
-        flags = ["-O2", "-w", "-fpermissive", "-shared", "-fPIC", f"-Wl,-rpath,{folder}", *headers]
-        # The runtime changes how its copy of the library allocates, so the peer has its own.
-        library = shutil.copy(api / "lib/libtaichi_c_api.so", folder)
+        flags = ["-O2", "-w", "-fpermissive", "-shared", "-fPIC", f"-Wl,-rpath,{api}/lib", *headers]
+        library = api / "lib/libtaichi_c_api.so"
         subprocess.run(["c++", *flags, HERE / "native.cc", library, "-o", self.path], check=True)
         self.library = ctypes.CDLL(str(self.path))
         jax.ffi.register_ffi_target("empty", jax.ffi.pycapsule(self.library.empty_handler))

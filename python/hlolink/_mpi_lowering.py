@@ -22,9 +22,14 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
     if facts.is_message and not facts.sends:
         # A receive takes its template only so that JAX shows it to the rules, which refuse.
         operands = operands[1:]
-    aliases = [(index, index) for index in range(len(operands))] if facts.works_in_place else []
+    aliases = _aliases(ctx.avals_out) if facts.works_in_place else []
     named = _lowering.attributes(_native.encode_mpi(call, platform))
     return _lowering.custom_call(ctx, named, operands, aliases, is_ordered=not facts.is_query)
+
+
+def _aliases(arrays: Sequence[Any]) -> list[tuple[int, int]]:
+    sizes = [array.size * array.dtype.itemsize for array in arrays]
+    return [(index, index) for index in _native.aliased_arrays(sizes)]
 
 
 def _with_narrow_peers(call: Call, array: Any, *peers: Any) -> list[jax.Array]:

@@ -125,6 +125,12 @@ pub fn check_limits(operands: Vec<usize>, results: Vec<usize>) -> PyResult<()> {
         .map_err(|fault| invalid(format!("the call {fault}")))
 }
 
+/// Which arrays to alias, for an op that works in place on arrays of these sizes in bytes.
+#[pyfunction]
+pub fn aliased_arrays(bytes: Vec<usize>) -> Vec<usize> {
+    hlolink_contract::aliased_tensors(&bytes)
+}
+
 /// The names of the targets that the package calls.
 #[pyfunction]
 pub fn targets() -> Vec<String> {

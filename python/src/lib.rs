@@ -16,8 +16,8 @@ mod _native {
     use super::cache::{cache_clear, cache_count, cached_kernel, pack_taichi};
     #[pymodule_export]
     use super::calls::{
-        Encoded, check_element, check_limits, communicators, digest, encode_kernel, encode_mpi,
-        result_shape, targets,
+        Encoded, aliased_arrays, check_element, check_limits, communicators, digest, encode_kernel,
+        encode_mpi, result_shape, targets,
     };
     #[pymodule_export]
     use super::ops::{Facts, facts};

@@ -48,3 +48,12 @@ def test_programs(job, ranks, route, seed):
         results = job.run(lowered, inputs, len(expected[0]), ranks=ranks, **ROUTES[route])
         np.testing.assert_equal(results, list(map(list, expected)))
     assert calls[0] == body.count("allreduce") and calls[0] >= calls[1] > calls[2]
+
+
+def test_a_call_of_many_tensors_aliases_256(job):
+    xs = [np.float32([index]) for index in range(300)]
+    body = "\n".join(f"%y{i} = mpi.allreduce sum %x{i} : tensor<1xf32>" for i in range(len(xs)))
+    lowered = job.lower(function(body, xs, xs))
+    assert lowered.count("@hlolink_cpu_allreduce") == 1
+    assert lowered.count("#stablehlo.output_operand_alias") == 256
+    np.testing.assert_equal(job.run(lowered, [xs, xs], len(xs), ranks=2), [[x + x for x in xs]] * 2)

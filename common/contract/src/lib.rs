@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aliases;
 pub mod brainpy;
 mod call;
 pub mod cpu;
@@ -21,6 +22,7 @@ mod params;
 mod reduction;
 mod target;
 
+pub use aliases::aliased_tensors;
 pub use call::{Action, Call, ID};
 pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
 pub use kernel::{Code, Convention, Kernel, OBJECT_ENTRY, digest};

@@ -1,5 +1,6 @@
 /// Replaces each `mpi` op by a `stablehlo.custom_call`. An op that can work in place aliases its results
-/// with its operands. If tokens have not been threaded, it threads them first.
+/// with its operands: all of them, or the 256 largest, since XLA is slow to compile more. If tokens have not been
+/// threaded, it threads them first.
 
 // RUN: hlolink-opt %s --split-input-file --mpi-to-stablehlo | FileCheck %s
 // RUN: hlolink-opt %s --split-input-file --mpi-to-stablehlo=abi=legacy | FileCheck %s --check-prefix=LEGACY

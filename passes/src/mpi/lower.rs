@@ -1,8 +1,8 @@
 //! `--mpi-to-stablehlo`.
 
-use hlolink_contract::Action;
+use hlolink_contract::{Action, aliased_tensors};
 use hlolink_dialect::ir::{Error, Op};
-use hlolink_dialect::ops::MpiCall;
+use hlolink_dialect::ops::{Buffers, MpiCall};
 use melior::ir::operation::OperationLike;
 
 use super::ready::ops_to_lower;
@@ -15,9 +15,7 @@ pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Resu
     for op in ops_to_lower(module, "mpi.", rewriter)? {
         let read = MpiCall::read(op)?;
         let (action, buffers) = (Action::Mpi(read.parameters()), &read.buffers);
-        // Without an alias, a loop would copy the carried buffer on every trip.
-        let in_place = if action.op().works_in_place() { buffers.results.len() } else { 0 };
-        let aliases = (0..in_place).map(|index| (index, index)).collect();
+        let aliases = if action.op().works_in_place() { aliases(buffers) } else { vec![] };
         let call = CustomCall {
             action,
             callee: None,
@@ -30,4 +28,10 @@ pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Resu
         emitter.replace(op, &call)?;
     }
     Ok(())
+}
+
+/// Without an alias, a loop would copy the carried buffer on every trip.
+fn aliases(buffers: &Buffers<'_>) -> Vec<(usize, usize)> {
+    let bytes: Vec<usize> = buffers.results.iter().map(|result| result.r#type.bytes()).collect();
+    aliased_tensors(&bytes).into_iter().map(|index| (index, index)).collect()
 }

@@ -1,6 +1,7 @@
 """The package's ops, on any number of ranks. test_jax.py launches it, and it runs every `check_`."""
 
 import functools
+import re
 import sys
 
 import hlolink
@@ -104,6 +105,17 @@ def check_pytrees():
     gradient = jax.grad(lambda w: hlolink.allreduce([w, 1, 2.0])[0].sum())(ALL[RANK])
     same(gradient, np.ones_like(ALL[0]))
     same(jax.vmap(lambda x: hlolink.allreduce((x, 1.0), "max"))(ALL[RANK])[0], ALL.max(0))
+
+
+def check_a_wide_pytree_aliases_only_its_largest_leaves():
+    def leaves(factor):
+        return [np.full(1 + index % 2, factor * index, "f4") for index in range(600)]
+
+    lowered = jax.jit(hlolink.allreduce).lower(leaves(1))
+    aliased = re.findall(r"operand_index = (\d+)", lowered.as_text())
+    assert list(map(int, aliased)) == list(range(1, 512, 2))
+    totals = lowered.compile()(leaves(1 << RANK))
+    same(np.concatenate(totals), np.concatenate(leaves((1 << SIZE) - 1)))
 
 
 def check_control_flow():

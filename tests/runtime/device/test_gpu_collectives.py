@@ -86,6 +86,15 @@ def test_several_tensors_in_one_allreduce(gpu, route):
     assert routes(gpu) == [("allreduce", route)]
 
 
+@each_route
+def test_more_tensors_than_are_aliased(gpu, route):
+    gpu.route = route
+    xs = [np.float32([index]) for index in range(300)]
+    names = [", ".join(f"%{side}{i}" for i in range(len(xs))) for side in "yx"]
+    body = f"{names[0]} = mpi.allreduce sum {names[1]} : {', '.join(map(tensor, xs))}"
+    gpu.check(body, [xs, xs], [[x + x for x in xs]] * 2)
+
+
 @pytest.mark.parametrize("route", ["direct", "staged"])
 def test_messages_keep_their_tags(gpu, route):
     gpu.route = route
