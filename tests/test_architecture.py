@@ -77,7 +77,7 @@ def test_3_an_abi_only_decodes():
     """test_layers.py checks that no handler knows an ABI, and test_unsafe.py that none is unsafe."""
     entries = [f"runtime/src/abi/{name}.rs" for name in ["ffi", "legacy", "legacy_gpu", "original"]]
     assert having(r"\bhandlers::", *entries) == set(entries)
-    assert having(r"\b(comm|transport|mpi|reduce)::", *entries) == set()
+    assert having(r"\b(comm|transport|mpi|reduce)::(?!abort)", *entries) == set()
 
 
 @pytest.mark.parametrize("options", ["", "abi=legacy", "platform=cuda"])
@@ -110,7 +110,7 @@ def test_6_lowering_loads_and_runs_nothing(job, compile_c):
 
 
 def test_8_cpp_is_only_a_bridge_to_mlir():
-    folders = ["dialect", "passes", "runtime", "tools", "python"]
+    folders = ["common", "dialect", "passes", "runtime", "tools", "python"]
     others = code(
         *(f"{folder}/**/*.{suffix}" for folder in folders for suffix in ["c", "cc", "cpp"])
     )

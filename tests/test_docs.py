@@ -90,7 +90,7 @@ def test_the_c_kernel(job):
 
 
 def test_each_message_in_troubleshooting_is_in_the_source():
-    folders = ["build", "dialect", "passes", "python", "runtime", "tools"]
+    folders = ["build", "common", "dialect", "passes", "python", "runtime", "tools"]
     files = [
         path
         for name in folders

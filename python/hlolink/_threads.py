@@ -27,6 +27,8 @@ class Turn:
     thread: threading.Thread = field(default_factory=threading.main_thread)
     # That of the thread's last computation on it.
     token: Any = None
+    # What must happen before a computation may use it.
+    set_up: Callable[[], None] | None = None
 
 
 # By a communicator's name. The world, with its groups, has an empty one.
@@ -56,6 +58,11 @@ def remove_communicator(names: list[str]) -> None:
         _turns.pop(name, None)
 
 
+def before_next_use(name: str, set_up: Callable[[], None]) -> None:
+    """Has `set_up` run if a computation still names a communicator that has been removed."""
+    _turns[name] = Turn(set_up=set_up)
+
+
 def _run_in_turn(run: Callable[[], Any], computation: Any) -> Any:
     thread = threading.current_thread()
     # A callback runs on a thread of XLA's, within a computation that may hold the turn.
@@ -79,6 +86,9 @@ def _used_by(computation: Any) -> list[str]:
 def _take_turn(name: str, thread: threading.Thread, held: contextlib.ExitStack) -> Turn:
     turn = _turns.get(name) or _turns.setdefault(name, Turn())
     held.enter_context(turn.lock)
+    if turn.set_up is not None:
+        turn.set_up()
+        turn.set_up = None
     if turn.thread is not thread:
         _wait_for(turn)
         _runtime.call("hlolink_set_thread", name.encode() or None, *_thread_names.label(thread))

@@ -124,6 +124,9 @@ int hlolink_cuda_device(int32_t *ordinal);
    may free its own. A name must not be in use, and a stale handle is an error in MPI itself. */
 int hlolink_register_comm(const char *name, int handle);
 
+/* The same for a communicator of these ranks of the world, in this order. The caller must be among them. */
+int hlolink_register_ranks(const char *name, const int32_t *ranks, size_t count);
+
 /* Gives a registered communicator a further name. It does not communicate. */
 int hlolink_alias_comm(const char *alias, const char *name);
 

@@ -36,6 +36,8 @@ ENVIRONMENT = {
     "VIRTUAL_ENV": sys.prefix,
     "HLOLINK_CACHE_DIR": str(ROOT / "target/cache"),
     "PYTHONPATH": str(ROOT / "tools/src/host"),
+    # Unbuffered, `print` writes piece by piece, and the ranks' lines run into one another.
+    "PYTHONUNBUFFERED": "",
     "TI_SKIP_VERSION_CHECK": "ON",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

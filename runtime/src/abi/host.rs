@@ -93,6 +93,21 @@ unsafe extern "C" fn hlolink_register_comm(name: *const c_char, handle: c_int) -
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_register_ranks(
+    name: *const c_char,
+    ranks: *const i32,
+    count: usize,
+) -> c_int {
+    status(|| {
+        let first = required(NonNull::new(ranks.cast_mut()))?;
+        // SAFETY: the header asks for a C string, and for `count` ranks.
+        let (name, ranks) =
+            unsafe { (string(name)?, std::slice::from_raw_parts(first.as_ptr(), count)) };
+        process::register_ranks(&String::from_utf8_lossy(name), ranks)
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn hlolink_alias_comm(alias: *const c_char, name: *const c_char) -> c_int {
     status(|| {
         // SAFETY: the header asks for C strings.

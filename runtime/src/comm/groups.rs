@@ -1,6 +1,8 @@
-//! Finds the caller's place in a call's `groups`.
+//! Finds the caller's place in a call's `groups`, or in a list of ranks.
 
 #![forbid(unsafe_code)]
+
+use std::collections::HashSet;
 
 use hlolink_contract::Scope;
 
@@ -29,4 +31,17 @@ pub fn own_group<'a>(job: &Job, mut ranks: &'a [i64], sizes: &[i64]) -> Result<(
         .filter(|group| group.iter().all(|&rank| (rank as usize) < job.size))
         .find_map(|group| Some((group.iter().position(|&rank| rank == job.rank as i64)?, group)))
         .ok_or_else(|| Error::Malformed("the call's groups do not partition the world".into()))
+}
+
+/// Checks that these are distinct ranks of the world, with the caller among them.
+pub fn members(job: &Job, ranks: &[i32]) -> Result<Vec<usize>> {
+    let members: Vec<usize> = ranks.iter().map(|&rank| rank as usize).collect();
+    let valid: HashSet<usize> = members.iter().copied().filter(|&rank| rank < job.size).collect();
+    if valid.len() != members.len() || !valid.contains(&job.rank) {
+        return Err(Error::Mismatch(format!(
+            "the ranks {ranks:?} must be distinct, below {}, and include this rank",
+            job.size
+        )));
+    }
+    Ok(members)
 }

@@ -11,11 +11,12 @@ use hlolink_plans::Registry;
 
 use super::context::Context;
 use super::ending::HOOKS;
+use super::groups::members;
 use super::root::Root;
 use super::state::{PLANS, SESSION};
 use super::watchdog::{Limit, watch};
 use crate::error::{Error, Result, guard};
-use crate::mpi::{self, Job};
+use crate::mpi::{self, Comm, Job};
 use crate::settings::settings;
 
 /// What messages about a long wait, or a later refusal, call a request.
@@ -61,9 +62,14 @@ pub fn place_in_hosted(what: What<'_>, handle: i32) -> Result<(usize, usize)> {
 
 /// Every rank of the communicator must call this.
 pub fn register(name: &str, handle: i32) -> Result<()> {
-    let what = format!("setting up '{name}', in which each of its ranks must take part,");
-    enter(&what, |context| {
-        SESSION.register(context, &what, name, || context.job.host_comm(handle).map(Some))
+    set_up(name, |job| job.host_comm(handle).map(Some))
+}
+
+/// Each of these ranks of the world must call this.
+pub fn register_ranks(name: &str, ranks: &[i32]) -> Result<()> {
+    set_up(name, |job| {
+        let members = members(job, ranks)?;
+        job.world().map(|world| world.subset(&members)).transpose()
     })
 }
 
@@ -90,6 +96,11 @@ pub fn put_out_of_step(cause: String) {
     if !mpi::is_forked() {
         SESSION.put_out_of_step(cause);
     }
+}
+
+fn set_up(name: &str, find_comm: impl FnOnce(&Job) -> Result<Option<Comm>>) -> Result<()> {
+    let what = format!("setting up '{name}', in which each of its ranks must take part,");
+    enter(&what, |context| SESSION.register(context, &what, name, || find_comm(context.job)))
 }
 
 #[inline]

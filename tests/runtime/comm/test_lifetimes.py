@@ -81,14 +81,41 @@ assert hlolink._mpi.bind(call, jnp.int32(rank + 1)) == [3]"""
     succeeded(script("mpich", 2, text))
 
 
-def test_a_call_on_a_freed_communicator_is_an_error():
+@each_family
+def test_a_compiled_function_outlives_its_communicator(family):
+    """Rank 1 takes no part, and the others are in reverse order."""
+    text = f"""{PRELUDE}
+def use():
+    comm = world.Split(rank % 2, -rank)
+    gather = jax.jit(lambda x: hlolink.allgather(x, comm=comm))
+    expected = comm.allgather(rank)
+    gather(rank)
+    comm.Free()
+    for _ in range(0 if rank == 1 else 2):
+        assert gather(rank).tolist() == expected == [2, 0]
+    return mapped_mib()
+assert use() == use() == use()"""
+    succeeded(script(family, 3, text))
+
+
+def test_a_freed_communicator_that_only_one_rank_uses_again_is_reported():
     text = f"""{PRELUDE}
 comm = world.Dup()
 total = jax.jit(lambda x: hlolink.allreduce(x, comm=comm))
 total(1)
 comm.Free()
-print(total(1))"""
-    assert "or has freed it" in failed(script("mpich", 2, text))
+time.sleep(100) if rank else total(1)"""
+    error = failed(script("mpich", 2, text, env={"HLOLINK_TIMEOUT": "3"}))
+    assert "in which each of its ranks must take part, is stuck" in error
+
+
+def test_a_list_of_ranks_is_checked():
+    text = f"""{PRELUDE}
+for ranks in [[], [1 - rank], [0, 1, 1], [0, 1, 2], [-1, 0, 1]]:
+    listed, count = (ctypes.c_int32 * 3)(*ranks), ctypes.c_size_t(len(ranks))
+    assert runtime.hlolink_register_ranks(b"some", listed, count) != 0
+    assert b"must be distinct, below 2, and include" in runtime.hlolink_last_error()"""
+    succeeded(script("mpich", 2, text))
 
 
 @each_family
