@@ -3,15 +3,10 @@
 //! A process's rank is its flattened id: `replica * partitions + partition`.
 
 use hlolink_dialect::ir::{Error, Op, attributes, structure};
+use hlolink_grid::{Axis, Groups, MOST_RANKS, Mode};
 
-use super::mesh::{self, MOST_RANKS, Mesh};
+use super::mesh::{self, Mesh};
 use crate::symbols::Symbols;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Axis {
-    Replicas,
-    Partitions,
-}
 
 pub enum Grid {
     Known {
@@ -21,16 +16,6 @@ pub enum Grid {
     /// The module says nothing of its size. All ranks lie along this axis.
     Open(Axis),
 }
-
-/// What an op's ids are, as the specification names it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Cross(Axis),
-    CrossReplicaAndPartition,
-    FlattenedIds,
-}
-
-type Groups = Vec<Vec<i64>>;
 
 impl Grid {
     /// The module's attributes give it. Without them it has one axis, as long as the ops' ids need.
@@ -79,9 +64,9 @@ impl Grid {
         op: Op<'c>,
         symbols: &Symbols<'c>,
     ) -> Result<Option<Groups>, Error<'c>> {
-        let (mode, mut ids) = (mode(op), ids(op, symbols)?);
-        let (replicas, partitions) = match *self {
-            Self::Known { replicas, partitions } => (replicas, partitions),
+        let (mode, ids) = (mode(op), ids(op, symbols)?);
+        let grid = match *self {
+            Self::Known { replicas, partitions } => hlolink_grid::Grid { replicas, partitions },
             Self::Open(own) if !matches!(mode, Mode::Cross(axis) if axis != own) => {
                 return Ok(None);
             }
@@ -92,35 +77,12 @@ impl Grid {
                 ));
             }
         };
-        let count = match mode {
-            Mode::Cross(Axis::Partitions) => partitions,
-            Mode::FlattenedIds => replicas * partitions,
-            _ => replicas,
+        let groups = if structure::name(op) == "stablehlo.collective_permute" {
+            grid.flatten(mode, &ids)
+        } else {
+            grid.groups(mode, &ids)
         };
-        if let Some(id) = ids.iter().flatten().find(|id| !(0..count).contains(id)) {
-            return Err(Error::new(op, format!("names the id {id}, but there are {count}")));
-        }
-        if ids.is_empty() && structure::name(op) != "stablehlo.collective_permute" {
-            ids.push((0..count).collect());
-        }
-        let of_replicas = |group: &Vec<i64>, partition| {
-            Vec::from_iter(group.iter().map(|replica| replica * partitions + partition))
-        };
-        let expand = |group: &Vec<i64>| match mode {
-            Mode::Cross(Axis::Replicas) => {
-                (0..partitions).map(|partition| of_replicas(group, partition)).collect()
-            }
-            Mode::Cross(Axis::Partitions) => (0..replicas)
-                .map(|replica| {
-                    group.iter().map(|partition| replica * partitions + partition).collect()
-                })
-                .collect(),
-            Mode::CrossReplicaAndPartition => {
-                vec![(0..partitions).flat_map(|partition| of_replicas(group, partition)).collect()]
-            }
-            Mode::FlattenedIds => vec![group.clone()],
-        };
-        Ok(Some(ids.iter().flat_map(expand).collect()))
+        groups.map(Some).map_err(|fault| Error::new(op, fault.to_string()))
     }
 }
 
@@ -128,12 +90,13 @@ fn mode(op: Op<'_>) -> Mode {
     let has_channel = attributes::get(op, "channel_handle")
         .and_then(mesh::first_number)
         .is_some_and(|handle| handle > 0);
+    let has_global_ids = attributes::get(op, "use_global_device_ids").is_some();
     match structure::name(op).trim_start_matches("stablehlo.") {
         "partition_id" => Mode::Cross(Axis::Partitions),
-        _ if attributes::get(op, "use_global_device_ids").is_some() => Mode::FlattenedIds,
-        _ if !has_channel => Mode::Cross(Axis::Replicas),
-        "all_gather" | "all_reduce" | "reduce_scatter" => Mode::CrossReplicaAndPartition,
-        _ => Mode::Cross(Axis::Partitions),
+        "all_gather" | "all_reduce" | "reduce_scatter" => {
+            Mode::of(true, has_channel, has_global_ids)
+        }
+        _ => Mode::of(false, has_channel, has_global_ids),
     }
 }
 

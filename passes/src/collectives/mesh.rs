@@ -1,19 +1,16 @@
 //! Reads meshes and their axes. They are read as text, which a real dialect and a syntax-only one both give.
 
 use hlolink_dialect::ir::{Op, attributes};
+use hlolink_grid::{Groups, MeshAxis};
 use melior::ir::Attribute;
 use melior::ir::operation::OperationLike;
 
 use crate::symbols::Symbols;
 
-/// No machine has more devices, and a list of this many ids is still small.
-pub const MOST_RANKS: i64 = 1 << 20;
-
 pub struct Mesh {
     /// Each axis's name and size, from major to minor.
     pub axes: Vec<(String, i64)>,
-    /// The device at each place.
-    devices: Vec<i64>,
+    devices: hlolink_grid::Mesh,
 }
 
 /// What matters in an attribute's text.
@@ -49,51 +46,23 @@ impl Mesh {
             Some((name, numbers.first().copied().filter(|&size| size > 0)?))
         };
         let axes: Vec<_> = named(&tokens).into_iter().map(size).collect::<Option<_>>()?;
-        let count = axes
-            .iter()
-            .try_fold(1i64, |count, axis| count.checked_mul(axis.1))
-            .filter(|&count| count <= MOST_RANKS)?;
-        let devices: Vec<_> = numbers(&ids).take(count as usize).collect();
-        let devices = if devices.is_empty() { (0..count).collect() } else { devices };
-        (devices.len() as i64 == count).then_some(Self { axes, devices })
+        let sizes = Vec::from_iter(axes.iter().map(|(_, size)| *size));
+        let count = sizes.iter().try_fold(1i64, |count, &size| count.checked_mul(size))?;
+        let devices = hlolink_grid::Mesh::new(sizes, numbers(&ids).take(count as usize).collect())?;
+        Some(Self { axes, devices })
     }
 
     /// The devices that differ only along the axes of a `#stablehlo.replica_group_mesh_axes`.
-    pub fn groups(&self, value: Attribute<'_>) -> Option<Vec<Vec<i64>>> {
+    pub fn groups(&self, value: Attribute<'_>) -> Option<Groups> {
         let tokens = tokens(value);
-        // Each axis, or part of one, as the distance between its places and their number.
-        let stride = |(name, part): (String, Vec<i64>)| {
-            let at = self.axes.iter().position(|axis| axis.0 == name)?;
-            let (whole, minor) =
-                (self.axes[at].1, self.axes[at + 1..].iter().map(|axis| axis.1).product::<i64>());
-            let [before, size] = if part.is_empty() { [1, whole] } else { part.try_into().ok()? };
-            let major = before
-                .checked_mul(size)
-                .filter(|&major| before > 0 && size > 0 && whole % major == 0)?;
-            Some((minor * whole / major, size))
+        let axis = |(name, part): (String, Vec<i64>)| {
+            let index = self.axes.iter().position(|axis| axis.0 == name)?;
+            let part = if part.is_empty() { None } else { Some(part.try_into().ok()?) };
+            Some(MeshAxis { index, part })
         };
-        let strides: Vec<_> =
-            named(&tokens[last_axes(&tokens)?..]).into_iter().map(stride).collect::<Option<_>>()?;
-        strides
-            .iter()
-            .try_fold(1i64, |count, axis| count.checked_mul(axis.1))
-            .filter(|&count| count <= self.devices.len() as i64)?;
-        let offsets = strides.iter().fold(vec![0], |offsets: Vec<i64>, &(stride, size)| {
-            offsets
-                .iter()
-                .flat_map(|offset| (0..size).map(move |step| offset + step * stride))
-                .collect()
-        });
-        let firsts = (0..self.devices.len() as i64)
-            .filter(|place| strides.iter().all(|(stride, size)| place / stride % size == 0));
-        firsts
-            .map(|first| {
-                offsets
-                    .iter()
-                    .map(|offset| self.devices.get((first + offset) as usize).copied())
-                    .collect()
-            })
-            .collect()
+        let axes: Vec<_> =
+            named(&tokens[last_axes(&tokens)?..]).into_iter().map(axis).collect::<Option<_>>()?;
+        self.devices.groups(&axes)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use hlolink_contract::Reduction;
 use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
+use hlolink_grid::{Axis, PERMUTE_TAG, Peers, REDUCERS};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, Type, ValueLike};
 
-use super::grid::{Axis, Grid};
+use super::grid::Grid;
 use crate::build;
 use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
@@ -20,9 +21,6 @@ pub const OPS: [&str; 8] = [
     "stablehlo.reduce_scatter",
     "stablehlo.replica_id",
 ];
-
-/// A permutation's messages must not match those of a `send` in the same module.
-const PERMUTE_TAG: i64 = i32::MAX as i64;
 
 pub fn replace<'c>(
     op: Op<'c>,
@@ -104,16 +102,6 @@ impl<'c> Site<'_, 'c> {
     }
 
     fn reduction(&self) -> Result<Reduction, Error<'c>> {
-        use Reduction::{And, Max, Min, Or, Prod, Sum, Xor};
-        const KNOWN: [(&str, Reduction); 7] = [
-            ("add", Sum),
-            ("multiply", Prod),
-            ("minimum", Min),
-            ("maximum", Max),
-            ("and", And),
-            ("or", Or),
-            ("xor", Xor),
-        ];
         let recognise = || {
             let block = structure::blocks(self.op).next()?;
             let (&[a, b], &[step, end]) =
@@ -124,37 +112,25 @@ impl<'c> Site<'_, 'c> {
             let is_plain = [[a, b], [b, a]].iter().any(|pair| structure::operands(step) == pair)
                 && structure::operands(end) == structure::results(step);
             let name = structure::name(step).strip_prefix("stablehlo.").filter(|_| is_plain)?;
-            KNOWN.iter().find(|known| known.0 == name).map(|known| known.1)
+            hlolink_grid::reduction_of(name)
         };
         recognise().ok_or_else(|| {
-            Error::new(self.op, format!("has a reducer that no MPI reduction matches; it must be one {} of its two arguments", KNOWN.map(|known| known.0).join(", ")))
+            Error::new(self.op, format!("has a reducer that no MPI reduction matches; it must be one {} of its two arguments", REDUCERS.map(|(name, _)| name).join(", ")))
         })
     }
 
     /// A rank that no pair sends to gets zeros, as it does from the peer -1.
     fn permute(&self) -> Result<Vec<Val<'c>>, Error<'c>> {
         let (op, ranks) = (self.op, self.grid.ranks());
-        let (mut to, mut from) =
-            (vec![-1; ranks.unwrap_or(1) as usize], vec![-1; ranks.unwrap_or(1) as usize]);
-        for pair in self.grid.groups(op, self.symbols)?.unwrap_or_default() {
-            match pair[..] {
-                [source, target] if to[source as usize] < 0 && from[target as usize] < 0 => {
-                    (to[source as usize], from[target as usize]) = (target, source)
-                }
-                _ => {
-                    return Err(Error::new(
-                        op,
-                        "must have pairs in which no source and no target comes twice",
-                    ));
-                }
-            }
-        }
+        let pairs = self.grid.groups(op, self.symbols)?.unwrap_or_default();
+        let peers = Peers::of(&pairs, ranks.unwrap_or(1) as usize)
+            .map_err(|fault| Error::new(op, fault.to_string()))?;
         let mut named = self.groups(ranks.map(|ranks| vec![(0..ranks).collect()]))?;
         named.extend(
             ["send_tag", "recv_tag"]
                 .map(|name| (name, attributes::int(op.context(), 64, PERMUTE_TAG))),
         );
-        let [to, from] = [to, from].map(|table| self.own_entry(&table));
+        let [to, from] = [peers.destinations, peers.sources].map(|table| self.own_entry(&table));
         Ok(structure::operands(op)
             .into_iter()
             .map(|operand| {
