@@ -149,6 +149,12 @@ int hlolink_set_thread(const char *comm, const char *name, uint32_t number);
    when XLA has no communication queued. */
 int hlolink_broadcast(void *id, size_t bytes);
 
+/* Finds a free TCP port on rank 0's node, for a service that rank 0 is about to start, such as JAX's
+   coordinator. It writes "ADDRESS:PORT" as this rank reaches it, which takes at most 22 bytes. Rank 0 gets what
+   it should listen on: 127.0.0.1 if that serves every rank, and else 0.0.0.0. It is a collective on the
+   world, as hlolink_broadcast is. */
+int hlolink_meeting_point(char *address, size_t capacity);
+
 /* Writes lines of "name: value" about the launcher, MPI and CUDA, for people to read. All ranks must call it. */
 int hlolink_describe(char *text, size_t capacity);
 

@@ -61,6 +61,7 @@ impl<'a> Buffer<'a> {
         self.data
     }
 
+    #[inline(always)]
     pub fn span(&self) -> *mut [u8] {
         let bytes = self.shape().bytes();
         // XLA may pass null for an empty tensor, which a slice must not hold.
@@ -93,6 +94,7 @@ impl<'a> Frame<'a> {
     }
 
     /// An operand's type and bytes.
+    #[inline(always)]
     pub fn operand(&self, index: usize) -> Result<Operand<'a, '_>> {
         let operand = at(self.operands, "operand", index)?;
         // SAFETY: only a view of a result could write these bytes, and `&self` keeps any from being live.
@@ -100,6 +102,7 @@ impl<'a> Frame<'a> {
     }
 
     /// An operand and a result at once, which must not share memory.
+    #[inline(always)]
     pub fn apart(
         &mut self,
         operand: usize,
@@ -117,6 +120,7 @@ impl<'a> Frame<'a> {
     }
 
     /// A result's type and bytes.
+    #[inline(always)]
     pub fn result(&mut self, index: usize) -> Result<Output<'a, '_>> {
         let result = at(self.results, "result", index)?;
         // SAFETY: the call may write a result, and `&mut self` keeps any other view from being live.
@@ -124,6 +128,7 @@ impl<'a> Frame<'a> {
     }
 
     /// A result that starts with an operand's value. That costs nothing where XLA has aliased them.
+    #[inline(always)]
     pub fn in_place(&mut self, result: usize, operand: usize) -> Result<Output<'a, '_>> {
         let (to, from) = alike((self.results, result), (self.operands, operand))?;
         if to.data != from.data {
@@ -132,28 +137,49 @@ impl<'a> Frame<'a> {
         }
         self.result(result)
     }
+
+    /// A result, and the bytes of the operand with its index and type. Those are empty if the result
+    /// already holds them.
+    #[inline(always)]
+    pub fn result_and_source(&mut self, index: usize) -> Result<(Output<'a, '_>, &[u8])> {
+        let (to, from) = alike((self.results, index), (self.operands, index))?;
+        if to.data == from.data {
+            return Ok((self.result(index)?, &[]));
+        }
+        let ((_, source), result) = self.apart(index, index)?;
+        Ok((result, source))
+    }
 }
 
 /// A result and an operand, which must have one type.
-#[inline]
+#[inline(always)]
 pub fn alike<'a>(
     (results, result): (&[Buffer<'a>], usize),
     (operands, operand): (&[Buffer<'a>], usize),
 ) -> Result<(Buffer<'a>, Buffer<'a>)> {
     let (to, from) = (at(results, "result", result)?, at(operands, "operand", operand)?);
-    if to.shape() != from.shape() {
-        let (to, from) = (to.shape(), from.shape());
-        return Err(Error::Malformed(format!(
-            "result {result} is {to}, but operand {operand} is {from}"
-        )));
+    // A few dimensions are compared sooner than `memcmp` is called.
+    if to.dtype != from.dtype || !to.shape().dims.iter().eq(from.shape().dims) {
+        return Err(unlike((result, to.shape()), (operand, from.shape())));
     }
     Ok((to, from))
 }
 
 /// An operand or a result, as `role` says.
+#[inline(always)]
 pub fn at<'a>(buffers: &[Buffer<'a>], role: &str, index: usize) -> Result<Buffer<'a>> {
-    buffers
-        .get(index)
-        .copied()
-        .ok_or_else(|| Error::Malformed(format!("the call lacks {role} {index}")))
+    match buffers.get(index) {
+        Some(&buffer) => Ok(buffer),
+        None => Err(lacking(role, index)),
+    }
+}
+
+#[cold]
+fn unlike((result, to): (usize, Shape<'_>), (operand, from): (usize, Shape<'_>)) -> Error {
+    Error::Malformed(format!("result {result} is {to}, but operand {operand} is {from}"))
+}
+
+#[cold]
+fn lacking(role: &str, index: usize) -> Error {
+    Error::Malformed(format!("the call lacks {role} {index}"))
 }

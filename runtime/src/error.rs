@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use hlolink_contract::DecodeError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -58,7 +60,11 @@ fn kernel_failure(status: i32, message: Option<&str>) -> String {
 /// Keeps a panic out of the C caller.
 #[inline(always)]
 pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or(Err(Error::Panic))
+    // Boxed, the outcome fits in registers. Moving a whole error's bytes would stall every call.
+    match catch_unwind(AssertUnwindSafe(|| body().map_err(Box::new))) {
+        Ok(outcome) => outcome.map_err(|error| *error),
+        Err(_) => Err(Error::Panic),
+    }
 }
 
 /// What the dynamic loader said.

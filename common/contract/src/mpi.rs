@@ -8,6 +8,7 @@ use crate::{DecodeError, Op, Operation, Params, Reduction, Value};
 ///
 /// Its operands are its tensors, then its destination, then its source unless it has `any_source`. An op
 /// that receives may have a second result, a `tensor<2xi32>` for the message's source and tag, or two -1.
+/// On the CPU, a destination or a source may be a table with an entry for each rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mpi<'a> {
     pub op: Op,

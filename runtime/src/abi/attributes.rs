@@ -39,8 +39,14 @@ impl<'a> Attributes<'a> {
     }
 
     #[inline(always)]
-    pub fn has(self, place: &Place) -> bool {
-        place.index < self.names().len() && self.place(place.index).as_ref() == Some(place)
+    pub fn has_all(self, places: &[Place]) -> bool {
+        for place in places {
+            if place.index >= self.names().len() || self.place(place.index).as_ref() != Some(place)
+            {
+                return false;
+            }
+        }
+        true
     }
 
     /// The index must be that of one of the names.

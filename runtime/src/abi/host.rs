@@ -9,7 +9,7 @@ use hlolink_contract::{Action, Call, DType, Mpi, Op, Platform, Scope};
 
 use super::targets::{RawTarget, targets};
 use crate::buffer::{Buffer, Frame, Shape};
-use crate::comm::{ending, process};
+use crate::comm::{ending, meeting_point, process};
 use crate::error::{Error, Result, guard};
 use crate::kernel::Services;
 use crate::pairing::Thread;
@@ -175,12 +175,17 @@ unsafe extern "C" fn hlolink_describe(text: *mut c_char, capacity: usize) -> c_i
             let job = process::job(&"hlolink_describe")?;
             Ok([job.describe()?, world.whole().describe()].concat())
         })?;
-        let text = required(NonNull::new(text).filter(|_| capacity > 0))?;
         // SAFETY: the header asks for that many writable bytes.
-        let field = unsafe { std::slice::from_raw_parts_mut(text.as_ptr().cast(), capacity) };
-        crate::text::write(&lines.join("\n"), field);
-        field[capacity - 1] = 0;
-        Ok(())
+        unsafe { write_text(&lines.join("\n"), text, capacity) }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolink_meeting_point(address: *mut c_char, capacity: usize) -> c_int {
+    status(|| {
+        let found = meeting_point::find()?;
+        // SAFETY: the header asks for that many writable bytes.
+        unsafe { write_text(&found.to_string(), address, capacity) }
     })
 }
 
@@ -262,4 +267,17 @@ pub unsafe fn string<'a>(text: *const c_char) -> Result<&'a [u8]> {
     let text = required(NonNull::new(text.cast_mut()))?;
     // SAFETY: the caller's promise, and it is not null.
     Ok(unsafe { CStr::from_ptr(text.as_ptr()) }.to_bytes())
+}
+
+/// Cuts the text short if need be, and ends it with a zero.
+///
+/// # Safety
+/// `field` must be null, or have so many writable bytes.
+unsafe fn write_text(text: &str, field: *mut c_char, capacity: usize) -> Result<()> {
+    let field = required(NonNull::new(field).filter(|_| capacity > 0))?;
+    // SAFETY: the caller promises these bytes.
+    let field = unsafe { std::slice::from_raw_parts_mut(field.as_ptr().cast(), capacity) };
+    crate::text::write(&text, field);
+    field[capacity - 1] = 0;
+    Ok(())
 }

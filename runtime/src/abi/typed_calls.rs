@@ -9,12 +9,12 @@ use std::rc::Rc;
 use hlolink_contract::{Call, DecodeError, Op};
 
 use super::attributes::{Attributes, Place};
-use super::recent::{self, Recent};
+use super::recent::MOST_ENTRIES;
 use crate::kernel::Found;
 
 thread_local! {
-    /// By [`Attributes::identity`].
-    static SEEN: RefCell<Recent<(usize, i64), Entry>> = const { Recent::new() };
+    /// Each call has one place here, by its identity, and pushes out the call that had it before.
+    static SEEN: RefCell<Vec<Option<Rc<Entry>>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A call whose attributes live for `'a`.
@@ -24,6 +24,8 @@ struct Entry {
     /// Its texts and lists may be gone, unless attributes are seen to lie at `places` still.
     call: std::mem::MaybeUninit<Call<'static>>,
     op: Op,
+    /// See [`Attributes::identity`].
+    identity: Option<(usize, i64)>,
     places: Box<[Place]>,
     found: Found,
 }
@@ -32,9 +34,10 @@ struct Entry {
 pub fn decode(op: Op, attributes: Attributes<'_>) -> Result<Decoded<'_>, DecodeError> {
     // A later executable can have the same call at the same address, but its texts elsewhere.
     if let Some(identity) = attributes.identity()
-        && let Some(entry) = recent::find(&SEEN, &identity)
+        && let Some(entry) = last_seen_as(identity)
+        && entry.identity == Some(identity)
         && entry.op == op
-        && entry.places.iter().all(|place| attributes.has(place))
+        && attributes.has_all(&entry.places)
     {
         return Ok(Decoded(entry, PhantomData));
     }
@@ -47,12 +50,28 @@ fn decode_anew(op: Op, attributes: Attributes<'_>) -> Result<Decoded<'_>, Decode
     // SAFETY: only `Decoded::call` reads it, which gives it the lifetime back.
     let call = unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) };
     let call = std::mem::MaybeUninit::new(call);
-    let mut entry = Entry { call, op, places: Box::default(), found: Found::default() };
-    let Some(identity) = attributes.identity() else {
-        return Ok(Decoded(entry.into(), PhantomData));
-    };
-    entry.places = attributes.places().collect();
-    Ok(Decoded(recent::keep(&SEEN, identity, entry, 0), PhantomData))
+    let (identity, places) = (attributes.identity(), attributes.places().collect());
+    let entry = Rc::new(Entry { call, op, identity, places, found: Found::default() });
+    if let Some(identity) = identity {
+        // A thread that is exiting keeps none.
+        _ = SEEN.try_with(|seen| {
+            let mut seen = seen.borrow_mut();
+            seen.resize(MOST_ENTRIES, None);
+            seen[index_of(identity)] = Some(entry.clone());
+        });
+    }
+    Ok(Decoded(entry, PhantomData))
+}
+
+#[inline(always)]
+fn last_seen_as(identity: (usize, i64)) -> Option<Rc<Entry>> {
+    SEEN.try_with(|seen| seen.borrow().get(index_of(identity))?.clone()).ok()?
+}
+
+/// Equal calls have one id, but each has an address of its own.
+#[inline(always)]
+fn index_of((address, id): (usize, i64)) -> usize {
+    ((address / 16) ^ id as usize) % MOST_ENTRIES
 }
 
 impl Decoded<'_> {
@@ -130,8 +149,7 @@ mod tests {
         let mut first = std::rc::Weak::new();
         with_barrier(-1, |decode| first = Rc::downgrade(&decode("site")));
         assert_eq!(first.strong_count(), 1);
-        (0..recent::MOST_ENTRIES)
-            .for_each(|id| with_barrier(id as i64, |decode| _ = decode("site")));
+        (0..MOST_ENTRIES).for_each(|id| with_barrier(id as i64, |decode| _ = decode("site")));
         assert_eq!(first.strong_count(), 0);
     }
 }

@@ -118,27 +118,22 @@ impl Communicator {
         lines
     }
 
-    /// Gives the route that was taken, unless the rank is alone.
+    /// Leaves the route that was taken in the request, unless the rank is alone.
     #[inline]
-    pub fn run(&mut self, mut request: Request<'_>, mut work: Work<'_>) -> Result<Option<Route>> {
+    pub fn run(&mut self, request: &mut Request<'_>, mut work: Work<'_>) -> Result<()> {
         if self.comm.is_none() {
-            self.planner.check_name(&request)?;
+            self.planner.check_name(request)?;
             work.into.keep(&work.from, 0, 0..work.from.length);
             if !request.receives(0) {
                 work.into.data.fill(0);
             }
-            return Ok(None);
+            return Ok(());
         }
         // The choice is part of what the ranks compare.
         request.route =
-            Some(self.planner.route(&request, work.block_bytes(), work.is_contiguous())?);
-        let outcome = self
-            .enter_in_ledger(&request, self.settings.check)
-            .and_then(|()| self.run_by_route(&request, work));
-        match outcome {
-            Ok(()) => Ok(request.route),
-            Err(error) => Err(self.explain(error)),
-        }
+            Some(self.planner.route(request, work.block_bytes(), work.is_contiguous())?);
+        self.enter_in_ledger(request, self.settings.check).map_err(|error| self.explain(error))?;
+        self.run_by_route(request, work).map_err(|error| self.explain(error))
     }
 
     /// Has the ranks compare a call now, without making it.
@@ -172,10 +167,13 @@ impl Communicator {
     }
 
     #[inline]
-    fn run_by_route(&mut self, request: &Request<'_>, work: Work<'_>) -> Result<()> {
+    fn run_by_route(&mut self, request: &Request<'_>, mut work: Work<'_>) -> Result<()> {
         let (Some(comm), Some(route)) = (&self.comm, &request.route) else {
             unreachable!("`run` has chosen a route")
         };
+        if !matches!(route, Route::Shared(_)) && request.call.op.works_in_place() {
+            work.bring_in_place();
+        }
         let exchange = self.segment.as_mut().map(|segment| segment.begin(request, self.thread));
         match route {
             Route::Shared(algorithm) => {

@@ -5,7 +5,7 @@
 use hlolink_contract::DType;
 
 use super::communicator::Communicator;
-use crate::buffer::{Buffer, Frame, Shape};
+use crate::buffer::{Buffer, Frame, Shape, alike};
 use crate::error::Result;
 use crate::transport::{OnNode, Request, Route, Work, shared};
 
@@ -13,43 +13,61 @@ use crate::transport::{OnNode, Request, Route, Work, shared};
 const MOST_PACKED: usize = 1 << 20;
 
 impl Communicator {
-    /// Reduces the frame's results in place, and gives the last route that was taken.
+    /// Reduces each operand into its result, and leaves the last route in the request.
     pub fn allreduce_all(
         &mut self,
-        request: Request<'_>,
+        request: &mut Request<'_>,
         frame: &mut Frame<'_>,
-    ) -> Result<Option<Route>> {
-        let mut request = request.on_all(frame.results);
+    ) -> Result<()> {
+        let count = frame.results.len();
+        let mut has_alias = false;
+        for index in 0..count {
+            let (result, operand) = alike((frame.results, index), (frame.operands, index))?;
+            has_alias |= result.address() == operand.address();
+        }
+        if !has_alias {
+            return self.reduce_each(request, frame);
+        }
+        // An aliased buffer could be a later tensor's operand too, so those are read first.
+        for index in 0..count {
+            frame.in_place(index, index)?;
+        }
+        self.reduce_each(request, &mut Frame::new(frame.results, frame.results))
+    }
+
+    fn reduce_each(&mut self, request: &mut Request<'_>, frame: &mut Frame<'_>) -> Result<()> {
+        let mut whole = request.clone().on_all(frame.results);
         let total = frame.results.iter().map(|buffer| buffer.shape().bytes()).sum();
         if let Some(route @ Route::Shared(OnNode::OneShot)) =
-            self.planner.unsteered(&request, total, true)
+            self.planner.unsteered(&whole, total, true)
             && let Some(segment) = &mut self.segment
         {
+            whole.route = Some(route.clone());
             request.route = Some(route);
-            shared::one_shot_of_all(segment.begin(&request, self.thread), frame)?;
-            return Ok(request.route);
+            return shared::one_shot_of_all(segment.begin(&whole, self.thread), frame);
         }
-        let mut route = None;
         for &dtype in DType::ALL {
             let mut next = 0;
             while let Some(batch) = Batch::first(frame.results, next, dtype) {
                 next = batch.end;
-                route = self.allreduce_batch(request.clone(), frame, &batch)?;
+                request.route = self.allreduce_batch(&whole, frame, &batch)?;
             }
         }
-        Ok(route)
+        Ok(())
     }
 
     fn allreduce_batch(
         &mut self,
-        request: Request<'_>,
+        whole: &Request<'_>,
         frame: &mut Frame<'_>,
         batch: &Batch,
     ) -> Result<Option<Route>> {
         let dims = [(batch.bytes / batch.dtype.size()) as i64];
-        let request = request.on(Shape { dtype: batch.dtype, dims: &dims });
+        let mut request = whole.clone().on(Shape { dtype: batch.dtype, dims: &dims });
         if batch.end == batch.start + 1 {
-            return self.run(request, Work::in_place(frame.result(batch.start)?.1));
+            let ((_, result), operand) = frame.result_and_source(batch.start)?;
+            self.run(&mut request, Work::reducing(operand, result))?;
+            return Ok(request.route);
         }
         let tensors = frame.results;
         let indices = || {
@@ -58,16 +76,16 @@ impl Communicator {
         let mut packed = std::mem::take(&mut self.scratch.fused);
         packed.clear();
         for index in indices() {
-            packed.extend_from_slice(frame.result(index)?.1);
+            packed.extend_from_slice(frame.operand(index)?.1);
         }
-        let route = self.run(request, Work::in_place(&mut packed))?;
+        self.run(&mut request, Work::in_place(&mut packed))?;
         let mut rest = &packed[..];
         for index in indices() {
             let (_, data) = frame.result(index)?;
             data.copy_from_slice(rest.split_off(..data.len()).unwrap_or_default());
         }
         self.scratch.fused = packed;
-        Ok(route)
+        Ok(request.route)
     }
 }
 

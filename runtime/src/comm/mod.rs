@@ -8,6 +8,7 @@ mod device_routes;
 pub mod ending;
 mod fused;
 mod groups;
+pub mod meeting_point;
 pub mod messages;
 mod on_device;
 mod planner;

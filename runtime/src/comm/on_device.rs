@@ -122,7 +122,7 @@ impl Communicator {
             }
             DeviceRoute::Staged => {
                 staging::in_chunks(stream, request, self.place(), [from, into], |work| {
-                    self.run(request.clone(), work).map(drop)
+                    self.run(&mut request.clone(), work)
                 })
             }
         }
@@ -148,7 +148,7 @@ impl Communicator {
                 self.travel(DeviceRoute::Staged, &request, frame.stream, [Memory::of(only); 2])?;
             } else {
                 staging::together(frame.stream, batch, |copies| {
-                    self.allreduce_all(request.clone(), copies).map(drop)
+                    self.allreduce_all(&mut request.clone(), copies)
                 })?;
             }
         }

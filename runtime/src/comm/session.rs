@@ -67,7 +67,9 @@ impl Session {
         body: impl FnOnce(&mut Root) -> Result<T>,
     ) -> Result<T> {
         self.with(context, what, scope, |root| {
-            guard(|| body(root)).inspect_err(|error| self.fall_out_of_step(what, error))
+            let value =
+                guard(|| body(root)).inspect_err(|error| self.fall_out_of_step(what, error))?;
+            Ok(value)
         })
     }
 
@@ -94,7 +96,8 @@ impl Session {
                     world.insert(self.set_up(context, what, context.job.world(), Names::World)?)
                 }
             };
-            body(root)
+            let value = body(root)?;
+            Ok(value)
         })
     }
 
@@ -226,12 +229,13 @@ impl Session {
     #[inline]
     fn enter<T>(&self, job: &Job, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let alone = self.lock_out_others(job);
-        let outcome = body();
+        // Boxed for the same reason as in `guard`.
+        let outcome = body().map_err(Box::new);
         drop(alone);
         if self.is_refusing.load(Ordering::Acquire) {
             self.leave_idle_roots();
         }
-        outcome
+        outcome.map_err(|error| *error)
     }
 
     #[cold]
@@ -264,7 +268,7 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn refusal_for(&self, job: &Job) -> Option<Error> {
         // A rank that is alone has nobody to be out of step with.
         if self.is_refusing.load(Ordering::Acquire) && job.size > 1 {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
-use crate::error::report;
+use crate::error::{Result, report};
 use crate::lock::lock;
 use crate::mpi;
 use crate::settings::settings;
@@ -68,7 +68,11 @@ pub fn relax() {
 
 /// Runs `body`, and names `what` in a message if that takes too long.
 #[inline]
-pub fn watch<T>(what: &(dyn Display + Sync), limit: Limit, body: impl FnOnce() -> T) -> T {
+pub fn watch<T>(
+    what: &(dyn Display + Sync),
+    limit: Limit,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     struct Entry(*const ());
     impl Drop for Entry {
         fn drop(&mut self) {
@@ -83,8 +87,10 @@ pub fn watch<T>(what: &(dyn Display + Sync), limit: Limit, body: impl FnOnce() -
         std::mem::transmute::<&(dyn Display + Sync), &'static (dyn Display + Sync)>(what)
     };
     lock(&WAITS).push(Wait { what, limit, seen: None, is_reported: false });
-    let _entry = Entry(std::ptr::from_ref(what).cast());
-    body()
+    let entry = Entry(std::ptr::from_ref(what).cast());
+    let value = body()?;
+    drop(entry);
+    Ok(value)
 }
 
 #[inline]

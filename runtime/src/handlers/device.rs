@@ -44,13 +44,14 @@ fn run_collective(
 ) -> Result<Taken> {
     let (_, size) = communicator.place();
     check_root(call, size)?;
-    let request = Request::new(collective, call, site);
+    let mut request = Request::new(collective, call, site);
     if !call.op.takes_tensor() {
         // The ranks meet once their devices have got this far too.
         if size > 1 {
             frame.stream.drain()?;
         }
-        return communicator.run(request, Work::in_place(&mut [])).map(Taken::Host);
+        communicator.run(&mut request, Work::in_place(&mut []))?;
+        return Ok(Taken::Host(request.route));
     }
     if frame.results.len() > 1 && !matches!(collective, Collective::Allreduce { .. }) {
         return Err(Error::Malformed("the call has more than one result".into()));

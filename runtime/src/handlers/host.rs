@@ -1,6 +1,6 @@
 //! The `mpi` ops on the host's buffers.
 
-use hlolink_contract::{Collective, Message, Operation};
+use hlolink_contract::{Collective, DType, Message, Operation};
 
 use super::common::{MpiCall, check_blocks, check_cotangents, check_root, expect_number, status};
 use crate::buffer::{Frame, Shape};
@@ -12,7 +12,6 @@ use crate::transport::{Blocks, Request, Route, Work};
 
 #[inline]
 pub fn run(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Option<Route>> {
-    let scope = call.parameters.scope;
     match call.operation()? {
         Operation::Query(query) => {
             let number = call.query(query)?;
@@ -21,43 +20,51 @@ pub fn run(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Option<Route>> {
             bytes.copy_from_slice(&number.to_ne_bytes());
             Ok(None)
         }
-        Operation::Message(message) => process::call(&call, scope, |root| {
-            run_message(root.channel(scope)?, message, call, frame)?;
+        Operation::Message(message) => {
+            process::call(&call, call.parameters.scope, |root| {
+                run_message(root.channel(call.parameters.scope)?, message, call, frame)
+            })?;
             Ok(Some(Route::Mpi))
-        }),
-        Operation::Collective(collective) => process::call(&call, scope, |root| {
-            let route = run_collective(root.communicator(scope)?, collective, call, frame)?;
-            if call.parameters.checks_cotangents {
-                let (shape, bytes) = frame.result(0)?;
-                check_cotangents(read_number((shape, bytes))?)?;
-            }
-            Ok(route)
-        }),
+        }
+        Operation::Collective(collective) => {
+            let mut request = Request::new(collective, call.parameters, call.site);
+            let frame = &mut Frame::new(frame.operands, frame.results);
+            process::call(&call, call.parameters.scope, |root| {
+                run_collective(root.communicator(call.parameters.scope)?, &mut request, frame)?;
+                if call.parameters.checks_cotangents {
+                    let (shape, bytes) = frame.result(0)?;
+                    check_cotangents(read_number((shape, bytes))?)?;
+                }
+                Ok(())
+            })?;
+            Ok(request.route)
+        }
     }
 }
 
 #[inline]
-fn run_collective(
+fn run_collective<'a>(
     communicator: &mut Communicator,
-    collective: Collective,
-    MpiCall { parameters: call, site }: MpiCall<'_>,
-    frame: &mut Frame<'_>,
-) -> Result<Option<Route>> {
-    let (_, size) = communicator.place();
+    request: &mut Request<'a>,
+    frame: &mut Frame<'a>,
+) -> Result<()> {
+    let (call, (_, size)) = (request.call, communicator.place());
     check_root(call, size)?;
-    let request = Request::new(collective, call, site);
     if !call.op.takes_tensor() {
         return communicator.run(request, Work::in_place(&mut []));
     }
-    if matches!(collective, Collective::Allreduce { .. }) && frame.results.len() > 1 {
-        for index in 0..frame.results.len() {
-            frame.in_place(index, index)?;
+    if matches!(request.collective, Collective::Allreduce { .. }) {
+        if frame.results.len() > 1 {
+            return communicator.allreduce_all(request, frame);
         }
-        return communicator.allreduce_all(request, frame);
+        let ((shape, result), operand) = frame.result_and_source(0)?;
+        request.shape = Some(shape);
+        return communicator.run(request, Work::reducing(operand, result));
     }
     if call.op.works_in_place() {
         let (shape, data) = frame.in_place(0, 0)?;
-        return communicator.run(request.on(shape), Work::in_place(data));
+        request.shape = Some(shape);
+        return communicator.run(request, Work::in_place(data));
     }
 
     let ((operand, from), (result, into)) = frame.apart(0, 0)?;
@@ -73,7 +80,8 @@ fn run_collective(
     } else {
         Blocks::whole(into)
     };
-    communicator.run(request.on(operand), Work { from, into })
+    request.shape = Some(operand);
+    communicator.run(request, Work { from, into })
 }
 
 fn run_message(
@@ -82,7 +90,7 @@ fn run_message(
     call: MpiCall<'_>,
     frame: &mut Frame<'_>,
 ) -> Result<()> {
-    let peer = |index| read_number(frame.operand(index)?);
+    let peer = |index| read_peer(frame.operand(index)?, channel.place());
     let peers = Peers {
         to: message.destination_operand().map(peer).transpose()?,
         from: message.source_operand().map(peer).transpose()?,
@@ -103,6 +111,15 @@ fn run_message(
         bytes.copy_from_slice(bytemuck::bytes_of(&status(shape, arrival)?));
     }
     Ok(())
+}
+
+/// A peer is a number, or a table that has one for each rank of the communicator.
+#[inline]
+fn read_peer((shape, bytes): (Shape<'_>, &[u8]), (rank, size): (usize, usize)) -> Result<i32> {
+    if shape != (Shape { dtype: DType::I32, dims: &[size as i64] }) {
+        return read_number((shape, bytes));
+    }
+    Ok(bytemuck::pod_read_unaligned(&bytes[rank * size_of::<i32>()..][..size_of::<i32>()]))
 }
 
 #[inline]

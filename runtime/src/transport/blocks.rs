@@ -11,7 +11,7 @@ const LEAST_STREAMED: usize = 8 << 20;
 
 /// The buffers of a collective. Each block of either has one length.
 pub struct Work<'a> {
-    /// Empty for an op that works in place.
+    /// Empty for an op that works in place, unless it is an allreduce whose operand must be kept.
     pub from: Blocks<&'a [u8]>,
     pub into: Blocks<&'a mut [u8]>,
 }
@@ -29,6 +29,21 @@ impl<'a> Work<'a> {
     #[inline]
     pub fn in_place(data: &'a mut [u8]) -> Self {
         Self { from: Blocks::whole(&[]), into: Blocks::whole(data) }
+    }
+
+    /// An allreduce of `from`, or if that is empty of `into` itself.
+    #[inline]
+    pub fn reducing(from: &'a [u8], into: &'a mut [u8]) -> Self {
+        Self { from: Blocks::whole(from), into: Blocks::whole(into) }
+    }
+
+    /// Copies an allreduce's operand to its result, for a transport that works only in place.
+    #[inline]
+    pub fn bring_in_place(&mut self) {
+        if !self.from.data.is_empty() {
+            self.into.data.copy_from_slice(self.from.data);
+            self.from = Blocks::whole(&[]);
+        }
     }
 
     /// The bytes that go from one rank to another.

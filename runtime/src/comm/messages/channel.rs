@@ -51,6 +51,12 @@ impl<'a> Channel<'a> {
         Self { mailbox, members }
     }
 
+    /// The caller's rank, and the number of ranks.
+    #[inline]
+    pub fn place(&self) -> (usize, usize) {
+        (self.in_channel(self.mailbox.rank), self.size())
+    }
+
     /// Sends and receives at once, so that neither waits for the other.
     pub fn transfer(
         self,

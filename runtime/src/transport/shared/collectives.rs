@@ -72,9 +72,9 @@ pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: Work<'_>) -> Res
         // A reduce runs as an allreduce, whose other ranks would otherwise only wait.
         Collective::Allreduce { .. } | Collective::Reduce { .. } => {
             if algorithm == OnNode::TwoShot {
-                reductions::two_shot(exchange, work.into.data, request.combine()?)
+                reductions::two_shot(exchange, work, request.combine()?)
             } else {
-                reductions::one_shot(exchange, work.into.data, request.combine()?)
+                reductions::one_shot(exchange, work, request.combine()?)
             }
         }
         Collective::Scan { .. } => scan(exchange, work.into.data),

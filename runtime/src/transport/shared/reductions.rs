@@ -9,26 +9,52 @@ use crate::buffer::Frame;
 use crate::error::Result;
 use crate::memory::LINE;
 use crate::reduce::{self, Combine};
-use crate::transport::blocks::parts;
+use crate::transport::blocks::{Work, parts};
+
+/// A rank's bytes. An operand that must be kept is copied piece by piece, while each is in the cache.
+struct Data<'a> {
+    /// Empty if the result holds it from the start.
+    operand: &'a [u8],
+    result: &'a mut [u8],
+}
+
+impl Data<'_> {
+    /// Part of the rank's own contribution.
+    #[inline(always)]
+    fn own(&self, part: &Range<usize>) -> &[u8] {
+        let whole = if self.operand.is_empty() { &*self.result } else { self.operand };
+        &whole[part.clone()]
+    }
+
+    /// Part of the result, which starts as the rank's own contribution.
+    #[inline(always)]
+    fn start(&mut self, part: &Range<usize>) -> &mut [u8] {
+        let result = &mut self.result[part.clone()];
+        if !self.operand.is_empty() {
+            result.copy_from_slice(&self.operand[part.clone()]);
+        }
+        result
+    }
+}
 
 /// Every rank reduces all ranks' data, in rank order, so that all get the same bits.
 #[inline]
-pub fn one_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
+pub fn one_shot(mut exchange: Exchange<'_>, work: Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
+    let mut data = Data { operand: work.from.data, result: work.into.data };
     let has_result = exchange.request.receives(rank);
     // Of two ranks, only the other reads a rank's slot.
     let is_read = size > 2 || exchange.request.receives(1 - rank);
-    for part in parts(data.len(), exchange.step()) {
-        let chunk = &mut data[part];
+    for part in parts(data.result.len(), exchange.step()) {
         let round = match is_read {
-            true => exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?,
-            false => exchange.listen(chunk.len())?,
+            true => exchange.round(part.len(), |slot| slot.copy_from_slice(data.own(&part)))?,
+            false => exchange.listen(part.len())?,
         };
         if !has_result {
-            chunk.fill(0);
+            data.result[part].fill(0);
             continue;
         }
-        reduce_in_order(&round, (rank, size), 0, chunk, combine);
+        reduce_in_order(&round, (rank, size), 0, data.start(&part), combine);
     }
     Ok(())
 }
@@ -59,18 +85,18 @@ pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Res
         };
         let round = exchange.round(part.len(), |slot| {
             for (index, _, range, at) in pieces() {
-                let data = frame.result(index).map_or(&[][..], |result| &result.1[range]);
+                let data = frame.operand(index).map_or(&[][..], |(_, bytes)| &bytes[range]);
                 slot[at..][..data.len()].copy_from_slice(data);
             }
         })?;
         let mut last = next;
         for (index, start, range, at) in pieces() {
-            let (shape, data) = frame.result(index)?;
+            let ((shape, result), operand) = frame.result_and_source(index)?;
             reduce_in_order(
                 &round,
                 place,
                 at,
-                &mut data[range],
+                Data { operand, result }.start(&range),
                 reduce::select(shape.dtype, reduction)?,
             );
             last = (index, start);
@@ -101,9 +127,10 @@ fn reduce_in_order(
 
 /// A reduce-scatter and an allgather, overlapped: a slot has a place for each rank, and a rank's own
 /// place carries the part that it reduced in the round before.
-pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -> Result<()> {
+pub fn two_shot(mut exchange: Exchange<'_>, work: Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
-    let total = data.len();
+    let mut data = Data { operand: work.from.data, result: work.into.data };
+    let total = data.result.len();
     let width = (exchange.step() / size / LINE).clamp(1, total.div_ceil(size * LINE).max(1)) * LINE;
     // The bytes that a rank reduces in a round. Those past the end are empty.
     let part = |round: usize, owner: usize| -> Range<usize> {
@@ -116,20 +143,22 @@ pub fn two_shot(mut exchange: Exchange<'_>, data: &mut [u8], combine: Combine) -
     for index in 0..=total.div_ceil(size * width) {
         let reduced = |owner| index.checked_sub(1).map_or(0..0, |before| part(before, owner));
         let round = exchange.round(size * width, |slot| {
-            for (owner, part) in
-                peers().map(|peer| (peer, part(index, peer))).chain([(rank, reduced(rank))])
-            {
-                slot[place(owner, &part)].copy_from_slice(&data[part]);
+            for peer in peers() {
+                let theirs = part(index, peer);
+                slot[place(peer, &theirs)].copy_from_slice(data.own(&theirs));
             }
+            slot[place(rank, &reduced(rank))].copy_from_slice(&data.result[reduced(rank)]);
         })?;
+        let ours = part(index, rank);
+        data.start(&ours);
         for peer in peers() {
-            let (theirs, ours) = (reduced(peer), part(index, rank));
-            data[theirs.clone()].copy_from_slice(&round.of(peer)[place(peer, &theirs)]);
-            combine(&mut data[ours.clone()], &round.of(peer)[place(rank, &ours)]);
+            let theirs = reduced(peer);
+            data.result[theirs.clone()].copy_from_slice(&round.of(peer)[place(peer, &theirs)]);
+            combine(&mut data.result[ours.clone()], &round.of(peer)[place(rank, &ours)]);
         }
     }
     if !exchange.request.receives(rank) {
-        data.fill(0);
+        data.result.fill(0);
     }
     Ok(())
 }
