@@ -3,7 +3,7 @@
 Importing it registers the runtime's targets with XLA. MPI starts at the first call that needs it.
 """
 
-from . import _exit, _native, _ops, _threads, cache, plans
+from . import _exit, _native, _ops, _sharded, _threads, cache, distributed, plans
 from ._comm import Comm, init, rank, size
 from ._lowering import export_checks
 from ._ops import *  # noqa: F403
@@ -22,6 +22,7 @@ __all__ = [
     "Symbol",
     "cache",
     "cuda_device",
+    "distributed",
     "export_checks",
     "get_include",
     "get_lib",
@@ -34,6 +35,8 @@ __all__ = [
 __all__ += _ops.__all__
 
 register_targets()
+# Exit handlers run in reverse. The status must be known before any of them waits, and every
+# thread's work must be done before the rank finishes.
+_sharded.install()
 _threads.install()
-# Exit handlers run in reverse, and the status must be known before any of them waits.
 _exit.install()

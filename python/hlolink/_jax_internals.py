@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import jax
-from jax._src import core, dispatch, effects
+from jax._src import cache_key, compiler, core, dispatch, distributed, effects, xla_bridge
 from jax._src.interpreters import batching, mlir, partial_eval, pxla
 from jax._src.lax.control_flow import loops
 from jax.extend.core import Primitive
+from jaxlib import _jax
 
 Rule: TypeAlias = Callable[..., Any]
 # The second is its name in JAX 0.10.0.
@@ -98,6 +99,56 @@ def keep_tokens_ahead_of_time(kind: type[effects.Effect]) -> None:
         return fast_path(executable, *arguments, **named)
 
     pxla.MeshExecutable.create_cpp_call = unless_ordered  # type: ignore[method-assign, assignment]
+
+
+def has_backends() -> bool:
+    return bool(xla_bridge.backends_are_initialized())
+
+
+def joined_as() -> tuple[int, int]:
+    """This process's index in JAX's job, and the number of processes."""
+    return distributed.global_state.process_id, distributed.global_state.num_processes
+
+
+def ignore_later_joins() -> None:
+    """Has `jax.distributed.initialize` do nothing, under whichever name it was imported."""
+
+    @functools.wraps(distributed.initialize)
+    def ignore(*_: Any, **__: Any) -> None:
+        pass
+
+    jax.distributed.initialize = ignore
+    distributed.global_state.initialize = ignore  # type: ignore[method-assign]
+
+
+def cpu_client_without_gloo() -> Any:
+    """XLA compiles for several processes only if its client has collectives.
+
+    Those for MPI do nothing until they are started, and they never are.
+    """
+    return xla_bridge.make_cpu_client(_jax.make_mpi_collectives())
+
+
+def add_to_cache_keys(text: str) -> None:
+    """Keeps this process's entries in the persistent compilation cache apart from others'."""
+    plain = cache_key.custom_hook
+    cache_key.custom_hook = lambda: plain() + text
+
+
+def disable_cpu_pass(name: str) -> None:
+    """Has XLA skip one of its passes when it compiles for the CPU."""
+    plain = compiler.get_compile_options
+
+    @functools.wraps(plain)
+    def get_options(*arguments: Any, **named: Any) -> Any:
+        options = plain(*arguments, **named)
+        if (backend := named.get("backend")) and backend.platform == "cpu":
+            debug = options.executable_build_options.debug_options
+            disabled = [debug.xla_disable_hlo_passes, name]
+            debug.xla_disable_hlo_passes = ",".join(filter(None, disabled))
+        return options
+
+    compiler.get_compile_options = get_options
 
 
 def hlo_text(computation: Any) -> str:

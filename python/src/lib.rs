@@ -1,4 +1,4 @@
-//! `hlolink._native`: the contract, the cache and the plan builder, for the Python package.
+//! `hlolink._native`: the contract, the cache, the plan builder and the rewrite of HLO, for the Python package.
 
 #![forbid(unsafe_code)]
 
@@ -6,6 +6,7 @@ mod cache;
 mod calls;
 mod ops;
 mod plans;
+mod sharded;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -23,6 +24,8 @@ mod _native {
     use super::ops::{Facts, facts};
     #[pymodule_export]
     use super::plans::{Builder, Chunk};
+    #[pymodule_export]
+    use super::sharded::rewrite_collectives;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

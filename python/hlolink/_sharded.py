@@ -1,0 +1,78 @@
+"""Has XLA's CPU back end call hlolink for its collectives."""
+
+import atexit
+import importlib.util
+import os
+from typing import Any
+
+import jax
+import jax.extend.backend
+
+from . import _comm, _exit, _jax_internals, _native, _runtime
+
+# The rank of each CPU device, by the device's id, once JAX has made its client.
+_ranks_of_devices: dict[int, int] = {}
+# A forked child inherits the exit handler, but it is not a rank.
+_process: int | None = None
+
+
+def install() -> None:
+    atexit.register(_finish)
+
+
+def is_supported() -> bool:
+    """Whether JAX lets a program change the modules that XLA compiles."""
+    return importlib.util.find_spec("jax.extend.xla") is not None
+
+
+def take_over_cpu() -> None:
+    global _process
+    if not is_supported():
+        raise RuntimeError(
+            "hlolink runs the collectives of sharded programs on jax and jaxlib 0.10.2 or later, "
+            f"and this is {jax.__version__}; run `pip install -U jax`"
+        )
+    from jax.extend import xla
+
+    xla.register_hlo_module_transformation(_rewrite, name="hlolink", platforms="cpu")
+    jax.extend.backend.register_backend_factory("cpu", _make_client, fail_quietly=False)
+    _jax_internals.add_to_cache_keys(f"hlolink {_native.VERSION} on {_comm.size()} ranks")
+    # It cuts an operand into a copy for each rank, which the runtime has no need of.
+    _jax_internals.disable_cpu_pass("all_to_all_decomposer")
+    _process = os.getpid()
+
+
+def _make_client() -> Any:
+    client = _jax_internals.cpu_client_without_gloo()
+    if client.device_count() != _comm.size():
+        raise RuntimeError(
+            f"hlolink needs one CPU device on each rank, but {_comm.size()} ranks have "
+            f"{client.device_count()}; start more ranks, and leave jax_num_cpu_devices and "
+            "--xla_force_host_platform_device_count unset"
+        )
+    _ranks_of_devices.update({device.id: device.process_index for device in client.devices()})
+    return client
+
+
+def _rewrite(module: bytes) -> bytes | None:
+    return _native.rewrite_collectives(module, _comm.size(), _ranks_of_devices)
+
+
+def _finish() -> None:
+    """JAX's exit handler waits for every rank, and would not tell one that waits for this one."""
+    if os.getpid() != _process:
+        return
+    try:
+        if _ranks_of_devices:
+            _wait_for_queued_work()
+        _runtime.call("hlolink_finish")
+    except _runtime.Error as error:
+        _exit.give_up(1, str(error))
+
+
+def _wait_for_queued_work() -> None:
+    """A sharded computation has no token, but a thread's computations run one after another."""
+    [device] = jax.local_devices(backend="cpu")
+    on_device = jax.sharding.SingleDeviceSharding(device)
+    with jax.set_mesh(None), jax.disable_jit(False):
+        jax.jit(lambda: 0, out_shardings=on_device)().block_until_ready()
