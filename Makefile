@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-transformations test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-apps test-transformations test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -18,13 +18,16 @@ demo: build
 test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
-	$(RUN) pytest -m 'not long and not install and not memcheck'
+	$(RUN) pytest -m 'not long and not apps and not install and not memcheck'
 
 test-long: setup-test setup-long compile package plugin
 	$(RUN) pytest -m long
 	@# The tests that depend most on JAX's version, again with the newest JAX.
 	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m jax_version; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
+
+test-apps: setup-test setup-apps package
+	$(RUN) pytest -m apps -n 0
 
 # Many more of the random JAX programs that `make test` tries. SEEDS=START:STOP resumes a run.
 test-transformations: setup-test compile package
@@ -81,7 +84,7 @@ compile:
 package:
 	@rm -rf target/wheels
 	$(RUN) maturin build --release --locked --quiet
-	@for pip in .venv/bin/pip .venv/newest/bin/pip; do \
+	@for pip in .venv/bin/pip .venv/newest/bin/pip .venv/apps/bin/pip; do \
 	  [ ! -x $$pip ] || $$pip install -q --disable-pip-version-check --no-deps --force-reinstall target/wheels/*.whl || exit; done
 
 setup-%:

@@ -7,7 +7,8 @@
 #                                 target/ Slurm and MPICH 5
 #        setup.sh long            those of base, and the libraries that the long tests use hlolink with
 #        setup.sh memcheck        those of base, and valgrind
-#        setup.sh bench           those of base, and mpi4jax
+#        setup.sh apps            those of base, and in .venv/apps NetKet and other sharded programs
+#        setup.sh bench           those of apps, and mpi4jax
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -131,5 +132,8 @@ if [[ $1 == test && -n $(newer_python) ]]; then
 elif [[ $1 == bench || $1 == long ]]; then
   # mpi4jax compiles against the jax and mpi4py that it will run with.
   install_python .venv "${PYTHON:-python3}" benches/requirements.txt --no-build-isolation
+fi
+if [[ $1 == apps || $1 == bench ]]; then
+  install_python .venv/apps "${PYTHON:-python3}" tests/requirements-apps.txt
 fi
 [[ $1 != long ]] || install_python .venv "${PYTHON:-python3}" tests/requirements-long.txt
