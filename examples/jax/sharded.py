@@ -1,4 +1,4 @@
-"""A least-squares fit whose rows are split over the ranks. It is plain JAX, with no call of hlolink.
+"""A least-squares fit whose rows are split over the ranks. It is plain JAX.
 
 mpirun -n 2 python -m hlolink --distributed examples/jax/sharded.py
 """

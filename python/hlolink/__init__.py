@@ -3,7 +3,9 @@
 Importing it registers the runtime's targets with XLA. MPI starts at the first call that needs it.
 """
 
-from . import _exit, _native, _ops, _sharded, _threads, cache, distributed, plans
+import atexit
+
+from . import _exit, _native, _ops, _threads, cache, distributed, plans
 from ._comm import Comm, init, rank, size
 from ._lowering import export_checks
 from ._ops import *  # noqa: F403
@@ -37,6 +39,6 @@ __all__ += _ops.__all__
 register_targets()
 # Exit handlers run in reverse. The status must be known before any of them waits, and every
 # thread's work must be done before the rank finishes.
-_sharded.install()
+atexit.register(distributed._leave)
 _threads.install()
 _exit.install()

@@ -1,23 +1,15 @@
 """Has XLA's CPU back end call hlolink for its collectives."""
 
-import atexit
 import importlib.util
-import os
 from typing import Any
 
 import jax
 import jax.extend.backend
 
-from . import _comm, _exit, _jax_internals, _native, _runtime
+from . import _comm, _jax_internals, _native
 
 # The rank of each CPU device, by the device's id, once JAX has made its client.
 _ranks_of_devices: dict[int, int] = {}
-# A forked child inherits the exit handler, but it is not a rank.
-_process: int | None = None
-
-
-def install() -> None:
-    atexit.register(_finish)
 
 
 def is_supported() -> bool:
@@ -26,7 +18,6 @@ def is_supported() -> bool:
 
 
 def take_over_cpu() -> None:
-    global _process
     if not is_supported():
         raise RuntimeError(
             "hlolink runs the collectives of sharded programs on jax and jaxlib 0.10.2 or later, "
@@ -39,7 +30,6 @@ def take_over_cpu() -> None:
     _jax_internals.add_to_cache_keys(f"hlolink {_native.VERSION} on {_comm.size()} ranks")
     # It cuts an operand into a copy for each rank, which the runtime has no need of.
     _jax_internals.disable_cpu_pass("all_to_all_decomposer")
-    _process = os.getpid()
 
 
 def _make_client() -> Any:
@@ -58,21 +48,15 @@ def _rewrite(module: bytes) -> bytes | None:
     return _native.rewrite_collectives(module, _comm.size(), _ranks_of_devices)
 
 
-def _finish() -> None:
-    """JAX's exit handler waits for every rank, and would not tell one that waits for this one."""
-    if os.getpid() != _process:
-        return
-    try:
-        if _ranks_of_devices:
-            _wait_for_queued_work()
-        _runtime.call("hlolink_finish")
-    except _runtime.Error as error:
-        _exit.give_up(1, str(error))
-
-
-def _wait_for_queued_work() -> None:
+def wait_for_queued_work() -> None:
     """A sharded computation has no token, but a thread's computations run one after another."""
+
+    def last_computation() -> int:
+        return 0
+
+    if not _ranks_of_devices:
+        return
     [device] = jax.local_devices(backend="cpu")
     on_device = jax.sharding.SingleDeviceSharding(device)
     with jax.set_mesh(None), jax.disable_jit(False):
-        jax.jit(lambda: 0, out_shardings=on_device)().block_until_ready()
+        jax.jit(last_computation, out_shardings=on_device)().block_until_ready()

@@ -1,15 +1,16 @@
 """Joins the ranks into one JAX job, in which hlolink runs the collectives that XLA places."""
 
-import ctypes
 import functools
 import os
-import re
 
 import jax
 
-from . import _comm, _jax_internals, _runtime, _sharded
+from . import _comm, _coordinator, _exit, _jax_internals, _runtime, _sharded
 
 __all__ = ["initialize"]
+
+# The process that has joined. A forked child inherits the exit handler, but it is not a rank.
+_process: int | None = None
 
 
 @functools.cache
@@ -24,20 +25,39 @@ def initialize() -> None:
             "hlolink.distributed.initialize() must come before JAX computes anything or lists its "
             "devices; call it first, or start the script with `python -m hlolink --distributed`"
         )
+    # A rank that is alone is plain JAX, and may have several devices.
+    if _comm.size() > 1:
+        _join()
+    _jax_internals.ignore_later_joins()
+
+
+def _join() -> None:
+    global _process
     _comm.init()
-    place = (_comm.rank(), _comm.size())
     gpu = _gpu()
-    # A rank that is alone may have several devices, and XLA's own collectives serve those.
-    if _comm.size() > 1 and (gpu is None or _sharded.is_supported()):
+    if gpu is None or _sharded.is_supported():
         _sharded.take_over_cpu()
+    place = (_comm.rank(), _comm.size())
     if not jax.distributed.is_initialized():
-        _join(gpu)
+        _coordinator.join(gpu)
     elif _jax_internals.joined_as() != place:
         raise RuntimeError(
             f"JAX has joined a job as (process, count) = {_jax_internals.joined_as()}, but MPI "
             f"says {place}; leave out jax.distributed.initialize()"
         )
-    _jax_internals.ignore_later_joins()
+    _process = os.getpid()
+
+
+def _leave() -> None:
+    """JAX's exit handler waits for every rank, and would not tell one that waits for this one."""
+    if os.getpid() != _process:
+        return
+    _sharded.wait_for_queued_work()
+    try:
+        _runtime.call("hlolink_finish")
+    except _runtime.Error as error:
+        _exit.give_up(1, str(error))
+    _coordinator.let_connections_close()
 
 
 def _gpu() -> int | None:
@@ -45,30 +65,3 @@ def _gpu() -> int | None:
         return _runtime.cuda_device()
     except _runtime.Error:
         return None
-
-
-def _join(gpu: int | None) -> None:
-    address = os.environ.get("JAX_COORDINATOR_ADDRESS")
-    listen_on = None
-    if not address:
-        listen_on = _meeting_point()
-        # Rank 0 may listen on every interface.
-        address = re.sub(r"^0\.0\.0\.0:", "127.0.0.1:", listen_on)
-    if "JAX_ENABLE_PREEMPTION_SERVICE" not in os.environ:
-        # It would catch the SIGTERM with which a launcher ends a job.
-        jax.config.update("jax_enable_preemption_service", False)
-    has_chosen_gpu = "JAX_LOCAL_DEVICE_IDS" in os.environ
-    jax.distributed.initialize(
-        coordinator_address=address,
-        coordinator_bind_address=listen_on,
-        num_processes=_comm.size(),
-        process_id=_comm.rank(),
-        local_device_ids=None if has_chosen_gpu else gpu,
-        cluster_detection_method="deactivate",
-    )
-
-
-def _meeting_point() -> str:
-    address = ctypes.create_string_buffer(64)
-    _runtime.call("hlolink_meeting_point", address, ctypes.c_size_t(len(address)))
-    return address.value.decode()

@@ -19,11 +19,17 @@ RANKS, SIZE = {0: 1, 1: 0, 2: 4, 3: 2}, 5
 def field(number, content):
     """One field of a protobuf message, of less than 128 bytes."""
     key = number << 3 | 2
-    return bytes([key] if key < 128 else [key % 128 + 128, key // 128]) + bytes([len(content)]) + content
+    return (
+        bytes([key] if key < 128 else [key % 128 + 128, key // 128])
+        + bytes([len(content)])
+        + content
+    )
 
 
 # A module's field 15: one replica and four partitions, with the device of each.
-DEVICES = field(15, b"\x08\x01\x10\x04" + b"".join(field(3, field(1, bytes([one]))) for one in RANKS))
+DEVICES = field(
+    15, b"\x08\x01\x10\x04" + b"".join(field(3, field(1, bytes([one]))) for one in RANKS)
+)
 
 
 def serialized(text):
@@ -58,7 +64,9 @@ def test_a_module_with_no_collective_is_left_alone():
 
 def test_fields_that_the_rewrite_does_not_know_are_kept():
     unknown = field(999, b"from a newer XLA")
-    assert unknown in rewrite(with_root("f32[16]{0} all-gather(x), channel_id=1, dimensions={0}") + unknown)
+    assert unknown in rewrite(
+        with_root("f32[16]{0} all-gather(x), channel_id=1, dimensions={0}") + unknown
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,7 +81,9 @@ def test_fields_that_the_rewrite_does_not_know_are_kept():
     ],
 )  # fmt: skip
 def test_what_cannot_be_mapped_is_refused_with_its_line(instruction, fault):
-    with pytest.raises(NotImplementedError, match=rf"cannot run the \S+ at model.py:12:0: it .*{fault}"):
+    with pytest.raises(
+        NotImplementedError, match=rf"cannot run the \S+ at model.py:12:0: it .*{fault}"
+    ):
         rewrite(with_root(f"{instruction}, channel_id=1"))
 
 

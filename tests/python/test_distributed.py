@@ -72,7 +72,9 @@ def test_a_rank_that_is_alone_may_have_several_devices(tmp_path):
     env = {"JAX_NUM_CPU_DEVICES": "2"}
     text = f"{START}print(total(split([1, 2])))"
     assert succeeded(run(tmp_path, text, family=None, env=env)) == "3.0\n"
-    assert "needs one CPU device on each rank, but 2 ranks have 4" in failed(run(tmp_path, text, env=env))
+    assert "needs one CPU device on each rank, but 2 ranks have 4" in failed(
+        run(tmp_path, text, env=env)
+    )
 
 
 @pytest.mark.long
@@ -113,14 +115,16 @@ def test_a_mismatch_and_the_log_name_the_line(tmp_path):
     message = failed(run(tmp_path, text, name=name, env={"HLOLINK_LOG": "1"}))
     site = rf"at {re.escape(name)}:{LINE_OF_TOTAL}:\d+"
     assert re.search(rf"mpi.allreduce {site}: 4 bytes", message)
-    assert re.search(rf"tensor<2xf32> {site}", message) and re.search(rf"tensor<3xf32> {site}", message)
+    assert re.search(rf"tensor<2xf32> {site}", message) and re.search(
+        rf"tensor<3xf32> {site}", message
+    )
 
 
 ENDINGS = {
     "raises": ("raise KeyError('its own')", "KeyError: 'its own'"),
     "exits": ("sys.exit(3)", "status 3"),
     "returns": ("sys.exit()", "will never make this call"),
-    "is killed": ("os.kill(os.getpid(), 9)", "Killed"),
+    "is killed": ("os.kill(os.getpid(), 9)", "(?i)killed"),
 }
 
 
@@ -138,8 +142,10 @@ if rank == {leaver}:
 print(total(split([1])))"""
     done = run(tmp_path, text, family=family)
     assert time.time() - json.loads((tmp_path / "left").read_text()) < 20
-    assert done.returncode != 0 and expected in done.stderr + done.stdout
-    assert not re.search(r"Check failure|stack trace|Terminating process|Signal: Abort", done.stderr)
+    assert done.returncode != 0 and re.search(expected, done.stderr + done.stdout)
+    assert not re.search(
+        r"Check failure|stack trace|Terminating process|Signal: Abort", done.stderr
+    )
 
 
 @pytest.mark.long
@@ -158,7 +164,11 @@ hlolink.distributed.initialize()
 {text}"""
     entries = []
     for is_ours in [False, True, False, True]:
-        done = run(tmp_path, text, env=env) if is_ours else python("openmpi", 2, "-c", on_gloo, env=env)
+        done = (
+            run(tmp_path, text, env=env)
+            if is_ours
+            else python("openmpi", 2, "-c", on_gloo, env=env)
+        )
         succeeded(done)
         assert ("mpi.allreduce at" in done.stderr) == is_ours
         entries.append(len(list((tmp_path / "cache").glob("jit__lambda*-cache"))))

@@ -27,7 +27,9 @@ def mesh_of(order, shape, names="xyz"):
 
 
 def place(array, mesh, spec):
-    return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), lambda at: array[at])
+    return jax.make_array_from_callback(
+        array.shape, NamedSharding(mesh, spec), lambda at: array[at]
+    )
 
 
 def record(name, arrays):

@@ -149,12 +149,16 @@ def loops():
     check("a loop's state in place", repeated, [16 * BLOCKS.sum(0)] * 4)
 
     def swapping(x):
-        return sum(lax.fori_loop(0, 2, lambda _, pair: (lax.psum(pair[1], "x"), pair[0]), (x, 3 * x)))
+        return sum(
+            lax.fori_loop(0, 2, lambda _, pair: (lax.psum(pair[1], "x"), pair[0]), (x, 3 * x))
+        )
 
     check("a loop's state that moves", swapping, [4 * BLOCKS.sum(0)] * 4)
 
     def doubled(x):
-        grown = lax.while_loop(lambda last: lax.pmax(last.max(), "x") < 100, lambda last: 2 * last, x)
+        grown = lax.while_loop(
+            lambda last: lax.pmax(last.max(), "x") < 100, lambda last: 2 * last, x
+        )
         return grown + lax.pmin(x, "x")
 
     check("a collective in a condition", doubled, 16 * BLOCKS + BLOCKS.min(0))
@@ -173,6 +177,14 @@ def long_arrays():
     check("several long", of_several, 2 * pairs - blocks, blocks)
 
 
-for part in [element_types, reducers, uneven_groups_and_outsiders, a_tuple_of_blocks, ragged, loops, long_arrays]:
+for part in [
+    element_types,
+    reducers,
+    uneven_groups_and_outsiders,
+    a_tuple_of_blocks,
+    ragged,
+    loops,
+    long_arrays,
+]:
     part()
 sharded.save()

@@ -44,7 +44,13 @@ LOCAL = [
     lambda a: a + (a > 0).astype(jnp.int8).sum(0, dtype=jnp.int8) / SIDE,
     lambda a: jax.scipy.signal.convolve2d(a, jnp.ones((3, 3)) / 9, "same"),
 ]
-BINARY = [jnp.add, jnp.multiply, jnp.maximum, lambda a, b: a @ b / SIDE, lambda a, b: a.T @ b / SIDE]
+BINARY = [
+    jnp.add,
+    jnp.multiply,
+    jnp.maximum,
+    lambda a, b: a @ b / SIDE,
+    lambda a, b: a.T @ b / SIDE,
+]
 
 
 class Generator:
@@ -133,7 +139,9 @@ def run(seed):
     compiled = jax.jit(program, out_shardings=shardings, donate_argnums=donated)
     # Calls that are not ordered change their order only now and then.
     for turn in range(5):
-        arrays = [sharded.place(x, generator.mesh, s) for x, s in zip(inputs, in_specs, strict=True)]
+        arrays = [
+            sharded.place(x, generator.mesh, s) for x, s in zip(inputs, in_specs, strict=True)
+        ]
         sharded.record(f"seed {seed}, turn {turn}", compiled(*arrays))
 
 
