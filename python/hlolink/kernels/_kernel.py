@@ -12,6 +12,7 @@ from . import _taichi
 from ._call import UNINITIALIZED, ZEROED, Implementation, Request
 from ._numba import Numba
 from ._primitive import Call, bind
+from ._sharding_rule import ShardingRule
 
 Rule: TypeAlias = Callable[..., Any]
 Code: TypeAlias = Implementation | Callable[..., Any]
@@ -30,6 +31,7 @@ class Kernel:
         uninitialized: bool = False,
         side_effect: bool = False,
         checked: bool = False,
+        sharding_rule: str | None = None,
     ) -> None:
         """Makes a JAX function of native code.
 
@@ -43,6 +45,11 @@ class Kernel:
             uninitialized: whether the other outputs may start as garbage, and not as zeros.
             side_effect: whether a call is never dropped, and is ordered with communication.
             checked: whether numba or a `Body` checks each access.
+            sharding_rule: names for the dimensions of the inputs and the outputs, as in
+                `"m k, k n -> m n"`. Each device may run the kernel on its own block of a dimension
+                whose name is in an input and in every output. Other dimensions are gathered, and
+                so is one written `_`. A first `...` stands for any number of named dimensions.
+                With no rule, all sharded inputs are gathered.
         """
         if cpu is None and gpu is None:
             raise TypeError("a kernel needs code for the cpu or for the gpu")
@@ -56,6 +63,13 @@ class Kernel:
             raise ValueError("only a numba function or a Body can be checked")
         self.out, self.aliases = out, dict(aliases or {})
         self.uninitialized, self.side_effect, self.checked = uninitialized, side_effect, checked
+        self.sharding_rule = None
+        if sharding_rule is not None:
+            if side_effect:
+                raise ValueError(
+                    f"{self} cannot have a sharding_rule: JAX runs a side effect on one device only"
+                )
+            self.sharding_rule = ShardingRule(sharding_rule, str(self))
         self.jvp_rules: Sequence[Rule | None] = ()
         self.transpose_rules: Sequence[Rule | None] = ()
         self.batch_rule: Rule | None = None
@@ -134,7 +148,10 @@ class Kernel:
             *((one.dtype, one.shape, one.tobytes()) for one in arrays),
             *(one.fingerprint() for one in self.implementations.values()),
         )
-        return Call(self, site(), outputs, is_single, content, constants, arrays)
+        splits = None
+        if self.sharding_rule is not None:
+            splits = self.sharding_rule.splits(types, outputs, self.aliases)
+        return Call(self, site(), outputs, is_single, splits, content, constants, arrays)
 
     def _output_type(self, like: Any) -> Any:
         like = jax.typeof(like) if isinstance(like, float | complex) else like

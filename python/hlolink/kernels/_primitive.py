@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import jax
@@ -11,8 +11,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxlib.mlir.dialects import stablehlo
 
-from .. import _jax_internals, _lowering, _mesh
+from .. import _jax_internals, _lowering, _mesh, _native
+from . import _automatic, _explicit
 from ._call import Implementation, Request
+from ._sharding_rule import Splits
 
 
 class Definition(Protocol):
@@ -38,6 +40,7 @@ class Call:
     site: str
     outputs: tuple[Any, ...]
     is_single: bool
+    splits: Splits | None
     # What the constants are, and what the kernel's functions capture.
     content: tuple[Any, ...]
     constants: dict[str, Any] = field(compare=False, repr=False)
@@ -55,7 +58,7 @@ class Call:
             a != b for (_, a), (_, b) in zip(got, wanted, strict=True) if b != jax.dtypes.float0
         ):
             raise TypeError(f"the {rule} rule of {self.kernel} gives {got}, but must give {wanted}")
-        return [_mesh.varying_like(*pair) for pair in zip(results, types, strict=True)]
+        return [_mesh.placed_like(*pair) for pair in zip(results, types, strict=True)]
 
     def rule(
         self, rules: Sequence[Callable[..., Any] | None], index: int, kind: str
@@ -78,10 +81,20 @@ def bind(call: Call, *operands: Any) -> Any:
 
 def _result_types(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
     results = [_mesh.result_type(output, operands) for output in call.outputs]
+    if call.splits is not None:
+        results = _explicit.result_types(results, operands, call.splits)
     return results, {_lowering.EFFECT} if call.kernel.side_effect else set()
 
 
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: str) -> list[Any]:
+    if call.splits is not None:
+        local = functools.partial(_bind_shards, call, call.splits)
+        if devices := _automatic.devices(ctx):
+            identity = _identity(ctx, call, platform)
+            return _automatic.lower(ctx, operands, local, call.splits, devices, identity)
+        if _explicit.is_split(ctx.avals_in, call.splits):
+            split = functools.partial(_explicit.call_on_shards, local, call.splits)
+            return list(mlir.lower_fun(split)(ctx, *operands))
     request = call.kernel.request(call, ctx.avals_in, platform, _may_communicate(ctx))
     named, code, scratch = call.kernel.implementation(platform).lower(request)
     operands = (*operands, *map(mlir.ir_constant, call.arrays), *code)
@@ -90,8 +103,27 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
     )
 
 
+def _bind_shards(call: Call, splits: Splits, *shards: Any) -> list[Any]:
+    outputs = splits.shard_types(shards, call.outputs)
+    return list(bind(replace(call, outputs=outputs, splits=None), *shards))
+
+
+def _identity(ctx: mlir.LoweringRuleContext, call: Call, platform: str) -> str:
+    """A hash of all that decides what the shards' calls will be.
+
+    Lowering the whole call also reports its errors here, and not from inside XLA, and readies the
+    runtime for a program that comes from JAX's persistent cache.
+    """
+    request = call.kernel.request(call, ctx.avals_in, platform, _may_communicate(ctx))
+    named, code, _ = call.kernel.implementation(platform).lower(request)
+    parts = [*map(str, named.values()), *(str(one.owner.attributes["value"]) for one in code)]
+    return _native.digest(repr([parts, call.content, call.splits]).encode())
+
+
 def _may_communicate(ctx: mlir.LoweringRuleContext) -> bool:
-    """A program with any ordered effect takes a token."""
+    """A program with any ordered effect takes a token. In a sharded one, XLA adds collectives."""
+    if _mesh.device_count(ctx) > 1 and jax.process_count() > 1:
+        return True
     functions = ctx.module_context.symbol_table
     types = functions["main"].type.inputs if "main" in functions else [stablehlo.TokenType.get()]
     return stablehlo.TokenType.get() in types
@@ -138,15 +170,14 @@ def _batch(operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -
         given = dict(enumerate(moved)) | dict(zip(mapped, slices, strict=True))
         return bind(call, *given.values())
 
+    inputs = [jax.typeof(operand) for operand in moved]
+    members = [_mesh.member_type(x) if i in mapped else x for i, x in enumerate(inputs)]
+    member_results, _ = _result_types(*members, call=call)
+    types = [_mesh.batch_type(result, inputs[mapped[0]]) for result in member_results]
     if call.kernel.batch_rule is None:
-        results = jax.lax.map(one, [moved[index] for index in mapped])
+        stacked = jax.lax.map(one, [_mesh.whole_batch(moved[index]) for index in mapped])
+        results = [_mesh.placed_like(*pair) for pair in zip(stacked, types, strict=True)]
     else:
-        size = len(moved[mapped[0]])
-        inputs = [jax.typeof(operand) for operand in operands]
-        types = [
-            _mesh.result_type(jax.core.ShapedArray((size, *one.shape), one.dtype), inputs)
-            for one in call.outputs
-        ]
         is_mapped = tuple(dim is not None for dim in dims)
         results = call.checked(
             call.kernel.batch_rule(is_mapped, *moved, **call.constants), types, "batch"
