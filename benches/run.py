@@ -1,6 +1,7 @@
 """Runs each benchmark in turn. usage: run.py [NAME...]"""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -73,6 +74,20 @@ def hosts() -> None:
             script(launcher, "collectives.py", "allreduce")
 
 
+def netket() -> None:
+    """A process has one kind of collectives, so the two do not take turns."""
+    python = HERE.parent / ".venv/apps/bin/python"
+    rows = []
+    for name in ["gloo", "hlolink"]:
+        command: list[str | Path] = [*on_ranks(2), python, HERE / "netket_step.py", name]
+        output = subprocess.check_output(command, text=True, timeout=900)
+        rows.append(list(map(float, output.split("milliseconds")[-1].split()[:2])))
+    (gloo_ms, gloo_energy), (ms, energy) = rows
+    print(f"gloo {gloo_ms:.1f} ms, hlolink {ms:.1f} ms: {gloo_ms / ms:.1f} times as fast")
+    if not math.isclose(energy, gloo_energy, rel_tol=1e-6):
+        sys.exit(f"the energies differ: {energy} and gloo's {gloo_energy}")
+
+
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "collectives": collectives,
     "others": others,
@@ -81,6 +96,8 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "ops": lambda: script(on_ranks(2), "ops.py"),
     "kernels": lambda: script([], "kernel_calls.py"),
     "jax": lambda: script(on_ranks(2), "from_jax.py"),
+    "sharded": lambda: script(on_ranks(2), "sharded.py"),
+    "netket": netket,
     "lowering": lambda: script([], "lowering.py"),
 }
 

@@ -1,6 +1,7 @@
 //! A call's buffers, and safe access to their bytes.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::{fmt, slice};
 
 use hlolink_contract::{DType, TensorType};
@@ -62,6 +63,11 @@ impl<'a> Buffer<'a> {
     }
 
     #[inline(always)]
+    fn addresses(&self) -> Range<usize> {
+        self.data.addr()..self.data.addr() + self.shape().bytes()
+    }
+
+    #[inline(always)]
     pub fn span(&self) -> *mut [u8] {
         let bytes = self.shape().bytes();
         // XLA may pass null for an empty tensor, which a slice must not hold.
@@ -110,8 +116,7 @@ impl<'a> Frame<'a> {
     ) -> Result<(Operand<'a, '_>, Output<'a, '_>)> {
         let (from, to) =
             (at(self.operands, "operand", operand)?, at(self.results, "result", result)?);
-        let [a, b] =
-            [from, to].map(|buffer| buffer.data.addr()..buffer.data.addr() + buffer.span().len());
+        let (a, b) = (from.addresses(), to.addresses());
         if a.start.max(b.start) < a.end.min(b.end) {
             return Err(Error::Malformed("the call's result must not alias its operand".into()));
         }

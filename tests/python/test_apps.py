@@ -28,4 +28,6 @@ def test_it_agrees_with_one_process(name, family, ranks):
     command = [*mpirun(family, ranks), PYTHON, "-m", "hlolink", "--distributed", script]
     on_ranks = execute(command, {"HLOLINK_LOG": "1"}, deadline=600)
     assert "mpi.allreduce at" in on_ranks.stderr
-    np.testing.assert_allclose(result(on_ranks), result(execute([PYTHON, script], deadline=600)), 1e-6)
+    np.testing.assert_allclose(
+        result(on_ranks), result(execute([PYTHON, script], deadline=600)), 1e-6
+    )

@@ -145,32 +145,41 @@ impl<'a> Mpi<'a> {
     }
 
     /// Checks that an op that splits or joins takes `operand` to `result` on this many ranks.
+    #[inline]
     pub fn fits(&self, operand: &[i64], result: &[i64], ranks: i64) -> bool {
-        self.each_result_dim(operand, ranks)
-            .is_some_and(|dims| dims.eq(as_blocks(result).iter().copied().map(Some)))
+        let (operand, result) = (as_blocks(operand), as_blocks(result));
+        let agrees = |axis| self.result_dim(axis, operand[axis], ranks) == Some(result[axis]);
+        self.has_axes(operand) && operand.len() == result.len() && (0..operand.len()).all(agrees)
     }
 
     /// What such an op makes of `operand`, if it can take that.
     pub fn result_dims(&self, operand: &[i64], ranks: i64) -> Option<Vec<i64>> {
-        self.each_result_dim(operand, ranks)?.collect()
+        let operand = as_blocks(operand);
+        if !self.has_axes(operand) {
+            return None;
+        }
+        operand.iter().enumerate().map(|(axis, &dim)| self.result_dim(axis, dim, ranks)).collect()
     }
 
     #[inline]
-    fn each_result_dim(
-        &self,
-        operand: &[i64],
-        ranks: i64,
-    ) -> Option<impl Iterator<Item = Option<i64>>> {
-        let operand = as_blocks(operand);
-        let is_axis = |used: bool, axis: i64| !used || (0..operand.len() as i64).contains(&axis);
-        let dimension = move |(axis, &from): (i64, &i64)| {
-            let cut = if self.op.splits() && axis == self.split_axis { ranks } else { 1 };
-            let joined = if self.op.joins() && axis == self.concat_axis { ranks } else { 1 };
-            (from / cut).checked_mul(joined).filter(|_| from % cut == 0)
-        };
-        let has_axes = is_axis(self.op.splits(), self.split_axis)
-            && is_axis(self.op.joins(), self.concat_axis);
-        has_axes.then(|| (0..).zip(operand).map(dimension))
+    fn has_axes(&self, operand: &[i64]) -> bool {
+        let is_axis = |axis: i64| (0..operand.len() as i64).contains(&axis);
+        (!self.op.splits() || is_axis(self.split_axis))
+            && (!self.op.joins() || is_axis(self.concat_axis))
+    }
+
+    #[inline]
+    fn result_dim(&self, axis: usize, mut dim: i64, ranks: i64) -> Option<i64> {
+        if self.op.splits() && axis as i64 == self.split_axis {
+            if dim % ranks != 0 {
+                return None;
+            }
+            dim /= ranks;
+        }
+        if self.op.joins() && axis as i64 == self.concat_axis {
+            dim = dim.checked_mul(ranks)?;
+        }
+        Some(dim)
     }
 
     /// The number of ranks that these shapes are made for, where they say.

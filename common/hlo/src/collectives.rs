@@ -1,6 +1,7 @@
 //! The calls that each of HLO's collectives becomes.
 
 use hlolink_contract::{DType, Reduction, limits};
+use memchr::memmem;
 
 use crate::builder::{Builder, Value};
 use crate::calls::Calls;
@@ -17,14 +18,21 @@ pub struct Collective<'a> {
     pub in_place: bool,
 }
 
+/// How the opcodes of collectives begin, and the opcodes of messages.
+const PREFIXES: [&str; 4] = ["all-", "collective-", "ragged-all-", "reduce-scatter"];
+const MESSAGES: [&str; 2] = ["send", "recv"];
+
 /// Whether an instruction talks to other devices. Each such is replaced or refused, since XLA has no
 /// collectives of its own to run it with.
 pub fn is_collective(instruction: &Instruction) -> bool {
-    const PREFIXES: [&str; 5] = ["all-", "collective-", "ragged-all-", "reduce-scatter", "async-"];
-    match &*instruction.opcode {
-        "send" | "recv" => !instruction.is_host_transfer,
-        opcode => PREFIXES.iter().any(|prefix| opcode.starts_with(prefix)),
-    }
+    let opcode = instruction.opcode.as_str();
+    PREFIXES.iter().any(|prefix| opcode.starts_with(prefix))
+        || (MESSAGES.contains(&opcode) && !instruction.is_host_transfer)
+}
+
+/// A quick look at a serialized module, which spares most of those with no collective their parsing.
+pub fn may_be_in(module: &[u8]) -> bool {
+    PREFIXES.iter().chain(&MESSAGES).any(|text| memmem::find(module, text.as_bytes()).is_some())
 }
 
 impl Collective<'_> {

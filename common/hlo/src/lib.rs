@@ -51,6 +51,9 @@ type Fault = String;
 
 /// Takes and gives a serialized `HloModuleProto`. A module with no collective gives `None`.
 pub fn rewrite(module: &[u8], job: &Job) -> Result<Option<Vec<u8>>, Error> {
+    if !collectives::may_be_in(module) {
+        return Ok(None);
+    }
     let mut module = proto::Module::parse_from_bytes(module)?;
     let mut instructions = module.computations.iter().flat_map(|one| &one.instructions);
     if !instructions.any(collectives::is_collective) {

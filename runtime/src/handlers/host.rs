@@ -58,6 +58,9 @@ fn run_collective<'a>(
             return communicator.allreduce_all(request, frame);
         }
         let ((shape, result), operand) = frame.result_and_source(0)?;
+        if !operand.is_empty() {
+            ask_for_huge_pages(result);
+        }
         request.shape = Some(shape);
         return communicator.run(request, Work::reducing(operand, result));
     }

@@ -68,6 +68,7 @@ impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
     }
 
     /// So many blocks along an axis, which their number divides.
+    #[inline(always)]
     pub fn cut(data: Bytes, dims: &[i64], axis: usize, count: usize) -> Self {
         let length = data.as_ref().len() / count;
         let runs = as_blocks(dims)[..axis]

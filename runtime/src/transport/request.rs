@@ -81,7 +81,7 @@ impl<'a> Request<'a> {
     }
 
     /// A hash of all that the ranks must agree on.
-    #[inline]
+    #[inline(always)]
     pub fn signature(&self) -> u64 {
         let Mpi { op, reduction, root, split_axis, concat_axis, derivative, .. } = *self.call;
         let mut kind = mix(
@@ -98,9 +98,8 @@ impl<'a> Request<'a> {
         }
         // The whole shape, since equal counts can hide a transposed field.
         let dims = self.shape.map_or(&[][..], |shape| shape.dims);
-        dims.iter()
-            .chain(&[split_axis << 32 | concat_axis])
-            .fold(kind, |hash, &word| mix(hash, word as u64))
+        let shaped = dims.iter().fold(kind, |hash, &dim| mix(hash, dim as u64));
+        mix(shaped, (split_axis << 32 | concat_axis) as u64)
     }
 
     pub fn describe(&self) -> Description {

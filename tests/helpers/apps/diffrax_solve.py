@@ -18,7 +18,9 @@ def solve(rate):
     first = jax.lax.with_sharding_constraint(jnp.sin(jnp.arange(1200.0)) ** 2, P("x"))
     controller = diffrax.PIDController(1e-8, 1e-8)
     term, method = diffrax.ODETerm(slope), diffrax.Tsit5()
-    solution = diffrax.diffeqsolve(term, method, 0, 2, None, first, rate, stepsize_controller=controller)
+    solution = diffrax.diffeqsolve(
+        term, method, 0, 2, None, first, rate, stepsize_controller=controller
+    )
     return jnp.linalg.norm(solution.ys), solution.stats["num_steps"]
 
 

@@ -9,6 +9,7 @@ use crate::reduce::Combine;
 use crate::transport::blocks::{Work, parts};
 
 /// A slot holds part of each block that goes to a peer, or of the one block that goes to all.
+#[inline]
 pub fn exchange(
     mut exchange: Exchange<'_>,
     Work { from, mut into }: Work<'_>,
