@@ -25,7 +25,7 @@ driver = nk.driver.VMC(
     nk.operator.Ising(hilbert, graph, h=1.0),
     nk.optimizer.Sgd(0.02),
     variational_state=state,
-    preconditioner=nk.optimizer.SR(diag_shift=0.1),
+    preconditioner=nk.optimizer.SR(),
 )
 # The first steps compile.
 driver.run(3, show_progress=False)
