@@ -5,8 +5,8 @@
 /// `or` or `xor`.
 ///
 /// A `main` that is one fully manual `shard_map` becomes the program of one rank, which takes and returns that
-/// device's shards. Any other sharding is an error. Lowering runs this pass only with `collectives=true`, and
-/// `hlolink run` with `--collectives`.
+/// device's shards. Any other sharding is an error, and [`hlolink run`](exports.md) has XLA partition such a module first.
+/// Lowering runs this pass only with `collectives=true`, and `hlolink run` with `--collectives` or `--global`.
 
 // RUN: hlolink-opt %s --split-input-file --verify-diagnostics --stablehlo-collectives-to-mpi | FileCheck %s
 

@@ -22,6 +22,7 @@ mod collectives;
 mod context;
 mod custom_call;
 mod entry;
+pub mod export;
 mod kernel;
 pub mod messages;
 mod mpi;

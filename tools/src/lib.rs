@@ -3,14 +3,17 @@
 pub mod cache;
 pub mod doctor;
 mod dtypes;
+mod export;
 mod host;
 mod npy;
+mod npz;
 pub mod opt;
 mod output;
 pub mod plan;
 mod progress;
 pub mod run;
 mod runtime;
+mod shard;
 
 use std::io::{Read, Write};
 use std::path::Path;

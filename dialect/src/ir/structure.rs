@@ -127,6 +127,13 @@ pub fn set_operands<'c>(op: Op<'c>, operands: &[Val<'c>]) {
     unsafe { sys::mlirOperationSetOperands(op.to_raw(), raw.len() as isize, raw.as_ptr()) }
 }
 
+/// Removes an argument that nothing uses. Its handle must not be used afterwards.
+pub fn erase_argument(block: Block<'_>, index: usize) {
+    assert!(!is_used(arguments(block)[index]), "an argument was erased while in use");
+    // SAFETY: the block is live, and has this argument, which has no uses.
+    unsafe { sys::mlirBlockEraseArgument(block.to_raw(), index as u32) }
+}
+
 /// Puts a new op in front of `anchor`, which must be in a block.
 pub fn insert_before<'c>(anchor: Op<'c>, new: Operation<'c>) -> Op<'c> {
     anchor.block().expect("the anchor is in a block").insert_operation_before(anchor, new)

@@ -10,24 +10,34 @@ use crate::calls::{callee, symbol_name};
 use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 
-const MANUAL: &str = "sdy.manual_computation";
-const SHARDINGS: [&str; 2] = ["sdy.sharding", "mhlo.sharding"];
-const AUTOMATIC: &str = "only a program that is one fully manual shard_map can run on MPI";
+pub const MANUAL: &str = "sdy.manual_computation";
+pub const SHARDINGS: [&str; 2] = ["sdy.sharding", "mhlo.sharding"];
+const AUTOMATIC: &str = "this pass takes only a program that is one fully manual shard_map, \
+    and `hlolink run` has XLA partition any other";
 
+/// The outermost function around a `shard_map`, which now takes and returns shards.
+pub struct Inlined<'c> {
+    pub function: Op<'c>,
+    pub mesh: Mesh,
+    /// Those of its arguments, and of its results.
+    pub layouts: [Vec<Layout>; 2],
+}
+
+/// Gives nothing if the module has no `shard_map`.
 pub fn inline<'c>(
     module: Op<'c>,
     symbols: &Symbols<'c>,
     rewriter: &Rewriter,
-) -> Result<(), Error<'c>> {
+) -> Result<Option<Inlined<'c>>, Error<'c>> {
     let found = structure::find_all(module, &[MANUAL]);
     let is_whole =
         attributes::get(module, "mhlo.num_partitions").and_then(attributes::as_number) == Some(1);
     let manual = match found[..] {
         [] if is_whole => {
             drop_constraints(module, rewriter);
-            return Ok(());
+            return Ok(None);
         }
-        [] => return check_unsharded(module),
+        [] => return check_unsharded(module).map(|()| None),
         [manual] => manual,
         [_, second, ..] => {
             return Err(Error::new(second, format!("is a second shard_map; {AUTOMATIC}")));
@@ -53,9 +63,10 @@ pub fn inline<'c>(
     let mut layouts = ["in_shardings", "out_shardings"].map(|name| {
         attributes::get(manual, name).map(|value| mesh.layouts(value)).unwrap_or_default()
     });
+    let mut function = module;
     for _ in 0..=calls.len() {
         layouts = check_layouts(core, &layouts, &mesh, rewriter)?;
-        let function = shrink(core, &signature)?;
+        function = shrink(core, &signature)?;
         let mut callers = calls.iter().filter(|&&call| callee(call) == symbol_name(function));
         match (callers.next(), callers.next()) {
             (None, _) => break,
@@ -75,29 +86,14 @@ pub fn inline<'c>(
     inner.into_iter().for_each(|op| structure::move_before(op, manual));
     let returned = structure::ops(body).next().map(structure::operands).unwrap_or_default();
     rewriter.replace(manual, &returned);
-    Ok(())
+    Ok(Some(Inlined { function, mesh, layouts }))
 }
 
 /// Removes what would have XLA partition the program again.
 pub fn forget_devices<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
     let context = module.context();
     for op in structure::descendants(module) {
-        SHARDINGS.into_iter().for_each(|name| attributes::remove(op, name));
-        for side in ["arg_attrs", "res_attrs"] {
-            let Some(list) = attributes::get(op, side).and_then(attributes::as_list) else {
-                continue;
-            };
-            let keep = |entries| {
-                let mut entries = attributes::as_dictionary(entries).unwrap_or_default();
-                entries.retain(|(name, _)| !SHARDINGS.contains(name));
-                attributes::dictionary(context, &entries)
-            };
-            attributes::set(
-                op,
-                side,
-                attributes::list(context, &Vec::from_iter(list.into_iter().map(keep))),
-            );
-        }
+        forget_shardings(op);
         match structure::name(op) {
             "sdy.mesh" if op.result_count() + op.region_count() == 0 => rewriter.erase(op),
             name if name.starts_with("sdy.") => {
@@ -116,6 +112,27 @@ pub fn forget_devices<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Err
         attributes::set(module, name, attributes::int(context, 32, 1));
     }
     Ok(())
+}
+
+/// Removes the shardings of an op, and those of its arguments and results if it is a function.
+pub fn forget_shardings(op: Op<'_>) {
+    let context = op.context();
+    SHARDINGS.into_iter().for_each(|name| attributes::remove(op, name));
+    for side in ["arg_attrs", "res_attrs"] {
+        let Some(list) = attributes::get(op, side).and_then(attributes::as_list) else {
+            continue;
+        };
+        let keep = |entries| {
+            let mut entries = attributes::as_dictionary(entries).unwrap_or_default();
+            entries.retain(|(name, _)| !SHARDINGS.contains(name));
+            attributes::dictionary(context, &entries)
+        };
+        attributes::set(
+            op,
+            side,
+            attributes::list(context, &Vec::from_iter(list.into_iter().map(keep))),
+        );
+    }
 }
 
 /// With no `shard_map`, a sharding on several partitions leaves the collectives to XLA's partitioner.

@@ -6,10 +6,13 @@ mod grid;
 mod manual;
 mod mesh;
 mod rewrite;
+mod tiling;
 
 use hlolink_dialect::ir::{Error, Op, structure};
 
+pub use self::manual::{MANUAL, SHARDINGS, forget_shardings};
 pub use self::rewrite::OPS;
+pub use self::tiling::{Sharding, Tiling, declared_counts, devices, sharding};
 use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 

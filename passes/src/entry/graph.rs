@@ -95,7 +95,7 @@ impl<'c> Call<'c> {
     }
 }
 
-fn functions_in(module: Op<'_>) -> impl Iterator<Item = Op<'_>> {
+pub fn functions_in(module: Op<'_>) -> impl Iterator<Item = Op<'_>> {
     structure::blocks(module)
         .flat_map(structure::ops)
         .filter(|&op| structure::name(op) == "func.func")

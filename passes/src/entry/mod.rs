@@ -5,14 +5,17 @@
 mod depth;
 mod graph;
 mod refusals;
+mod side;
 
 use hlolink_contract::{Target, TensorType};
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::attribute::TypeAttribute;
-use melior::ir::operation::{OperationLike, OperationPrintingFlags};
-use melior::ir::{Attribute, BlockLike, Type};
+use melior::ir::operation::OperationLike;
+use melior::ir::{BlockLike, Type};
 
-use self::graph::CallGraph;
+pub use self::graph::CallGraph;
+pub use self::side::Side;
+use crate::calls::symbol_name;
 use crate::rewriter::Rewriter;
 use crate::{Options, build, custom_call, text};
 
@@ -30,26 +33,50 @@ pub struct Program {
 /// Upgrades and lowers a source if it needs it, and supplies and drops any tokens in the signature of `@main`.
 /// Messages call the source `name`.
 pub fn prepare(source: &[u8], name: &str, options: &Options) -> Result<Program, text::Error> {
-    text::with_lowered(source, name, &[crate::Pass::Upgrade], options, program)
+    text::with_parsed(source, name, |parsed| {
+        parsed.run(crate::Pass::Upgrade, options)?;
+        parsed.lower(options)?;
+        parsed.edit(program)
+    })
+}
+
+/// The function of this name, which must have a body.
+pub fn find<'c>(module: Op<'c>, name: &str) -> Result<Op<'c>, Error<'c>> {
+    let functions: Vec<_> = graph::functions_in(module)
+        .filter(|&function| structure::blocks(function).next().is_some())
+        .collect();
+    if let Some(&found) = functions.iter().find(|&&op| symbol_name(op) == Some(name.as_bytes())) {
+        return Ok(found);
+    }
+    let is_public = |function: &Op<'c>| {
+        attributes::get(*function, "sym_visibility").and_then(attributes::as_str) != Some("private")
+    };
+    let public: Vec<_> = functions
+        .into_iter()
+        .filter(is_public)
+        .map(|op| format!("@{}", String::from_utf8_lossy(symbol_name(op).unwrap_or_default())))
+        .collect();
+    let mut message = format!("has no function @{name} to run");
+    if !public.is_empty() {
+        message += &format!("; --entry can name one of {}", public.join(", "));
+    }
+    Err(Error::new(module, message))
+}
+
+/// Leaves only what `@main` reaches, in a form that XLA can read without crashing.
+pub fn ready_for_xla<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
+    let graph = CallGraph::of(module, find(module, "main")?)?;
+    refusals::check_self_contained(&graph)?;
+    graph.erase_unreached(module, rewriter);
+    depth::make_shallow(graph, rewriter)
 }
 
 fn program<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<Program, Error<'c>> {
-    let is_main = |&op: &Op<'_>| {
-        structure::name(op) == "func.func"
-            && crate::calls::symbol_name(op) == Some(b"main")
-            && structure::blocks(op).next().is_some()
-    };
-    let main = structure::blocks(module).flat_map(structure::ops).find(is_main);
-    let main = main.ok_or_else(|| Error::new(module, "has no function @main to run"))?;
-    let [inputs, outputs] = structure::signature(main);
-    let (inputs, outputs) =
-        (Side::read(main, inputs, "arg_attrs"), Side::read(main, outputs, "res_attrs"));
-    let (arguments, results) =
-        (inputs.tensor_types(main, "argument")?, outputs.tensor_types(main, "result")?);
-    let graph = CallGraph::of(module, main)?;
-    refusals::check(module, &graph)?;
-    graph.erase_unreached(module, rewriter);
-    depth::make_shallow(graph, rewriter)?;
+    let main = find(module, "main")?;
+    let [inputs, outputs] = Side::both(main);
+    let (arguments, results) = (inputs.tensor_types(main)?, outputs.tensor_types(main)?);
+    ready_for_xla(module, rewriter)?;
+    refusals::check_one_device(module)?;
     wrap(main, &inputs, &outputs);
 
     let mut targets = Vec::new();
@@ -57,48 +84,7 @@ fn program<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<Program, Error<'c>
         let new = custom_call::target(op).filter(|target| !targets.contains(target));
         targets.extend(new);
     });
-    let text =
-        module.to_string_with_flags(OperationPrintingFlags::new().enable_debug_info(true, false));
-    let text = text.map_err(|_| Error::new(module, "holds text that is not UTF-8"))?;
-    Ok(Program { text: text::portable(&text), arguments, results, targets })
-}
-
-/// The arguments or the results of `@main`.
-struct Side<'c> {
-    types: Vec<Type<'c>>,
-    is_token: Vec<bool>,
-}
-
-impl<'c> Side<'c> {
-    fn read(main: Op<'c>, types: Vec<Type<'c>>, described_by: &str) -> Self {
-        let described =
-            attributes::get(main, described_by).and_then(attributes::as_list).unwrap_or_default();
-        // JAX has also exported tokens as empty tensors with this mark.
-        let is_marked =
-            |entries: &Attribute<'c>| attributes::entry(*entries, "jax.token").is_some();
-        let is_token = |(index, &r#type)| {
-            types::is_token(r#type)
-                || described.get(index).is_some_and(is_marked)
-                    && types::static_tensor(r#type).is_ok()
-        };
-        Self { is_token: types.iter().enumerate().map(is_token).collect(), types }
-    }
-
-    fn tensors<T: Copy>(&self, all: &[T]) -> Vec<T> {
-        all.iter()
-            .zip(&self.is_token)
-            .filter(|(_, is_token)| !**is_token)
-            .map(|(&item, _)| item)
-            .collect()
-    }
-
-    fn tensor_types(&self, main: Op<'c>, role: &str) -> Result<Vec<TensorType>, Error<'c>> {
-        let check = |(index, r#type)| {
-            types::static_tensor(r#type)
-                .map_err(|fault| Error::new(main, format!("{role} {index} {fault}")))
-        };
-        self.tensors(&self.types).into_iter().enumerate().map(check).collect()
-    }
+    Ok(Program { text: text::print_with_locations(module)?, arguments, results, targets })
 }
 
 /// Renames `main`, and calls it from a new `@main` that has no tokens. That also has none of the

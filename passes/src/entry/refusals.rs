@@ -2,7 +2,7 @@
 
 use hlolink_dialect::ir::{Error, Op, attributes, structure};
 
-use super::graph::CallGraph;
+use super::graph::{CallGraph, functions_in};
 use crate::custom_call;
 
 const CALLS_PYTHON: &str = "calls back into the Python process that made this module, as \
@@ -10,7 +10,7 @@ const CALLS_PYTHON: &str = "calls back into the Python process that made this mo
 const NEEDS_HOST: &str = "exchanges data with the process that made this module; \
     pass that data as an argument or a result";
 const SPANS_DEVICES: &str = "is part of a program for several devices; \
-    pass --collectives to run it on MPI, with one rank for each device";
+    pass --collectives or --global to run it on MPI, with one rank for each device";
 
 /// Targets that hold the address of a Python object, or a key to one, without saying so in their name.
 const PYTHON_TARGETS: [&str; 3] =
@@ -19,10 +19,8 @@ const PYTHON_TARGETS: [&str; 3] =
 /// What a `shard_map` becomes in other forms than Shardy's own.
 const SHARD_MAP_TARGETS: [&str; 2] = ["SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape"];
 
-pub fn check<'c>(module: Op<'c>, graph: &CallGraph<'c>) -> Result<(), Error<'c>> {
-    let has_several_devices = ["mhlo.num_replicas", "mhlo.num_partitions"]
-        .into_iter()
-        .any(|name| attributes::get(module, name).and_then(attributes::as_number) > Some(1));
+/// Checks that no op needs the process that made the module.
+pub fn check_self_contained<'c>(graph: &CallGraph<'c>) -> Result<(), Error<'c>> {
     for op in graph.functions.iter().flat_map(|function| structure::descendants(function.op)) {
         if let Some(target) = custom_call::target_name(op).filter(|name| is_python_target(name)) {
             return Err(Error::new(op, format!("@{target} {CALLS_PYTHON}")));
@@ -30,6 +28,16 @@ pub fn check<'c>(module: Op<'c>, graph: &CallGraph<'c>) -> Result<(), Error<'c>>
         if is_host_transfer(op) {
             return Err(Error::new(op, NEEDS_HOST));
         }
+    }
+    Ok(())
+}
+
+/// Checks that no op needs another device.
+pub fn check_one_device(module: Op<'_>) -> Result<(), Error<'_>> {
+    let has_several_devices = ["mhlo.num_replicas", "mhlo.num_partitions"]
+        .into_iter()
+        .any(|name| attributes::get(module, name).and_then(attributes::as_number) > Some(1));
+    for op in functions_in(module).flat_map(structure::descendants) {
         if names_another_device(op) || (has_several_devices && is_per_device(op)) {
             return Err(Error::new(op, SPANS_DEVICES));
         }

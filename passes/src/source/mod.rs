@@ -28,7 +28,8 @@ pub enum Unreadable {
     TooDeepThroughAliases { line: usize, column: usize },
     #[error(
         ": error: this is a serialized StableHLO artifact, not text; convert it with \
-         `stablehlo-translate --deserialize`, or write out `exported.mlir_module()` from JAX"
+         `stablehlo-translate --deserialize`, or write out `exported.mlir_module()` from JAX; \
+         `hlolink run` takes it as it is"
     )]
     Serialized,
     #[error(": error: this is UTF-16 text; save it as UTF-8")]

@@ -4,6 +4,7 @@ mod jaxlib;
 mod message;
 mod pjrt;
 mod platform;
+pub mod steps;
 
 use std::path::{Path, PathBuf};
 

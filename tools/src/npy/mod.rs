@@ -11,40 +11,67 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use hlolink_contract::{DType, Kind, TensorType};
 
-use self::header::{Header, tuple};
+use self::header::Header;
+pub use self::header::tuple;
 use crate::dtypes::names;
+use crate::shard::Tile;
 
 const NATIVE: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 const SWAPPED: char = if cfg!(target_endian = "little") { '>' } else { '<' };
 
-/// Reads a tensor of exactly this type. Nothing is converted, since that could change a value.
-pub fn read(path: &Path, expected: &TensorType) -> Result<Vec<u8>> {
+/// A `.npy` file that has been read as far as its data.
+pub struct Array<R> {
+    header: Header,
+    data: R,
+}
+
+pub fn open(path: &Path) -> Result<Array<BufReader<File>>> {
     ensure!(!path.is_dir(), "it is a folder");
-    let mut file = BufReader::new(File::open(path)?);
-    let header = Header::read(&mut file).context("it is not a valid .npy file")?;
-    let Some(descr) = &header.descr else { bail!("it holds records, not numbers") };
-    let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    // A void type says only how large its elements are, so it stands for any that NumPy lacks.
-    let named = named_by(code);
-    let is_right_type = named == Some(expected.dtype) || code == names(expected.dtype).npy;
-    if !is_right_type || header.shape != expected.dims {
-        let found = named.map_or(descr.as_str(), |dtype| names(dtype).numpy);
-        let wanted = format!("{} of shape {}", names(expected.dtype).numpy, tuple(&expected.dims));
-        bail!("it holds {found} of shape {}, but {expected} needs {wanted}", tuple(&header.shape));
+    Array::new(BufReader::new(File::open(path)?))
+}
+
+impl<R: Read> Array<R> {
+    pub fn new(mut file: R) -> Result<Self> {
+        let header = Header::read(&mut file).context("it is not a valid .npy file")?;
+        ensure!(header.descr.is_some(), "it holds records, not numbers");
+        Ok(Self { header, data: file })
     }
 
-    let (size, length) = (expected.dtype.size(), expected.bytes());
-    let mut data = Vec::new();
-    file.take(length as u64).read_to_end(&mut data)?;
-    ensure!(data.len() == length, "it is cut short: {} of {length} bytes of data", data.len());
-    if descr.starts_with(SWAPPED) {
-        let number = if expected.dtype.kind() == Kind::Complex { size / 2 } else { size };
-        data.chunks_exact_mut(number).for_each(<[u8]>::reverse);
+    pub fn shape(&self) -> &[i64] {
+        &self.header.shape
     }
-    if expected.dtype == DType::I1 {
-        data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+
+    /// Reads one tile of a tensor of exactly this type. Nothing is converted, since that could
+    /// change a value.
+    pub fn read(mut self, expected: &TensorType, tile: &Tile) -> Result<Vec<u8>> {
+        let descr = self.header.descr.unwrap_or_default();
+        let code = descr.trim_start_matches(['<', '>', '|', '=']);
+        // A void type says only how large its elements are, so it stands for any that NumPy lacks.
+        let named = named_by(code);
+        let is_right_type = named == Some(expected.dtype) || code == names(expected.dtype).npy;
+        if !is_right_type || self.header.shape != expected.dims {
+            let found = named.map_or(descr.as_str(), |dtype| names(dtype).numpy);
+            let shape = tuple(&self.header.shape);
+            let wanted =
+                format!("{} of shape {}", names(expected.dtype).numpy, tuple(&expected.dims));
+            bail!("it holds {found} of shape {shape}, but {expected} needs {wanted}");
+        }
+
+        let size = expected.dtype.size();
+        let mut data = if self.header.is_column_major {
+            to_row_major(&tile.transposed().read(&mut self.data, size)?, &tile.dims, size)
+        } else {
+            tile.read(&mut self.data, size)?
+        };
+        if descr.starts_with(SWAPPED) {
+            let number = if expected.dtype.kind() == Kind::Complex { size / 2 } else { size };
+            data.chunks_exact_mut(number).for_each(<[u8]>::reverse);
+        }
+        if expected.dtype == DType::I1 {
+            data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(data)
     }
-    Ok(if header.is_column_major { to_row_major(&data, &expected.dims, size) } else { data })
 }
 
 /// What comes before a tensor's bytes in its file.

@@ -1,59 +1,38 @@
 //! `hlolink run`.
 
-mod files;
+mod arguments;
+mod global;
+mod inputs;
+mod job;
+mod outputs;
+mod paths;
+mod platform;
 mod show;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use hlolink_passes::{Options, Platform, Program};
+use hlolink_contract::TensorType;
+use hlolink_passes::export::{Port, Sharding};
+use hlolink_passes::{Options, Program};
 
-use crate::host::{Found, Host, Kind};
-use crate::runtime::Runtime;
-use crate::{one_of, read_source, report};
-use hlolink_wheels::python;
+pub use self::arguments::Arguments;
+use self::global::Global;
+use self::inputs::Inputs;
+use self::job::{Job, Joined};
+use self::outputs::Outputs;
+use crate::export::{Module, label};
+use crate::host::Kind;
+use crate::read_source;
+use crate::shard::Tile;
 
-/// Run a module's @main, as one rank of the job if mpirun started this process
-///
-/// Running a module runs the kernels that it names or carries.
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The module, lowered or not
-    module: PathBuf,
-    /// A .npy file for each argument, in order; {rank} stands for the rank
-    #[arg(short, long = "input", value_name = "FILE")]
-    inputs: Vec<PathBuf>,
-    /// A .npy file for each result, in order; without {rank} only rank 0 writes it [default: print the results]
-    #[arg(short, long = "output", value_name = "FILE")]
-    outputs: Vec<PathBuf>,
-    /// Where to run. A node's ranks take its GPUs in turn [default: what the module was lowered for, or cpu]
-    #[arg(long, value_parser = one_of::<Platform>(Platform::ALL.iter().map(|platform| platform.name())))]
-    platform: Option<Platform>,
-    /// The XLA to run on [default: jaxlib where it is installed]
-    #[arg(long)]
-    host: Option<Kind>,
-    /// The PJRT plugin to load; implies --host pjrt [env: HLOLINK_PJRT_PLUGIN]
-    #[arg(long, value_name = "FILE")]
-    pjrt_plugin: Option<PathBuf>,
-    /// Check the accesses and divisions of every kernel.func, in a module that is not lowered yet
-    #[arg(long)]
-    checked: bool,
-    /// Run StableHLO's own collectives on MPI, as for a shard_map that JAX exported; inputs and outputs are then one rank's shards
-    #[arg(long)]
-    collectives: bool,
-    /// Keep allreduces apart, as ranks that run different modules need
-    #[arg(long)]
-    no_fuse: bool,
-}
-
-/// How far a run has got, which decides how a failure ends the job.
-#[derive(Default)]
-struct Progress {
-    host: Option<Box<dyn Host>>,
-    /// `rank 1: `, once it is known that there are several.
-    prefix: String,
+/// All that a rank needs to run.
+struct Ready {
+    program: Program,
+    inputs: Inputs,
+    global: Option<Global>,
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
@@ -64,106 +43,174 @@ pub fn main(arguments: &Arguments) -> ExitCode {
         )
         .exit();
     }
-    let mut progress = Progress::default();
-    let Err(error) = run(arguments, &mut progress) else { return ExitCode::SUCCESS };
-    let message = format!("{error:#}");
-    report(&match message
-        .split_once("hlolink: ")
-        .filter(|(before, _)| before.is_empty() || *before == "ABORTED: ")
-    {
-        // The runtime's own message, which names the rank, after XLA's name for the status.
-        Some((_, own)) => format!("hlolink: error: {own}"),
-        None if error.is::<hlolink_passes::Error>() => message,
-        None => format!("hlolink: error: {}{message}", progress.prefix),
-    });
-    match &mut progress.host {
-        Some(host) => host.abort(),
-        None => _ = Runtime::get().map(Runtime::abort),
-    }
+    let mut job = Job::default();
+    let Err(error) = run(arguments, &mut job) else { return ExitCode::SUCCESS };
+    job.fail(&error);
     ExitCode::FAILURE
 }
 
-fn run(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
-    let (source, name) = read_source(&arguments.module)?;
+fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
+    let (file, name) = read_source(&arguments.module)?;
     crate::progress::show_compiles();
-    let program = hlolink_passes::prepare(
-        &source,
-        &name,
-        &Options::default()
-            .platform(arguments.platform.unwrap_or_default())
-            .checked(arguments.checked)
-            .fuse(!arguments.no_fuse)
-            .collectives(arguments.collectives),
-    )?;
-    let platform = platform(arguments, &program)?;
-    check(arguments, &program)?;
-    let found = Found::find(arguments.host, arguments.pjrt_plugin.as_deref(), platform)?;
-    found.check(&program)?;
-    // A false match costs only the search.
-    if program.text.contains("taichi") {
-        point_at_taichi();
-    }
+    // With --global no other function may stay, since it might call the one whose results change.
+    let entry = (arguments.entry.is_some() || arguments.global).then(|| arguments.entry());
+    let mut module = Module::new(file, name, entry)?;
+    let asked = platform::choose(arguments, &mut module)?;
+    let platform = asked.or(module.interface.lowered_for).unwrap_or_default();
+    let options = Options::default()
+        .platform(asked.unwrap_or_default())
+        .checked(arguments.checked)
+        .fuse(!arguments.no_fuse)
+        .collectives(arguments.collectives || arguments.global);
 
-    let module = std::path::absolute(&arguments.module)?;
-    let host =
-        progress.host.insert(found.start(module.parent().unwrap_or(Path::new("/")), platform)?);
-    let (rank, size) = host.place()?;
-    if size > 1 {
-        progress.prefix = format!("rank {rank}: ");
+    let is_symbolic = module.interface.arguments.iter().any(Port::is_symbolic);
+    let is_automatic = matches!(module.interface.sharding, Sharding::Automatic);
+    let (ready, joined);
+    if arguments.global || is_symbolic || (options.collectives && is_automatic) {
+        // The program depends on the job, so that comes first.
+        check_counts(arguments, &module)?;
+        joined = job.join(arguments, platform, &module.source)?;
+        ready = specialise(arguments, &mut module, options, joined)?;
+        platform::check(&ready.program, platform)?;
+    } else {
+        let program = hlolink_passes::prepare(&module.source, &module.name, &options)?;
+        platform::check(&program, platform)?;
+        check_counts(arguments, &module)?;
+        joined = job.join(arguments, platform, program.text.as_bytes())?;
+        ready =
+            Ready { program, inputs: open_inputs(arguments, &module, joined.rank)?, global: None };
     }
-    let inputs = files::read(&arguments.inputs, &program.arguments, rank)?;
-    let outputs = files::Outputs::check(&arguments.outputs, rank)?;
-    let results =
-        host.execute(&program, inputs, crate::progress::show("XLA is compiling the module"))?;
-    if !arguments.outputs.is_empty() {
-        return outputs.write(&program.results, &results, || host.finalize());
+    joined.found.check(&ready.program)?;
+    let results = module.interface.results.clone();
+    drop(module);
+    execute(arguments, ready, &results, joined)
+}
+
+/// Makes the program for these inputs and this number of ranks.
+fn specialise(
+    arguments: &Arguments,
+    module: &mut Module,
+    mut options: Options,
+    joined: &Joined,
+) -> Result<Ready> {
+    let devices = module.interface.replicas.saturating_mul(module.interface.partitions);
+    ensure!(
+        !options.collectives || devices == 1 || devices == i64::from(joined.size),
+        "'{}' is a program for {devices} devices, so it needs {devices} ranks, not {}",
+        module.name,
+        joined.size
+    );
+    let mut inputs = open_inputs(arguments, module, joined.rank)?;
+    if module.interface.arguments.iter().any(Port::is_symbolic) {
+        let are_shards = options.collectives && !arguments.global && devices > 1;
+        let shapes = inputs.whole_shapes(&module.interface.arguments, are_shards)?;
+        module.refine(&shapes, &options)?;
     }
-    host.finalize()?;
-    let line = |(r#type, data): (_, &Vec<u8>)| {
-        format!("{}{} : {type}\n", progress.prefix, show::tensor(r#type, data))
+    if options.collectives && matches!(module.interface.sharding, Sharding::Automatic) {
+        if devices == 1 {
+            // There is nothing to partition, and the host's XLA knows what to do with the rest.
+            options.collectives = false;
+        } else {
+            module.partition(&options, arguments.global)?;
+        }
+    }
+    if arguments.global {
+        let (program, global) = global::prepare(module, &options, joined.size)?;
+        return Ok(Ready { program, inputs, global: Some(global) });
+    }
+    let program = hlolink_passes::prepare(&module.source, &module.name, &options)?;
+    Ok(Ready { program, inputs, global: None })
+}
+
+fn execute(arguments: &Arguments, ready: Ready, ports: &[Port], joined: &mut Joined) -> Result<()> {
+    let Ready { program, mut inputs, global } = ready;
+    let mut data = Vec::new();
+    for (index, r#type) in program.arguments.iter().enumerate() {
+        data.push(match global.as_ref().map(|global| &global.arguments[index]) {
+            Some(sharded) => inputs.read(index, &sharded.whole, &sharded.tile_of(joined.rank))?,
+            None => inputs.read(index, r#type, &Tile::whole(&r#type.dims))?,
+        });
+    }
+    let outputs = match &arguments.output_archive {
+        Some(pattern) => Some(Outputs::archive(pattern, ports, joined.rank)?),
+        None if arguments.outputs.is_empty() => None,
+        None => Some(Outputs::files(&arguments.outputs, joined.rank)?),
     };
-    let text: String = program.results.iter().zip(&results).map(line).collect();
+
+    let compiling = crate::progress::show("XLA is compiling the module");
+    let mut results = joined.host.execute(&program, data, compiling)?;
+    let mut types = program.results;
+    if let Some(global) = &global {
+        global.join(&mut types, &mut results);
+    }
+    if let Some(outputs) = outputs {
+        return outputs.write(&types, &results, || joined.host.finalize());
+    }
+    joined.host.finalize()?;
+    match global {
+        None => print(&joined.prefix(), &types, &results),
+        Some(_) if joined.rank == 0 => print("", &types, &results),
+        Some(_) => Ok(()),
+    }
+}
+
+fn print(prefix: &str, types: &[TensorType], results: &[Vec<u8>]) -> Result<()> {
+    let line = |(r#type, data): (_, &Vec<u8>)| {
+        format!("{prefix}{} : {type}\n", show::tensor(r#type, data))
+    };
+    let text: String = types.iter().zip(results).map(line).collect();
     std::io::stdout().write_all(text.as_bytes()).context("cannot print the results")
 }
 
-/// The runtime finds the wheel only beside XLA or in an activated environment. This looks further.
-fn point_at_taichi() {
-    const VARIABLES: [&str; 2] = ["HLOLINK_TAICHI_DIR", "TAICHI_C_API_INSTALL_DIR"];
-    let is_set =
-        VARIABLES.into_iter().filter_map(std::env::var_os).any(|folder| !folder.is_empty());
-    if let Some(wheel) = (!is_set).then(|| python::find("taichi")).flatten() {
-        // SAFETY: no host has started, so this is the only thread.
-        unsafe { std::env::set_var(VARIABLES[0], wheel.folder) }
+fn open_inputs(arguments: &Arguments, module: &Module, rank: i32) -> Result<Inputs> {
+    let ports = &module.interface.arguments;
+    match &arguments.input_archive {
+        Some(pattern) => Inputs::archive(pattern, ports, module.kept.as_ref(), rank),
+        None => Ok(Inputs::files(&input_files(arguments, module)?, ports, rank)),
     }
 }
 
-fn platform(arguments: &Arguments, program: &Program) -> Result<Platform> {
-    let mut lowered_for = program.targets.iter().map(|target| target.platform);
-    let platform = arguments.platform.or_else(|| lowered_for.next()).unwrap_or_default();
-    match lowered_for.find(|&other| other != platform) {
-        Some(other) => bail!(
-            "the module has calls that were lowered with platform={other}, so it cannot run on {platform}"
-        ),
-        None => Ok(platform),
+/// The `--input` of each argument.
+fn input_files<'a>(arguments: &'a Arguments, module: &Module) -> Result<Vec<&'a PathBuf>> {
+    let (given, ports) = (Vec::from_iter(&arguments.inputs), &module.interface.arguments);
+    if let Some(files) = inputs::in_order(&given, ports.len(), module.kept.as_ref()) {
+        return Ok(files);
     }
-}
-
-fn check(arguments: &Arguments, program: &Program) -> Result<()> {
-    let list = |types: &[hlolink_contract::TensorType]| {
-        types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-    };
-    let (inputs, outputs) = (arguments.inputs.len(), arguments.outputs.len());
-    ensure!(
-        inputs == program.arguments.len(),
-        "@main takes ({}), so it needs {} --input, not {inputs}",
-        list(&program.arguments),
-        program.arguments.len()
+    let mut message = format!(
+        "@{} takes ({}), so it needs {} --input, not {}",
+        arguments.entry(),
+        list(ports),
+        ports.len(),
+        given.len()
     );
+    if let Some(index) = (given.len()..ports.len()).find(|&index| ports[index].is_symbolic()) {
+        let label = label("argument", index, &ports[index]);
+        message +=
+            &format!("; {label} must be a tensor of static shape, or get one from its input");
+    }
+    bail!(message)
+}
+
+fn check_counts(arguments: &Arguments, module: &Module) -> Result<()> {
+    if arguments.input_archive.is_none() {
+        input_files(arguments, module)?;
+    }
+    let (given, ports) = (arguments.outputs.len(), &module.interface.results);
     ensure!(
-        outputs == 0 || outputs == program.results.len(),
-        "@main returns ({}), so it needs {} --output or none, not {outputs}",
-        list(&program.results),
-        program.results.len()
+        given == 0 || given == ports.len(),
+        "@{} returns ({}), so it needs {} --output or none, not {given}",
+        arguments.entry(),
+        list(ports),
+        ports.len()
     );
     Ok(())
+}
+
+/// As in `x: tensor<4xf32>, tensor<i1>`.
+fn list(ports: &[Port]) -> String {
+    let item = |port: &Port| match &port.name {
+        Some(name) => format!("{name}: {port}"),
+        None => port.to_string(),
+    };
+    hlolink_passes::messages::shorten(&ports.iter().map(item).collect::<Vec<_>>().join(", "))
 }
