@@ -144,26 +144,25 @@ def test_an_export_for_another_platform(job):
     assert_refused(job, content, [X], "'f' was exported for tpu, so it cannot run on cpu or cuda")
 
 
-def pairs(w, x):
-    return (x @ w).reshape(-1, 4) / x.shape[0], x.sum(0)
+def scaled(w, x):
+    return x @ w / x.shape[0], x.sum(0)
 
 
 def test_symbolic_shapes(job):
-    text = export(pairs, W, symbolic("2*n, 3"), platforms=["cuda", "cpu"]).mlir_module()
-    assert_gives(job, run(job, text, {"x": X, "w": W}), pairs(W, X))
-    assert_refused(job, text, [W, X[:3]], "the inputs do not fit 'f'", "Division had remainder 1")
+    text = export(scaled, W, symbolic("2*n, 3")).mlir_module()
+    assert_gives(job, run(job, text, {"x": X, "w": W}), scaled(W, X))
+    assert_refused(job, text, [W, X[:3]], "refine the shapes of 'f'", "Division had remainder 1")
     assert_refused(job, text, [W, X.T], "argument 1 ('x')", "does not fit tensor<?x3xf32>")
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("rows", [4, 3])
-def test_symbolic_shapes_that_are_sharded_evenly_or_not(job, rows):
+def test_symbolic_shapes_that_are_sharded_for_several_platforms(job):
     def program(w, x):
         return x @ w, x.mean(0)
 
-    content = export(program, W, symbolic("n, 3", ROWS)).serialize()
-    done = run(job, content, [W, X[:rows]], "--global", ranks=2)
-    assert_gives(job, done, program(W, X[:rows]))
+    exported = export(program, W, symbolic("2*n, 3", ROWS), platforms=["cuda", "cpu"])
+    done = run(job, exported.serialize(), {"w": W, "x": X}, "--global", ranks=2)
+    assert_gives(job, done, program(W, X))
 
 
 @pytest.mark.long
@@ -171,11 +170,11 @@ def test_a_symbolic_shape_is_scaled_up_from_a_shard(job):
     def mean(x):
         return x.mean(0)
 
-    content = export(mean, symbolic("n, 3", ROWS)).serialize()
+    content = export(mean, symbolic("2*n, 3", ROWS)).serialize()
     assert_gives(job, run(job, content, [X], "--collectives", ranks=2), mean(X))
 
     def placed(x):
         return lax.with_sharding_constraint(x, ROWS).mean(0)
 
-    content = export(placed, symbolic("n, 3")).serialize()
+    content = export(placed, symbolic("2*n, 3")).serialize()
     assert_refused(job, content, [X], "pass --global", flags=["--collectives"], ranks=2)

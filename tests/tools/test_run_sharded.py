@@ -141,6 +141,51 @@ def test_a_mesh_with_its_own_order_of_devices(job):
     assert succeeded(done) == "[12, 20, 31] : tensor<3xui32>\n"
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("mesh", "sharding"),
+    [
+        ('sdy.mesh @mesh = <["x"=3]>', 'sdy.sharding = #sdy.sharding<@mesh, [{}, {"x"}]>'),
+        ("", 'mhlo.sharding = "{devices=[1,3]2,0,1}"'),
+    ],
+    ids=["shardy", "gspmd"],
+)
+def test_a_sharding_that_does_not_divide_its_array(job, mesh, sharding):
+    """Of four columns in tiles of two, the last tile is all padding."""
+    whole = "tensor<2x4xi32>"
+    module = job.write(f"""module attributes {{mhlo.num_partitions = 3 : i32}} {{
+      {mesh}
+      func.func @main(%x: {whole} {{{sharding}}}) -> ({whole} {{{sharding}}}) {{
+        %y = stablehlo.reverse %x, dims = [1] : {whole}
+        return %y : {whole}
+      }}
+    }}""")
+    np.save(job.folder / "x.npy", np.arange(8, dtype="i4").reshape(2, 4))
+    done = run(job, 3, module, "--global", "-i", "x.npy", "--host=pjrt")
+    assert succeeded(done) == f"[[3, 2, 1, 0], [7, 6, 5, 4]] : {whole}\n"
+
+
+@pytest.mark.long
+def test_a_kernel_within_a_shard_map_survives_partitioning(job, kernels):
+    shard, whole, rows = "tensor<2xf32>", "tensor<4xf32>", '<@mesh, [{"x"}]>'
+    module = job.write(f"""module attributes {{mhlo.num_partitions = 2 : i32}} {{
+      {kernels}
+      sdy.mesh @mesh = <["x"=2]>
+      func.func @main(%x: {whole}) -> {whole} {{
+        %y = sdy.manual_computation(%x) in_shardings=[{rows}] out_shardings=[{rows}]
+            manual_axes={{"x"}} (%shard: {shard}) {{
+          %r = kernel.call @copy(%shard) : ({shard}) -> {shard}
+          sdy.return %r : {shard}
+        }} : ({whole}) -> {whole}
+        %z = stablehlo.reverse %y, dims = [0] : {whole}
+        return %z : {whole}
+      }}
+    }}""")
+    np.save(job.folder / "x.npy", np.float32([1, 2, 3, 4]))
+    done = run(job, 2, module, "--global", "-i", "x.npy", "--host=pjrt")
+    assert succeeded(done) == f"[4.0, 3.0, 2.0, 1.0] : {whole}\n"
+
+
 def test_one_devices_program_does_not_say_what_is_whole(job):
     module = job.write("""module attributes {mhlo.num_partitions = 2 : i32} {
       func.func @main() -> tensor<ui32> {

@@ -48,8 +48,8 @@ impl Module {
         let name = &self.name;
         let steps = Steps::find(&format!("'{name}' has symbolic shapes, and refining those"))?;
         let text = export::for_refinement(&self.source, name, options, shapes)?;
-        let refined = steps.refine(&text);
-        self.source = refined.with_context(|| format!("the inputs do not fit '{name}'"))?.into();
+        let cannot = || format!("XLA cannot refine the shapes of '{name}' for these inputs");
+        self.source = steps.refine(&text).with_context(cannot)?.into();
         let mut refined = export::describe(&self.source, name)?;
         // XLA has merged the functions, and not kept their arguments' names.
         for (new, old) in refined.arguments.iter_mut().zip(&self.interface.arguments) {

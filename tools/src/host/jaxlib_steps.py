@@ -5,6 +5,7 @@ imported, which takes half as long as JAX.
 """
 
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -62,8 +63,11 @@ def partition(source: bytes, devices: int, is_open: list[list[bool]]) -> Reply:
     build.allow_spmd_sharding_propagation_to_output = is_open[1] or [False]
     proto = partitioned(source, devices, options)
     module = xla_client.XlaComputation(proto).get_hlo_module()
+    if re.search(r"replica_groups=mesh\[[^\]]*\], device_ids=", module.to_string()):
+        raise RuntimeError("a collective names a mesh whose order of devices jaxlib would lose")
     arguments = map(xla_client.HloSharding.from_proto, module.spmd_parameters_shardings or [])
-    results = xla_client.HloSharding.from_proto(module.spmd_output_sharding).tuple_elements()
+    output = xla_client.HloSharding.from_proto(module.spmd_output_sharding)
+    results = output.tuple_elements() or [output]
     tilings = [list(map(tiling, side)) for side in (arguments, results)]
     return read_bytecode(_jax.mlir.hlo_to_stablehlo(proto)) | {"tilings": tilings}
 
@@ -78,6 +82,8 @@ def partitioned(source: bytes, devices: int, options: Any) -> bytes:
             ("xla_dump_hlo_pass_re", "^spmd-partitioning$"),
             ("xla_dump_hlo_as_proto", True),
             ("xla_backend_optimization_level", 0),
+            # Groups are then lists. As axes of a mesh, they lose its order of devices in StableHLO.
+            ("xla_enable_rgv3_materialization", False),
         ]
         try:
             client.compile_and_load(source, xla_client.DeviceList(tuple(client.devices())), options)
@@ -90,7 +96,7 @@ def partitioned(source: bytes, devices: int, options: Any) -> bytes:
 
 
 def first_field(message: bytes) -> bytes:
-    """A dump is an HloProto, which starts with the module: a tag, a length in base 128, and bytes."""
+    """A dump is an HloProto. It starts with the module: a tag, a length in base 128, and bytes."""
     end = next(index for index in range(1, len(message)) if message[index] < 128) + 1
     length = sum((digit & 127) << 7 * place for place, digit in enumerate(message[1:end]))
     return message[end : end + length]

@@ -104,8 +104,14 @@ impl Steps {
             );
         };
         match reply.error {
-            Some(message) => Err(super::message::tidy(anyhow!(message))),
+            Some(message) => Err(super::message::tidy(anyhow!(without_notes(&message)))),
             None => Ok(reply),
         }
     }
+}
+
+/// MLIR follows an error with a note for each frame of the stack that made the op.
+fn without_notes(message: &str) -> String {
+    let lines: Vec<_> = message.lines().take_while(|line| !line.contains(": note: ")).collect();
+    if lines.is_empty() { message.into() } else { lines.join("\n") }
 }
