@@ -173,8 +173,6 @@ def test_a_symbolic_shape_is_scaled_up_from_a_shard(job):
     content = export(mean, symbolic("2*n, 3", ROWS)).serialize()
     assert_gives(job, run(job, content, [X], "--collectives", ranks=2), mean(X))
 
-    def placed(x):
-        return lax.with_sharding_constraint(x, ROWS).mean(0)
-
-    content = export(placed, symbolic("2*n, 3")).serialize()
-    assert_refused(job, content, [X], "pass --global", flags=["--collectives"], ranks=2)
+    sharded = jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=ROWS)
+    content = export(lambda x, y: mean(x) + y, symbolic("n, 3"), sharded).serialize()
+    assert_refused(job, content, [X, X[:2]], "pass --global", flags=["--collectives"], ranks=2)

@@ -64,6 +64,15 @@ pub fn for_refinement(
     })
 }
 
+/// Cuts what [`for_refinement`] gave down to its checks of the arguments' shapes.
+pub fn only_assertions(source: &[u8], name: &str) -> Result<String, Error> {
+    with_parsed(source, name, |parsed| {
+        parsed.edit(shapes::keep_only_assertions)?;
+        parsed.edit(entry::ready_for_xla)?;
+        parsed.print()
+    })
+}
+
 /// Readies a module for XLA's partitioner.
 pub fn for_partitioner(
     source: &[u8],

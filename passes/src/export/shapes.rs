@@ -5,8 +5,9 @@ use melior::ir::ValueLike;
 use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::OperationLike;
 
-use crate::build;
 use crate::entry::{self, Side};
+use crate::rewriter::Rewriter;
+use crate::{build, custom_call};
 
 /// `shapes` has one for each argument that is a tensor.
 pub fn set<'c>(module: Op<'c>, shapes: &[Vec<i64>]) -> Result<(), Error<'c>> {
@@ -28,5 +29,24 @@ pub fn set<'c>(module: Op<'c>, shapes: &[Vec<i64>]) -> Result<(), Error<'c>> {
     }
     let signature = types::function(main.context(), &structure::types(&arguments), &outputs.types);
     attributes::set(main, "function_type", TypeAttribute::new(signature).into());
+    Ok(())
+}
+
+/// Ends `@main` after the last of the checks of its arguments' shapes, with which JAX starts it.
+pub fn keep_only_assertions<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
+    let main = entry::find(module, "main")?;
+    let [body] = structure::blocks(main).collect::<Vec<_>>()[..] else {
+        return Err(Error::new(main, "must have one block"));
+    };
+    let mut ops: Vec<_> = structure::ops(body).collect();
+    let end = ops.pop().ok_or_else(|| Error::new(main, "is empty"))?;
+    structure::set_operands(end, &[]);
+    while let Some(op) = ops.pop_if(|op| custom_call::target_name(*op) != Some("shape_assertion")) {
+        rewriter.erase(op);
+    }
+    let [inputs, _] = structure::signature(main);
+    let signature = types::function(main.context(), &inputs, &[]);
+    attributes::set(main, "function_type", TypeAttribute::new(signature).into());
+    attributes::remove(main, "res_attrs");
     Ok(())
 }

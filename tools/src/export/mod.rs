@@ -49,7 +49,12 @@ impl Module {
         let steps = Steps::find(&format!("'{name}' has symbolic shapes, and refining those"))?;
         let text = export::for_refinement(&self.source, name, options, shapes)?;
         let cannot = || format!("XLA cannot refine the shapes of '{name}' for these inputs");
-        self.source = steps.refine(&text).with_context(cannot)?.into();
+        // An op that does not fit fails before the assertions do, whose messages say more.
+        let explain = |error| match export::only_assertions(text.as_bytes(), name) {
+            Ok(assertions) => steps.refine(&assertions).err().unwrap_or(error),
+            Err(_) => error,
+        };
+        self.source = steps.refine(&text).map_err(explain).with_context(cannot)?.into();
         let mut refined = export::describe(&self.source, name)?;
         // XLA has merged the functions, and not kept their arguments' names.
         for (new, old) in refined.arguments.iter_mut().zip(&self.interface.arguments) {

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxlib import _jax, xla_client
+from jaxlib import _jax, version, xla_client
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
@@ -53,6 +53,8 @@ def refine(source: bytes) -> Reply:
 
 
 def partition(source: bytes, devices: int, is_open: list[list[bool]]) -> Reply:
+    if version.__version_info__ < (0, 10, 2):
+        raise RuntimeError(f"that needs jaxlib 0.10.2 or later, and this is {version.__version__}")
     options = xla_client.CompileOptions()
     options.num_partitions = devices
     options.device_assignment = xla_client.DeviceAssignment.create(np.arange(devices)[None])
