@@ -101,11 +101,11 @@ impl Module {
     }
 }
 
-/// What messages call an argument or a result: `argument 1 ('x')`, or just `argument 1`.
-pub fn label(role: &str, index: usize, port: &Port) -> String {
+/// What follows `argument` or `result` in a message: `1 ('x')`, or just `1`.
+pub fn label(index: usize, port: &Port) -> String {
     match &port.name {
-        Some(name) => format!("{role} {index} ('{}')", name.replace(char::is_control, "?")),
-        None => format!("{role} {index}"),
+        Some(name) => format!("{index} ('{}')", name.replace(char::is_control, "?")),
+        None => index.to_string(),
     }
 }
 

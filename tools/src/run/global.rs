@@ -21,7 +21,7 @@ pub struct Global {
 pub fn prepare(module: &Module, options: &Options, ranks: i32) -> Result<(Program, Global)> {
     let (name, interface) = (&module.name, &module.interface);
     let cannot = |role: &str, index, port: &Port| {
-        format!("--global cannot place {} of '{name}'", label(role, index, port))
+        format!("--global cannot place {role} {} of '{name}'", label(index, port))
     };
     let known = |role, ports: &[Port], tilings: Vec<Option<Tiling>>| {
         let mut known = Vec::new();

@@ -126,7 +126,7 @@ fn whole_shape(shape: &[i64], counts: &[i64], port: &Port) -> Result<Vec<i64>> {
 
 fn failures(ports: &[Port], place: impl Fn(usize) -> String) -> Vec<String> {
     let failure = |(index, port)| {
-        format!("cannot read {} from {}", label("argument", index, port), place(index))
+        format!("cannot read argument {} from {}", label(index, port), place(index))
     };
     ports.iter().enumerate().map(failure).collect()
 }
@@ -165,8 +165,8 @@ fn members(held: &[String], ports: &[Port], kept: Option<&Kept>) -> Result<Vec<u
     };
     in_order(&order, ports.len(), kept).with_context(|| match ports.get(held.len()) {
         Some(port) => {
-            let label = label("argument", held.len(), port);
-            format!("it has no array for {label}; it holds {}", listed())
+            let label = label(held.len(), port);
+            format!("it has no array for argument {label}; it holds {}", listed())
         }
         None => format!("it holds {} arrays, for {} arguments", held.len(), ports.len()),
     })

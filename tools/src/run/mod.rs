@@ -184,9 +184,10 @@ fn input_files<'a>(arguments: &'a Arguments, module: &Module) -> Result<Vec<&'a 
         given.len()
     );
     if let Some(index) = (given.len()..ports.len()).find(|&index| ports[index].is_symbolic()) {
-        let label = label("argument", index, &ports[index]);
-        message +=
-            &format!("; {label} must be a tensor of static shape, or get one from its input");
+        let label = label(index, &ports[index]);
+        message += &format!(
+            "; argument {label} must be a tensor of static shape, or get one from its input"
+        );
     }
     bail!(message)
 }
