@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xla_plugins.xla_cpu_pjrt
-from jobs import HLOLINK, execute, failed, mpirun, succeeded
+from jobs import HELPERS, HLOLINK, execute, failed, mpirun, succeeded
 
 pytestmark = [pytest.mark.jax_version, pytest.mark.xdist_group("sharded_exports")]
 PLUGIN = Path(next(iter(xla_plugins.xla_cpu_pjrt.__path__))) / "xla_cpu_pjrt.so"
@@ -16,12 +16,12 @@ PLUGIN = Path(next(iter(xla_plugins.xla_cpu_pjrt.__path__))) / "xla_cpu_pjrt.so"
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    """Saves a program of sharded_programs.py once, and gives the start of its files' paths."""
+    """Saves a program of sharded_exports.py once, and gives the start of its files' paths."""
     folder = tmp_path_factory.mktemp("exports")
 
     @functools.cache
     def saved(name):
-        script = Path(__file__).with_name("sharded_programs.py")
+        script = HELPERS / "sharded_exports.py"
         succeeded(execute([sys.executable, script, name], cwd=folder))
         return folder / name
 
