@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-apps test-transformations test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-sharded test-apps test-transformations test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -18,12 +18,17 @@ demo: build
 test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
-	$(RUN) pytest -m 'not long and not apps and not install and not memcheck'
+	$(RUN) pytest -m 'not long and not sharded and not apps and not install and not memcheck'
 
 test-long: setup-test setup-long compile package plugin
 	$(RUN) pytest -m long
 	@# The tests that depend most on JAX's version, again with the newest JAX.
-	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m jax_version; \
+	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m 'jax_version and not sharded'; \
+	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
+
+test-sharded: setup-test compile package
+	$(RUN) pytest -m sharded
+	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m sharded; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
 
 test-apps: setup-test setup-apps package

@@ -96,7 +96,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "ops": lambda: script(on_ranks(2), "ops.py"),
     "kernels": lambda: script([], "kernel_calls.py"),
     "jax": lambda: script(on_ranks(2), "from_jax.py"),
-    "sharded": lambda: script(on_ranks(2), "sharded.py"),
+    "sharded": lambda: script(on_ranks(2), "from_shard_map.py"),
     "netket": netket,
     "lowering": lambda: script([], "lowering.py"),
 }

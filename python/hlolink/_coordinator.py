@@ -4,8 +4,8 @@ import contextlib
 import ctypes
 import os
 import re
-import socket
 import subprocess
+from pathlib import Path
 
 import jax
 
@@ -13,6 +13,8 @@ from . import _comm, _runtime
 
 # Seconds in which a launcher ends the other ranks once rank 0 has died.
 GRACE = 10
+# The state of an open connection in the kernel's tables.
+ESTABLISHED = "01"
 
 _keeper: subprocess.Popen[bytes] | None = None
 
@@ -72,15 +74,16 @@ def _keep_connections_open(port: int) -> subprocess.Popen[bytes]:
 
 def _connections(port: int) -> list[int]:
     """The descriptors of the connections that this process has accepted at a port."""
+    links = set()
+    for table in Path("/proc/self/net").glob("tcp*"):
+        for row in table.read_text().splitlines()[1:]:
+            _, own_address, _, state, *_, inode = row.split()[:10]
+            if state == ESTABLISHED and int(own_address.rpartition(":")[2], 16) == port:
+                links.add(f"socket:[{inode}]")
     found = []
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        # Most are no sockets, and a listening socket has no peer.
-        with contextlib.suppress(OSError):
-            connection = socket.socket(fileno=descriptor)
-            try:
-                is_tcp = connection.family in (socket.AF_INET, socket.AF_INET6)
-                if is_tcp and connection.getsockname()[1] == port and connection.getpeername():
-                    found.append(descriptor)
-            finally:
-                connection.detach()
+    for entry in Path("/proc/self/fd").iterdir():
+        # Another thread may have closed it since.
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(entry) in links:
+                found.append(int(entry.name))
     return found

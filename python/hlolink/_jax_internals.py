@@ -129,6 +129,26 @@ def cpu_client_without_gloo() -> Any:
     return xla_bridge.make_cpu_client(_jax.make_mpi_collectives())
 
 
+def rewrite_cpu_modules(name: str, rewrite: Callable[[bytes], bytes | None]) -> None:
+    """JAX 0.12's public function for this starts the backends, which must wait for the program."""
+    from jax._src.lib import _xla  # type: ignore[attr-defined]
+    from jax.extend.xla import PipelineStage
+
+    _xla.register_xla_transform(name, PipelineStage.PRE_SCHEDULER.value, rewrite)
+
+
+def before_global_computations(notify: Callable[[], None]) -> None:
+    """Calls `notify` before at least the first run of each computation that spans processes."""
+    execute = pxla.ExecuteReplicated.__call__
+
+    def wrapped(computation: Any, *arguments: Any) -> Any:
+        if not all(one.is_fully_addressable for one in computation.out_handler.out_shardings):
+            notify()
+        return execute(computation, *arguments)
+
+    pxla.ExecuteReplicated.__call__ = wrapped  # type: ignore[method-assign]
+
+
 def add_to_cache_keys(text: str) -> None:
     """Keeps this process's entries in the persistent compilation cache apart from others'."""
     plain = cache_key.custom_hook

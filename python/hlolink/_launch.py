@@ -14,8 +14,11 @@ from types import ModuleType
 class JoinAfterImport:
     """Waits for the first import of JAX, or of hlolink, which imports JAX."""
 
+    # A process that the program forks is not a rank.
+    rank_process = os.getpid()
+
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name not in ("jax", "hlolink"):
+        if name not in ("jax", "hlolink") or os.getpid() != self.rank_process:
             return None
         sys.meta_path.remove(self)
         spec = importlib.util.find_spec(name)

@@ -1,6 +1,8 @@
 """Has XLA's CPU back end call hlolink for its collectives."""
 
 import importlib.util
+import threading
+import warnings
 from typing import Any
 
 import jax
@@ -10,6 +12,8 @@ from . import _comm, _jax_internals, _native
 
 # The rank of each CPU device, by the device's id, once JAX has made its client.
 _ranks_of_devices: dict[int, int] = {}
+# The first thread to run a sharded computation.
+_thread: threading.Thread | None = None
 
 
 def is_supported() -> bool:
@@ -23,9 +27,8 @@ def take_over_cpu() -> None:
             "hlolink runs the collectives of sharded programs on jax and jaxlib 0.10.2 or later, "
             f"and this is {jax.__version__}; run `pip install -U jax`"
         )
-    from jax.extend import xla
-
-    xla.register_hlo_module_transformation(_rewrite, name="hlolink", platforms="cpu")
+    _jax_internals.rewrite_cpu_modules("hlolink", _rewrite)
+    _jax_internals.before_global_computations(_check_thread)
     jax.extend.backend.register_backend_factory("cpu", _make_client, fail_quietly=False)
     _jax_internals.add_to_cache_keys(f"hlolink {_native.VERSION} on {_comm.size()} ranks")
     # It cuts an operand into a copy for each rank, which the runtime has no need of.
@@ -46,6 +49,19 @@ def _make_client() -> Any:
 
 def _rewrite(module: bytes) -> bytes | None:
     return _native.rewrite_collectives(module, _comm.size(), _ranks_of_devices)
+
+
+def _check_thread() -> None:
+    """Later runs of a computation never reach Python, so a race itself cannot be seen."""
+    global _thread
+    _thread = _thread or threading.current_thread()
+    if _thread is not threading.current_thread():
+        warnings.warn(
+            "hlolink: a second thread runs sharded computations. Nothing orders them with the "
+            "first thread's, and if they overlap the ranks combine the wrong data",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 def wait_for_queued_work() -> None:

@@ -53,12 +53,12 @@ print("done")"""
     ("arguments", "message"),
     [([], "usage:"), (["--distributed"], "usage:"), (["--distributed", "no.py"], "no script 'no.py'")],
 )  # fmt: skip
-@pytest.mark.long
+@pytest.mark.sharded
 def test_a_bad_command_is_refused(arguments, message):
     assert message in failed(python(None, 1, "-m", "hlolink", *arguments))
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_a_module_runs_with_pythons_flags_and_may_import_hlolink_first(tmp_path):
     (tmp_path / "program.py").write_text(
         f"import hlolink\n{START}print(sys.flags.optimize, sys.argv[1:], total(split([2])))"
@@ -67,7 +67,7 @@ def test_a_module_runs_with_pythons_flags_and_may_import_hlolink_first(tmp_path)
     assert succeeded(python("mpich", 2, *command, cwd=tmp_path)) == "1 ['a b'] 4.0\n" * 2
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_a_rank_that_is_alone_may_have_several_devices(tmp_path):
     env = {"JAX_NUM_CPU_DEVICES": "2"}
     text = f"{START}print(total(split([1, 2])))"
@@ -77,19 +77,19 @@ def test_a_rank_that_is_alone_may_have_several_devices(tmp_path):
     )
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_it_must_come_before_any_computation():
     text = "import hlolink, jax\njax.devices()\nhlolink.distributed.initialize()"
     assert "must come before JAX computes anything" in failed(python("openmpi", 2, "-c", text))
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_a_jax_without_the_hook_is_told_the_version():
     text = "import hlolink, sys\nsys.modules['jax.extend.xla'] = None\nhlolink.distributed.initialize()"
     assert "jaxlib 0.10.2 or later" in failed(python("openmpi", 2, "-c", text))
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_queued_computations_keep_their_order_beside_explicit_calls_and_run_before_exit(tmp_path):
     text = f"""{START}import hlolink
 @jax.jit
@@ -108,7 +108,7 @@ slowly(inputs[1], 0)"""
     succeeded(run(tmp_path, text))
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_a_mismatch_and_the_log_name_the_line(tmp_path):
     name = 'a "b" \\ é.py'
     text = f"{START}total(split([[1]])).block_until_ready()\ntotal(split([[1] * (2 + rank)])).block_until_ready()"
@@ -128,7 +128,7 @@ ENDINGS = {
 }
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 @each_family
 @pytest.mark.parametrize("leaver", [0, 1])
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -148,7 +148,7 @@ print(total(split([1])))"""
     )
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_the_persistent_cache_keeps_rewritten_modules_apart(tmp_path):
     env = {
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
@@ -173,3 +173,47 @@ hlolink.distributed.initialize()
         assert ("mpi.allreduce at" in done.stderr) == is_ours
         entries.append(len(list((tmp_path / "cache").glob("jit__lambda*-cache"))))
     assert entries == [1, 2, 2, 2]
+
+
+@pytest.mark.sharded
+def test_a_wildcard_does_not_take_the_message_of_a_permutation(tmp_path):
+    text = f"""{START}import hlolink, time
+ring = lambda x: jax.lax.ppermute(x, "x", [(1, 0), (2, 1), (0, 2)])
+shift = jax.jit(jax.shard_map(ring, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x")))
+shift(split([rank])).block_until_ready()
+if rank == 2:
+    time.sleep(1)
+    hlolink.send(np.float32([777]), 0, tag=5)
+if rank == 0:
+    assert hlolink.recv(np.float32([0]), source=None, tag=None) == 777
+assert shift(split([rank])).addressable_data(0) == (rank + 1) % 3"""
+    succeeded(run(tmp_path, text, ranks=3))
+
+
+@pytest.mark.sharded
+def test_joining_leaves_the_programs_children_and_sockets_alone(tmp_path):
+    text = f"""import multiprocessing, os, socket
+def count(_):
+    import jax
+    return jax.process_count()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.map(count, [0]) == [1]
+own, _ = socket.socketpair()
+socket.setdefaulttimeout(5)
+{START}
+assert jax.process_count() == 2 and os.get_blocking(own.fileno())"""
+    succeeded(run(tmp_path, text))
+
+
+@pytest.mark.sharded
+def test_a_second_thread_gets_a_warning(tmp_path):
+    text = f"""{START}from concurrent.futures import ThreadPoolExecutor
+total(split([1])).block_until_ready()
+with ThreadPoolExecutor() as pool:
+    pool.submit(lambda: jnp.ones(3) + 1).result()
+    os.write(2, b"so far local\\n")
+    assert pool.submit(lambda: float(split([2]).max())).result() == 2"""
+    done = run(tmp_path, text)
+    succeeded(done)
+    assert done.stderr.count("a second thread runs sharded computations") == 2
+    assert done.stderr.index("so far local") < done.stderr.index("a second thread")

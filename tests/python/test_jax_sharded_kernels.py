@@ -32,7 +32,7 @@ def test_a_sharded_operand(kind, env):
     assert "done" in succeeded(done)
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 @pytest.mark.parametrize("devices", [2, 4])
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_check(kind, devices, env):
@@ -53,7 +53,7 @@ scale = hlolink.kernel(scale, sharding_rule="n -> n")
 print(*np.asarray(jax.jit(lambda x: scale(x, out=x, shift=SHIFT))(x), int))"""
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_persistent_cache_tells_kernels_apart(kind, tmp_path):
     env = {

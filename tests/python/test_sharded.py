@@ -1,6 +1,6 @@
 """Sharded programs give on ranks what they give in one process.
 
-HLOLINK_TEST_SEEDS=START:STOP chooses the random programs of the long test.
+HLOLINK_TEST_SEEDS=START:STOP chooses the random programs of `make test-sharded`.
 """
 
 import os
@@ -38,11 +38,12 @@ def compare(folder, ranks, script, *arguments, family=None, launcher=None, env=E
         np.testing.assert_allclose(got, wanted, 1e-8, 1e-8, False, str(key), strict=True)
 
 
+@pytest.mark.long
 def test_two_random_programs(tmp_path):
     compare(tmp_path, 2, "sharded_random.py", 100, 102, family="openmpi")
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 @each_family
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_random_programs(tmp_path, family, ranks):
@@ -50,20 +51,25 @@ def test_random_programs(tmp_path, family, ranks):
     compare(tmp_path, ranks, "sharded_random.py", first + START, first + STOP, family=family)
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_random_programs_on_two_hosts(tmp_path):
     with two_hosts.launcher(tmp_path, 2) as launcher:
         launcher = launcher or pytest.skip(two_hosts.NEEDS)
         compare(tmp_path, 4, "sharded_random.py", START, STOP, launcher=launcher)
 
 
-@pytest.mark.long
-@pytest.mark.parametrize(("family", "plan"), [("openmpi", None), ("mpich", "mpi")])
+@pytest.mark.parametrize(
+    ("family", "plan"),
+    [
+        pytest.param("openmpi", None, marks=pytest.mark.long),
+        pytest.param("mpich", "mpi", marks=pytest.mark.sharded),
+    ],
+)
 def test_each_form_of_collective(tmp_path, family, plan):
     compare(tmp_path, 4, "sharded_forms.py", family=family, env=ENV | {"HLOLINK_PLAN": plan})
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_the_example_agrees_with_one_process():
     def error(*launch):
         example = ROOT / "examples/jax/sharded.py"

@@ -42,7 +42,7 @@ def assert_same(got, expected):
 
 
 def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
+    return pytest.param(*values, marks=pytest.mark.sharded)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_mesh_with_its_own_order_of_devices(job):
     assert succeeded(done) == "[12, 20, 31] : tensor<3xui32>\n"
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 @pytest.mark.parametrize(
     ("mesh", "sharding"),
     [
@@ -165,7 +165,7 @@ def test_a_sharding_that_does_not_divide_its_array(job, mesh, sharding):
     assert succeeded(done) == f"[[3, 2, 1, 0], [7, 6, 5, 4]] : {whole}\n"
 
 
-@pytest.mark.long
+@pytest.mark.sharded
 def test_a_kernel_within_a_shard_map_survives_partitioning(job, kernels):
     shard, whole, rows = "tensor<2xf32>", "tensor<4xf32>", '<@mesh, [{"x"}]>'
     module = job.write(f"""module attributes {{mhlo.num_partitions = 2 : i32}} {{

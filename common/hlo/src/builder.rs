@@ -156,6 +156,11 @@ impl<'a> Builder<'a> {
         self.add("bitcast", shape, &[array])
     }
 
+    /// The same values as another type of element, in the same layout.
+    pub fn convert(&mut self, array: Value, shape: Shape) -> Value {
+        self.fusion(&[array], |inner, arrays| inner.add("convert", shape, arrays))
+    }
+
     /// The same elements in another layout.
     pub fn lay_out(&mut self, array: Value, shape: Shape) -> Value {
         if self.shape(array).is_laid_out_as(&shape) {

@@ -46,6 +46,7 @@ impl Carries {
             let readers = body.instructions.iter().filter(can_read_element).map(|user| user.id);
             if instructions[&state].opcode == "parameter"
                 && readers.eq([element])
+                && instructions[&element].shape.widened().is_none()
                 && instructions[&copy].shape.is_laid_out_as(&instructions[&element].shape)
             {
                 carries.all_reduces.insert(all_reduce);

@@ -38,14 +38,22 @@ pub fn may_be_in(module: &[u8]) -> bool {
 impl Collective<'_> {
     /// Writes the calls, and gives the last instruction, whose value is the collective's.
     pub fn replace(&self, calls: &mut Calls<'_, '_>) -> Result<Value, Fault> {
-        let arrays = self.arrays(calls)?;
+        // XLA has widened most elements that are shorter than a byte, but not all.
+        let mut widened = self.instruction.clone();
+        for operand in &mut widened.operand_ids {
+            if let Some(wide) = calls.builder.shape(*operand).widened() {
+                *operand = calls.builder.convert(*operand, wide);
+            }
+        }
+        let arrays = Collective { instruction: &widened, ..*self }.arrays(calls)?;
+
         let shape: &Shape = &self.instruction.shape;
         if !shape.is_tuple() {
-            return Ok(calls.builder.lay_out(arrays[0], shape.clone()));
+            return Ok(conform(calls.builder, arrays[0], shape));
         }
         let pairs = arrays.into_iter().zip(&shape.elements);
-        let arrays = pairs.map(|(array, shape)| calls.builder.lay_out(array, shape.clone()));
-        let arrays = Vec::from_iter(arrays);
+        let arrays =
+            Vec::from_iter(pairs.map(|(array, shape)| conform(calls.builder, array, shape)));
         Ok(calls.builder.tuple(&arrays))
     }
 
@@ -188,6 +196,13 @@ impl Collective<'_> {
         }
         Ok(groups)
     }
+}
+
+/// Gives a result the layout and the element type that XLA expects of it.
+fn conform(builder: &mut Builder<'_>, array: Value, shape: &Shape) -> Value {
+    let Some(wide) = shape.widened() else { return builder.lay_out(array, shape.clone()) };
+    let array = builder.lay_out(array, wide);
+    builder.convert(array, shape.clone())
 }
 
 /// The form of all-to-all with an operand and a result for each rank of a group.

@@ -7,6 +7,18 @@ use crate::Fault;
 use crate::proto::{Layout, Shape};
 
 const TUPLE_CODE: i32 = 13;
+/// XLA's codes of the element types that are shorter than a byte, each with a type that holds its values.
+const NARROW_TYPES: [(i32, DType); 9] = [
+    (30, DType::I8),  // s1
+    (26, DType::I8),  // s2
+    (21, DType::I8),  // s4
+    (31, DType::UI8), // u1
+    (27, DType::UI8), // u2
+    (22, DType::UI8), // u4
+    (32, DType::F32), // f4e2m1fn
+    (35, DType::F32), // f6e3m2fn
+    (36, DType::F32), // f6e2m3fn
+];
 
 impl Shape {
     pub fn token() -> Self {
@@ -45,6 +57,19 @@ impl Shape {
         DType::from_repr(self.element_type).ok_or_else(|| {
             format!("has XLA's element type {}, which hlolink lacks", self.element_type)
         })
+    }
+
+    /// For an array whose elements are shorter than a byte, one that holds the same values in whole bytes.
+    pub fn widened(&self) -> Option<Self> {
+        let &(_, wide) = NARROW_TYPES.iter().find(|(code, _)| *code == self.element_type)?;
+        Some(self.with_elements(wide as i32))
+    }
+
+    /// An array of whole bytes, with the same dimensions in the same order.
+    fn with_elements(&self, element_type: i32) -> Self {
+        let mut shape = Self::array(element_type, &self.dimensions);
+        shape.layout.mut_or_insert_default().minor_to_major = self.layout.minor_to_major.clone();
+        shape
     }
 
     /// The row-major array of the same bytes.

@@ -64,7 +64,7 @@ def fold(blocks):
 
 
 def element_types():
-    names = "bool int4 uint8 int16 uint32 int64 float4_e2m1fn float8_e4m3fn bfloat16 float16"
+    names = "bool uint2 int4 uint8 int16 uint32 int64 float4_e2m1fn float8_e4m3fn bfloat16 float16"
     dtypes = [jnp.dtype(name) for name in f"{names} float64 complex64 complex128".split()]
     bits = (BLOCKS % 3 == 0).astype(int)
 
@@ -142,6 +142,14 @@ def ragged():
     check("ragged lists", exchange, expected[..., 0], BLOCKS[..., 0], kept[..., 0], *indices)
 
 
+def transposed_mesh():
+    """The partitioner gives such groups as axes of a mesh whose ids are transposed."""
+    square, whole = sharded.mesh_of([0, 1, 2, 3], (2, 2)), BLOCKS.reshape(16, 8)
+    for spec in [P("y", "x"), P(("y", "x"))]:
+        both = jax.jit(lambda x: (x @ x.T, x.sum(0), x.sum(1), jnp.cumsum(x, 1)))
+        sharded.record(f"transposed as {spec}", both(sharded.place(whole, square, spec)))
+
+
 def loops():
     def repeated(x):
         return lax.fori_loop(0, 3, lambda _, last: lax.psum(last, "x"), x)
@@ -183,6 +191,7 @@ for part in [
     uneven_groups_and_outsiders,
     a_tuple_of_blocks,
     ragged,
+    transposed_mesh,
     loops,
     long_arrays,
 ]:

@@ -1,6 +1,7 @@
 //! A mailbox as one communicator sees it, with that communicator's numbers for the ranks.
 
 use hlolink_contract::Mpi;
+use hlolink_grid::PERMUTE_TAG;
 
 use super::envelope::{Envelope, Kind, MOST_INLINE};
 use super::mailbox::{Letter, Mailbox};
@@ -66,7 +67,9 @@ impl<'a> Channel<'a> {
         send: Option<Outgoing<'_>>,
         receive: Option<Incoming<'_>>,
     ) -> Result<Option<Arrival>> {
-        let context = self.context();
+        // A wildcard of the program's must not take the messages of XLA's permutations.
+        let is_permutation = call.send_tag == PERMUTE_TAG && call.recv_tag == PERMUTE_TAG;
+        let context = self.context() ^ u64::from(is_permutation);
         let mut letter = None;
         if let (Some(to), Some(Outgoing { shape, data, device })) = (peers.to, send)
             && to != Peers::NOBODY
