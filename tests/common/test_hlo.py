@@ -94,4 +94,4 @@ def test_devices_must_be_the_jobs():
     with pytest.raises(NotImplementedError, match="several devices of one rank"):
         rewrite(module, dict.fromkeys(RANKS, 0))
     with pytest.raises(NotImplementedError, match="cannot read XLA's module"):
-        rewrite(module[:-5])
+        rewrite(b"\x0a\x7fall-gather, cut short")
