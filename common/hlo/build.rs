@@ -1,5 +1,7 @@
 //! Generates the types of `src/hlo.proto`.
 
+#![forbid(unsafe_code)]
+
 fn main() {
     println!("cargo::rerun-if-changed=src/hlo.proto");
     protobuf_codegen::Codegen::new()

@@ -2,7 +2,8 @@
 /// `collective_broadcast`, `replica_id` and `partition_id` into `mpi` ops. A rank is a process's flattened id,
 /// `replica * partitions + partition`. `mhlo.num_replicas` and `mhlo.num_partitions` give the grid; without them it
 /// has one axis, as long as the ops' ids need. A reducer must be one `add`, `multiply`, `minimum`, `maximum`, `and`,
-/// `or` or `xor`.
+/// `or` or `xor`. A permutation becomes a `sendrecv` whose tags are both 2147483647. Such a call pairs only with another
+/// like it, so a receive with any tag leaves its messages alone.
 ///
 /// A `main` that is one fully manual `shard_map` becomes the program of one rank, which takes and returns that
 /// device's shards. Any other sharding is an error, and [`hlolink run`](exports.md) has XLA partition such a module first.

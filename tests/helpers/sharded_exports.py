@@ -69,6 +69,14 @@ def one_shard_map(x, y):
     return manual(body, SQUARE, (P("y", "x"), crossed), (P(None, "x"), crossed, WHOLE, P("y", "x")))(x, y)  # fmt: skip
 
 
+def on_another_mesh(x):
+    """Its mesh has the names of the argument's mesh, for other axes."""
+    other = Mesh(SQUARE.devices, ("y", "x"))
+    return constrain(
+        manual(lambda x: x + 100 * lax.axis_index("x"), other, ROWS, ROWS)(x), SQUARE, ROWS
+    )
+
+
 def many_ops(x, y):
     """Ops for which the partitioner has rules of its own."""
     rows = jnp.abs(y[:, 0]).astype(int)
@@ -104,6 +112,7 @@ PROGRAMS = {
     "partly_manual": (partly_manual, SQUARE, [BOTH]),
     "one_shard_map": (one_shard_map, SQUARE, [P("y", "x"), P(("y", "x"))]),
     "resharded": (lambda x: shift(x), LINE, [COLUMNS]),
+    "on_another_mesh": (on_another_mesh, SQUARE, [ROWS]),
     "many_ops": (many_ops, SQUARE, [BOTH, P("y")]),
     "many_ops_on_three": (many_ops, TRIO, [ROWS, COLUMNS]),
     "turned": (training, TURNED, [P("y", "x"), P(("y", "x"))]),

@@ -69,7 +69,14 @@ def test_whole_arrays(job, saved, name, ranks, host, family):
 
 
 @pytest.mark.parametrize(
-    ("name", "ranks"), [("mixed", 2), long("training", 2), long("turned", 4), long("uneven", 3)]
+    ("name", "ranks"),
+    [
+        ("mixed", 2),
+        long("training", 2),
+        long("turned", 4),
+        long("uneven", 3),
+        long("on_another_mesh", 4),
+    ],
 )
 def test_each_rank_has_the_shards_that_jax_gives_its_device(job, saved, name, ranks):
     stem = saved(name)

@@ -65,7 +65,7 @@ pub fn inline<'c>(
     });
     let mut function = module;
     for _ in 0..=calls.len() {
-        layouts = check_layouts(core, &layouts, &mesh, rewriter)?;
+        layouts = check_layouts(core, &layouts, &mesh, symbols, rewriter)?;
         function = shrink(core, &signature)?;
         let mut callers = calls.iter().filter(|&&call| callee(call) == symbol_name(function));
         match (callers.next(), callers.next()) {
@@ -198,6 +198,7 @@ fn check_layouts<'c>(
     core: Op<'c>,
     [inputs, outputs]: &[Vec<Layout>; 2],
     mesh: &Mesh,
+    symbols: &Symbols<'c>,
     rewriter: &Rewriter,
 ) -> Result<[Vec<Layout>; 2], Error<'c>> {
     let (Some(function), Some(block)) = (core.parent_operation(), core.block()) else {
@@ -224,12 +225,20 @@ fn check_layouts<'c>(
     let actual = |value: Val<'c>| {
         made.iter().find(|known| known.0 == value).map_or(Some(Vec::new()), |known| known.1.clone())
     };
+    // Axes of one name can hold other devices in another mesh.
+    let is_split_on_other_mesh = |&(_, sharding): &(Val<'c>, Attribute<'c>)| {
+        Mesh::in_attribute(core, sharding, symbols).is_some_and(|own| {
+            own != *mesh && own.layouts(sharding).into_iter().flatten().any(|axes| !axes.is_empty())
+        })
+    };
+    let has_other_mesh = asked.iter().any(is_split_on_other_mesh);
     let asked =
         asked.into_iter().map(|(value, sharding)| (value, mesh.layouts(sharding).pop().flatten()));
     let mut all = asked.chain(made.iter().map(|&(value, layout)| (value, layout.clone())));
-    if all.any(|(value, wanted)| {
+    let differs = |(value, wanted): (Val<'c>, Layout)| {
         wanted.zip(actual(value)).is_some_and(|(wanted, actual)| wanted != actual)
-    }) {
+    };
+    if has_other_mesh || all.any(differs) {
         let mend = "shard the arguments and the results as its specs do";
         return Err(Error::new(
             core,

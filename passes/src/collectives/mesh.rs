@@ -7,6 +7,7 @@ use melior::ir::operation::OperationLike;
 
 use crate::symbols::Symbols;
 
+#[derive(PartialEq)]
 pub struct Mesh {
     /// Each axis's name and size, from major to minor.
     pub axes: Vec<(String, i64)>,

@@ -161,6 +161,13 @@ fn members(held: &[String], ports: &[Port], kept: Option<&Kept>) -> Result<Vec<u
         let missing = npz::unnamed(numbered.len());
         bail!("it has no array named '{missing}', so its order is unclear; it holds {}", listed());
     } else {
+        if held.len() > 1 {
+            crate::report(&format!(
+                "hlolink: note: the module has no names for its arguments, so it takes {} in that \
+                 order; JAX's as_text(debug_info=True) keeps the names",
+                listed()
+            ));
+        }
         (0..held.len()).collect()
     };
     in_order(&order, ports.len(), kept).with_context(|| match ports.get(held.len()) {
