@@ -41,7 +41,7 @@ def assert_same(got, expected):
             np.testing.assert_array_equal(array, wanted, name, strict=True)
 
 
-def long(*values):
+def heavy(*values):
     return pytest.param(*values, marks=pytest.mark.sharded)
 
 
@@ -49,16 +49,16 @@ def long(*values):
     ("name", "ranks", "host", "family"),
     [
         ("mixed", 2, "pjrt", "mpich"),
-        long("mixed", 2, "jaxlib", "openmpi"),
-        long("training", 2, "pjrt", "openmpi"),
-        long("partly_manual", 4, "pjrt", "openmpi"),
-        long("one_shard_map", 4, "jaxlib", "mpich"),
-        long("resharded", 2, "pjrt", "openmpi"),
-        long("many_ops", 4, "jaxlib", "openmpi"),
-        long("many_ops_on_three", 3, "jaxlib", "mpich"),
-        long("turned", 4, "pjrt", "openmpi"),
-        long("uneven", 3, "pjrt", "openmpi"),
-        long("explicit", 4, "pjrt", "mpich"),
+        heavy("mixed", 2, "jaxlib", "openmpi"),
+        heavy("training", 2, "pjrt", "openmpi"),
+        heavy("partly_manual", 4, "pjrt", "openmpi"),
+        heavy("one_shard_map", 4, "jaxlib", "mpich"),
+        heavy("resharded", 2, "pjrt", "openmpi"),
+        heavy("many_ops", 4, "jaxlib", "openmpi"),
+        heavy("many_ops_on_three", 3, "jaxlib", "mpich"),
+        heavy("turned", 4, "pjrt", "openmpi"),
+        heavy("uneven", 3, "pjrt", "openmpi"),
+        heavy("explicit", 4, "pjrt", "mpich"),
     ],
 )
 def test_whole_arrays(job, saved, name, ranks, host, family):
@@ -72,10 +72,10 @@ def test_whole_arrays(job, saved, name, ranks, host, family):
     ("name", "ranks"),
     [
         ("mixed", 2),
-        long("training", 2),
-        long("turned", 4),
-        long("uneven", 3),
-        long("on_another_mesh", 4),
+        heavy("training", 2),
+        heavy("turned", 4),
+        heavy("uneven", 3),
+        heavy("on_another_mesh", 4),
     ],
 )
 def test_each_rank_has_the_shards_that_jax_gives_its_device(job, saved, name, ranks):
