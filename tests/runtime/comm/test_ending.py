@@ -41,6 +41,7 @@ WAITS = {
     "mpi4py": "MPI.COMM_WORLD.recv(source=1)",
 }
 FINISHED = "rank 1 will never make this call: it has finished"
+FINISHED_IN_DUP = r"rank 1 of 'mpi4py-\S+' will never make this call: it has finished"
 LOST = "1 of the messages sent were never received; rank 0 sent"
 
 
@@ -75,7 +76,7 @@ def ended(done):
                 ("mpi4py-world", "finally", "mpi4py", "KeyError: 'oh'"),
                 ("hlolink-world", "beside-thread", "recv", "is still running"),
                 ("hlolink-world", "daemon", "recv", "is still in a call"),
-                ("mpi4py-dup", "return", "recv", FINISHED),
+                ("mpi4py-dup", "return", "recv", FINISHED_IN_DUP),
                 ("mpi4py-new-dup", "return", "allreduce", FINISHED),
                 ("hlolink", "return", "allreduce", FINISHED),
                 ("hlolink-world", "return", "recv-any", FINISHED),
