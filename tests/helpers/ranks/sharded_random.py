@@ -89,7 +89,8 @@ class Generator:
             "chain": lambda a: g(f(a)),
             "fork": lambda a: jnp.sin(join(f(a), g(busy(a)))),
             "scan": lambda a: g(lax.scan(lambda last, _: (jnp.sin(f(last)), None), a, length=3)[0]),
-            "cond": lambda a: lax.cond(a.sum() > 0.123, f, g, a),
+            # XLA refuses branches that end in different sharding constraints.
+            "cond": lambda a: lax.cond(a.sum() > 0.123, lambda b: -f(b), lambda b: -g(b), a),
             "loop": lambda a: g(a) + until_small(f, a),
             "grad": lambda a: jnp.tanh(jax.grad(lambda b: jnp.sin(g(f(b))).sum())(a)),
         }[kind]
