@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-sharded test-apps test-transformations test-gpu test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-sharded test-apps test-transformations test-gpu test-dist test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -41,6 +41,10 @@ test-transformations: setup-test compile package
 test-gpu: setup-test compile package
 	@.venv/bin/pip install -q --disable-pip-version-check "jax[cuda12]"
 	$(RUN) pytest --real-gpu
+
+# The install tests that need no second build.
+test-dist: dist
+	$(RUN) pytest -m install -n 0 -k 'tarball or wheel or crates'
 
 test-install: dist
 	$(RUN) pytest -m install -n 0
