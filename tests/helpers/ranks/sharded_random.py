@@ -106,7 +106,8 @@ class Generator:
 
         body = self.random.choice([
             lambda a: lax.psum(a * lax.axis_index(axes), axes) / size,
-            lambda a: a + lax.ppermute(a, axes, pairs),
+            # The newest JAX takes these axes only in the mesh's order.
+            lambda a: a + lax.ppermute(a, tuple(sorted(axes)), pairs),
             lambda a: lax.all_gather(a, axes, axis=1, tiled=True)[:, ::size],
             lambda a: jnp.tile(lax.psum_scatter(a, axes, scatter_dimension=1, tiled=True), size),
             there_and_back,
