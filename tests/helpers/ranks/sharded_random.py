@@ -95,6 +95,21 @@ class Generator:
             "grad": lambda a: jnp.tanh(jax.grad(lambda b: jnp.sin(g(f(b))).sum())(a)),
         }[kind]
 
+    def wide(self):
+        """XLA changes the order of collectives only when many of them are ready at once."""
+        branches = [(self.manual(), self.random.randint(1, 3)) for _ in range(12)]
+
+        def function(a):
+            results = []
+            for number, (communicate, rounds) in enumerate(branches):
+                value = a + number
+                for _ in range(rounds):
+                    value = jnp.sin(value @ value.T / SIDE)
+                results.append(communicate(value))
+            return sum(results)
+
+        return function
+
     def manual(self):
         axes, spec = self.axes(), P(self.mesh.axis_names)
         size = int(np.prod([self.mesh.shape[name] for name in axes]))
@@ -127,7 +142,7 @@ def until_small(f, a):
 
 def run(seed):
     generator = Generator(seed)
-    functions = [generator.function(depth) for depth in (3, 2, 1)]
+    functions = [*(generator.function(depth) for depth in (3, 2, 1)), generator.wide()]
     inputs = np.random.default_rng(seed).normal(size=(2, SIDE, SIDE))
     in_specs = [generator.spec() for _ in inputs]
     shardings = [NamedSharding(generator.mesh, generator.spec()) for _ in functions]
@@ -135,12 +150,12 @@ def run(seed):
         return
 
     def program(a, b):
-        return [f(x) for f, x in zip(functions, [a, b, a + b], strict=True)]
+        return [f(x) for f, x in zip(functions, [a, b, a + b, a - b], strict=True)]
 
     donated = generator.random.choice([(), (0,), (0, 1)])
     compiled = jax.jit(program, out_shardings=shardings, donate_argnums=donated)
     # Calls that are not ordered change their order only now and then.
-    for turn in range(5):
+    for turn in range(40):
         arrays = [
             sharded.place(x, generator.mesh, s) for x, s in zip(inputs, in_specs, strict=True)
         ]
