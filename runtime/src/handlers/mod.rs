@@ -32,7 +32,7 @@ pub fn run(call: &Call<'_>, frame: &mut Frame<'_>, services: Services<'_>) -> Re
         Action::Mpi(parameters) => {
             host::run(MpiCall { parameters, site: call.site }, frame).map(Taken::Host)
         }
-        Action::Kernel(kernel) => kernel::run(kernel, frame, services).map(|()| Taken::Host(None)),
+        Action::Kernel(kernel) => kernel::run(kernel, frame, &services).map(|()| Taken::Host(None)),
     })
 }
 

@@ -51,7 +51,7 @@ unsafe impl Send for Address {}
 unsafe impl Sync for Address {}
 
 #[inline(always)]
-pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>, services: Services<'_>) -> Result<()> {
+pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>, services: &Services<'_>) -> Result<()> {
     let callable = match services.found.and_then(|found| found.0.get()) {
         Some(&callable) => callable,
         None => find(kernel, frame, services.found)?,
@@ -72,7 +72,7 @@ pub fn run(kernel: &Kernel<'_>, frame: &mut Frame<'_>, services: Services<'_>) -
         // SAFETY: the module says that the function has this convention and fits these buffers.
         // Running a module means trusting the kernels that it names.
         Callable::Function(function) => unsafe {
-            native::call(function, kernel, frame, services.pool)
+            native::call(function, kernel, frame, &services.pool)
         },
         Callable::Taichi(loaded) => loaded.launch(frame),
     }

@@ -26,7 +26,8 @@ struct RawCall<'a> {
     fail: unsafe extern "C" fn(&Self, *const c_char) -> c_int,
     stream: *mut c_void,
 
-    pool: Option<&'a dyn Pool>,
+    /// Copying its two words, which were only just stored, would stall every call.
+    pool: &'a Option<&'a dyn Pool>,
     message: OnceLock<String>,
 }
 
@@ -37,7 +38,7 @@ pub unsafe fn call(
     function: Address,
     kernel: &Kernel<'_>,
     frame: &Frame<'_>,
-    pool: Option<&dyn Pool>,
+    pool: &Option<&dyn Pool>,
 ) -> Result<()> {
     let Frame { operands, results } = *frame;
     if kernel.convention == Convention::Xla {
@@ -80,7 +81,7 @@ pub unsafe fn call_on_device(
         return Ok(());
     }
     // SAFETY: the caller's promise.
-    unsafe { call_own(function, kernel, [operands, results], None, stream.raw()) }
+    unsafe { call_own(function, kernel, [operands, results], &None, stream.raw()) }
 }
 
 /// # Safety
@@ -90,7 +91,7 @@ unsafe fn call_own(
     function: Address,
     kernel: &Kernel<'_>,
     [operands, results]: [&[Buffer<'_>]; 2],
-    pool: Option<&dyn Pool>,
+    pool: &Option<&dyn Pool>,
     stream: *mut c_void,
 ) -> Result<()> {
     let call = RawCall {
@@ -126,7 +127,7 @@ unsafe extern "C" fn parallel_for(
     num_sums: usize,
 ) -> c_int {
     // SAFETY: the header says what the task and the sums must be.
-    unsafe { parallel::run(Loop { count, task, data }, array(sums, num_sums), call.pool) }
+    unsafe { parallel::run(Loop { count, task, data }, array(sums, num_sums), *call.pool) }
 }
 
 unsafe extern "C" fn fail(call: &RawCall<'_>, message: *const c_char) -> c_int {
