@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-sharded test-apps test-transformations test-gpu test-dist test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-sharded test-stress test-apps test-transformations test-gpu test-dist test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -18,7 +18,7 @@ demo: build
 test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
-	$(RUN) pytest -m 'not long and not sharded and not apps and not install and not memcheck'
+	$(RUN) pytest -m 'not long and not sharded and not stress and not apps and not install and not memcheck'
 
 test-long: setup-test setup-long compile package plugin
 	$(RUN) pytest -m long
@@ -30,6 +30,10 @@ test-sharded: setup-test compile package
 	$(RUN) pytest -m sharded
 	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m sharded; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
+
+# Many more of the random messages that `make test` sends, with more ranks than cores.
+test-stress: setup-test compile package
+	$(RUN) pytest -m stress -n 0
 
 test-apps: setup-test setup-apps package
 	$(RUN) pytest -m apps -n 0

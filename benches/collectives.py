@@ -4,18 +4,15 @@ usage: collectives.py [--sweep] [--json FILE] OP...
 """
 
 import argparse
-import ctypes
-import functools
 import json
 import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import harness
 import jax
 import mpi4jax
+import native
 import numpy as np
 from harness import WORLD, Floats, Loop, show, tensor
 from mpi4py import MPI
@@ -94,25 +91,6 @@ def many(size: int, count: int = 64) -> Contest:
     )
 
 
-@functools.cache
-def plain_library() -> ctypes.CDLL:
-    with tempfile.TemporaryDirectory() as folder:
-        source, path = Path(__file__).with_name("plain_mpi.c"), Path(folder, "plain_mpi.so")
-        subprocess.run(["mpicc", "-O2", "-shared", "-fPIC", source, "-o", path], check=True)
-        return ctypes.CDLL(str(path))
-
-
-def plain_loop(size: int) -> Loop:
-    library, data = plain_library(), operand(WORLD.rank, size)
-
-    def loop(trips: int) -> Floats:
-        values = data.copy()
-        library.allreduce_loop(values.ctypes, values.size, trips)
-        return values
-
-    return loop
-
-
 def main() -> int:
     contests = {f.__name__: f for f in [allreduce, allgather, bcast, alltoall]} | {"many": many}
     parser = argparse.ArgumentParser()
@@ -121,17 +99,22 @@ def main() -> int:
     parser.add_argument("ops", nargs="+", choices=contests)
     arguments = parser.parse_args()
     harness.load_runtime()
-    show("op", "bytes", "ranks", "mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "plain_mpi_us")
+    columns = ["mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "plain_mpi_us", "floor_us"]
+    show("op", "bytes", "ranks", *columns)
     sizes = SWEEP if arguments.sweep else HEADLINE
     saved: dict[str, dict[int, list[float]]] = {}
     all_wrong = 0
     for name in arguments.ops:
         for size in [1 << 10] if name == "many" else sizes:
             theirs, ours, expected = contests[name](size)
-            loops = [theirs, ours, *([plain_loop(size)] if name == "allreduce" else [])]
+            loops = [theirs, ours]
+            if name == "allreduce":
+                loops.append(native.plain_allreduce(operand(WORLD.rank, size)))
             wrong = harness.count_wrong(loops, TRIPS, expected)
-            peer, own, *plain = saved.setdefault(name, {})[size] = harness.microseconds(loops)
-            show(name, size, RANKS, peer, own, peer / own, wrong, *plain)
+            if name == "allreduce" and native.has_floor():
+                loops.append(native.floor(size))
+            peer, own, *others = saved.setdefault(name, {})[size] = harness.microseconds(loops)
+            show(name, size, RANKS, peer, own, peer / own, wrong, *others)
             all_wrong += wrong
         ratios = [times[0] / times[1] for size, times in saved[name].items() if size in HEADLINE]
         show(name, f"mean of {len(ratios)}", "", "", "", statistics.geometric_mean(ratios))

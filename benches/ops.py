@@ -1,8 +1,11 @@
 """Each op on two ranks in an XLA loop, beside mpi4jax's. The bytes are those of one rank's block.
 
+`line_ns` is the cores' distance during a row: the time in which they swap a cache line.
+
 usage: ops.py [OP...]
 """
 
+import statistics
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,11 +13,13 @@ from typing import NamedTuple
 import harness
 import jax
 import mpi4jax
+import native
 import numpy as np
 from harness import WORLD, Floats, show, tensor
 from mpi4py import MPI
+from sizes import HEADLINE
 
-SIZES = [8, 64 << 10, 16 << 20]
+SIZES = [8, 64 << 10, 1 << 20, 4 << 20, 16 << 20]
 RANK, PEER = WORLD.rank, 1 - WORLD.rank
 
 
@@ -98,7 +103,8 @@ CASES = {
 }
 
 
-def compare(name: str, size: int) -> int:
+def compare(name: str, size: int) -> tuple[float, int]:
+    """Shows a row, and gives its ratio and its wrong elements."""
     case = CASES[name]
     pattern = np.arange(size // 4 * (1 + case.is_cut), dtype=np.float32) % 251 + 1
     operands = [pattern.reshape(-1, size // 4) * np.float32(1 << rank) for rank in range(2)]
@@ -106,17 +112,21 @@ def compare(name: str, size: int) -> int:
     ours = harness.hlolink_loop(case.ours.format(tensor(data), tensor(expected)), data, expected)
     theirs = harness.jax_loop(case.theirs, data, chained=False)
     wrong = harness.count_wrong([ours], 3, expected)
-    peer_us, ours_us = harness.microseconds([theirs, ours])
-    show(name, size, peer_us, ours_us, peer_us / ours_us, wrong)
-    return wrong
+    peer_us, ours_us, line_us = harness.microseconds([theirs, ours, native.floor(8)])
+    show(name, size, peer_us, ours_us, peer_us / ours_us, wrong, round(1000 * line_us))
+    return peer_us / ours_us, wrong
 
 
 def main() -> int:
     harness.load_runtime()
-    show("op", "bytes", "mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong")
-    names = sys.argv[1:] or list(CASES)
-    runs = [(name, size) for name in names for size in (SIZES[:1] if name == "barrier" else SIZES)]
-    return int(sum(compare(name, size) for name, size in runs) > 0)
+    show("op", "bytes", "mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "line_ns")
+    all_wrong = 0
+    for name in sys.argv[1:] or CASES:
+        sizes = {"barrier": [8], "sendrecv": sorted({*SIZES, *HEADLINE})}.get(name, SIZES)
+        ratios, wrong = zip(*(compare(name, size) for size in sizes), strict=True)
+        show(name, f"mean of {len(ratios)}", "", "", statistics.geometric_mean(ratios))
+        all_wrong += sum(wrong)
+    return int(all_wrong > 0)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ PASSES = {
     "hlolink-upgrade": "lit/passes/upgrade.mlir",
     "stablehlo-collectives-to-mpi": "lit/passes/collectives.mlir",
     "mpi-fuse-allreduce": "lit/passes/mpi/fuse.mlir",
+    "mpi-batch-messages": "lit/passes/mpi/batch.mlir",
     "mpi-thread-tokens": "lit/passes/mpi/tokens.mlir",
     "kernel-compile": "lit/passes/kernel/compile.mlir",
     "mpi-to-stablehlo": "lit/passes/mpi/lower.mlir",

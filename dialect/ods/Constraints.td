@@ -41,6 +41,8 @@ def C20 : Numbered<"Each entry of `hints` is a string, an integer or a flag.">;
 def C21 : Numbered<"An op that receives has a `source`, unless it has `any_source`.">;
 def C22 : Numbered<"An op with `any_tag` names no tag to receive.">;
 def C23 : Numbered<"`status` is a `tensor<2xi32>`.">;
+def C35 : Numbered<"A list of peers is a one-dimensional tensor of `i32`, with an entry for each tensor that is sent, or for each that is received.">;
+def C36 : Numbered<"A list of tags has an entry for each tensor that is sent, or for each that is received. An entry is from 0 to 2147483647, or in `recv_tags` -1.">;
 
 // The kernel dialect.
 def C24 : Numbered<"`convention`, `language` and `platform` each have one of the values that the op lists.">;

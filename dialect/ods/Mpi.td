@@ -52,6 +52,7 @@ def Mpi_Status : Type<IsI32Tensor<"{2}">, "`tensor<2xi32>`">, Cites<[C23]>;
 // With `any_source` it is not read, and may be any tensor.
 def Mpi_Source : Type<IsStaticTensor, "`tensor<i32>`">, Cites<[C9, C21]>;
 def Mpi_SameTensor : Hlolink_Tensor<"tensor of its operand's type", [C12]>;
+def Mpi_SentOrPeers : Hlolink_Tensor<"the tensors to send, the destinations, and any sources", [C35]>;
 def Mpi_Blocks : Hlolink_Tensor<"tensor", [C15, C19]>;
 
 class Mpi_Setting<Pred isKind, string summary, list<Numbered> numbers>
@@ -61,6 +62,7 @@ def Mpi_Reduction : StringBasedAttr<StrAttr.predicate, "reduction">, Cites<[C10,
 def Mpi_Root : Mpi_Setting<IsInteger, "integer", [C13, C18]>;
 def Mpi_Axis : Mpi_Setting<IsInteger, "integer", [C13, C14]>;
 def Mpi_Tag : Mpi_Setting<IsInteger, "integer", [C13]>;
+def Mpi_Tags : Mpi_Setting<IsList, "list of integers", [C36]>;
 def Mpi_AnySource : Mpi_Setting<Flag.predicate, "flag", [C7, C21]>;
 def Mpi_AnyTag : Mpi_Setting<Flag.predicate, "flag", [C7, C22]>;
 def Mpi_Groups : Mpi_Setting<IsList, "lists of ranks", [C16, C17]>;
@@ -219,6 +221,21 @@ def Mpi_SendrecvOp : Mpi_Communication<"sendrecv",
   let description = [{
     It sends as `mpi.send` does, and receives as `mpi.recv` does, with the same optional status. A rank
     may be its own peer, also with no MPI.
+  }];
+}
+
+def Mpi_ExchangeOp : Mpi_Communication<"exchange",
+    (ins ThenToken<Variadic<Mpi_SentOrPeers>>:$inputs, Mpi_Tags:$send_tags, Mpi_Tags:$recv_tags),
+    (outs ThenToken<Variadic<StaticTensor>>:$outputs)> {
+  let summary = "Sends and receives several messages at once";
+  let description = [{
+    Each tensor goes to its entry of the list after `to`, and each result comes from its entry of the
+    list after `from`. An op with no results has no `from`. In `recv_tags`, -1 matches every tag.
+
+    All sends start before any receive waits. Each is an ordinary message, sent or received in the
+    order listed, so a peer may use `mpi.send`, `mpi.recv` or `mpi.sendrecv`. Short messages to one
+    peer travel together. If each rank names the other twice, it takes `[1], [2]` / `[3], [4]` to
+    `[3], [4]` / `[1], [2]`.
   }];
 }
 

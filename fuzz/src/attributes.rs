@@ -63,15 +63,18 @@ fn buffers(op: Op) -> String {
     if op.takes_tensor() {
         lines.push("in 11 2 3");
     }
+    let peers = if op.is_batch() { "in 4 1" } else { "in 4" };
     if op.sends() {
-        lines.push("in 4");
+        lines.push(peers);
     }
     if op.receives() {
-        lines.push("in 4");
+        lines.push(peers);
     }
     match op.facts().results {
         Results::None => {}
-        Results::InPlace | Results::Blocks { .. } | Results::Declared => lines.push("out 11 2 3"),
+        Results::InPlace | Results::Blocks { .. } | Results::Batch | Results::Declared => {
+            lines.push("out 11 2 3");
+        }
         Results::Received => lines.extend(["out 11 2 3", "out 4 2"]),
         Results::Number => lines.push("out 4"),
     }

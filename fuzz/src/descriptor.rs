@@ -24,8 +24,9 @@ pub(crate) fn calls() -> Vec<Call<'static>> {
     let mpi = Op::ALL.iter().filter(|op| !op.is_kernel()).flat_map(|&op| {
         let scope = Scope::Groups { ranks: &[0], sizes: &[1] };
         let (plan, hints) = (Some("ring"), Some(r#"{"a":"b"}"#));
-        let marked = Mpi { derivative: "tc", checks_cotangents: true, ..Mpi::new(op) };
-        [Mpi::new(op), Mpi { scope, plan, hints, any_source: true, ..marked }]
+        let plain = Mpi { send_tags: &[0], recv_tags: &[0], ..Mpi::new(op) };
+        let marked = Mpi { derivative: "tc", checks_cotangents: true, ..plain };
+        [plain, Mpi { scope, plan, hints, any_source: true, ..marked }]
     });
     let hosted = Kernel {
         code: Code::Hosted,

@@ -327,6 +327,42 @@ func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
 
 // -----
 
+// C35
+func.func @f(%x: tensor<4xf32>, %peers: tensor<2xi32>) {
+  // expected-error @+1 {{expects 'tensor<1xi32>' for the peers of 1 messages, got 'tensor<2xi32>'}}
+  %y = "mpi.exchange"(%x, %x, %peers, %peers) : (tensor<4xf32>, tensor<4xf32>, tensor<2xi32>, tensor<2xi32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C8
+func.func @f(%x: tensor<4xf32>, %peers: tensor<1xi32>) {
+  // expected-error @+1 {{expects 3 operands and 1 results, got 2 and 1}}
+  %y = "mpi.exchange"(%x, %peers) : (tensor<4xf32>, tensor<1xi32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C36
+func.func @f(%x: tensor<4xf32>, %peers: tensor<2xi32>) {
+  // expected-error @+1 {{expects 'send_tags' to list 2 integers from 0 to 2147483647, got [1]}}
+  mpi.exchange %x, %x to %peers {send_tags = [1]} : tensor<4xf32>, tensor<4xf32>
+  return
+}
+
+// -----
+
+// C36
+func.func @f(%x: tensor<4xf32>, %peers: tensor<1xi32>) {
+  // expected-error @+1 {{expects 'recv_tags' to list 1 integers from -1 to 2147483647, got [-2]}}
+  %y = mpi.exchange %x to %peers from %peers {recv_tags = [-2]} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
 // Syntax
 func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
   // expected-error @+1 {{expected a reduction, such as 'sum'}}

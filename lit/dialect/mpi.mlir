@@ -109,6 +109,15 @@ func.func @sendrecv(%x: tensor<4xf32>, %peer: tensor<i32>) {
   return
 }
 
+// CHECK-LABEL: @exchange(
+// CHECK{LITERAL}: mpi.exchange %arg0, %arg1 to %arg2 from %arg2 {recv_tags = [2, -1], send_tags = [1, 1]} : tensor<4xf32>, tensor<i1> -> tensor<8xf32>, tensor<i1>
+// CHECK{LITERAL}: mpi.exchange %arg0, %arg0 to %arg2 : tensor<4xf32>, tensor<4xf32>
+func.func @exchange(%x: tensor<4xf32>, %flag: tensor<i1>, %peers: tensor<2xi32>) {
+  %y, %theirs = mpi.exchange %x, %flag to %peers from %peers {recv_tags = [2, -1], send_tags = [1, 1]} : tensor<4xf32>, tensor<i1> -> tensor<8xf32>, tensor<i1>
+  mpi.exchange %x, %x to %peers : tensor<4xf32>, tensor<4xf32>
+  return
+}
+
 // CHECK-LABEL: @barrier(
 // CHECK{LITERAL}: mpi.barrier
 func.func @barrier() {

@@ -1,6 +1,6 @@
-/// The whole lowering: `--mpi-fuse-allreduce`, `--mpi-thread-tokens`, `--kernel-compile`, `--mpi-to-stablehlo` and
-/// `--kernel-to-stablehlo`. Options go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`. Lowering a lowered module changes
-/// nothing.
+/// The whole lowering: `--mpi-fuse-allreduce`, `--mpi-batch-messages`, `--mpi-thread-tokens`, `--kernel-compile`,
+/// `--mpi-to-stablehlo` and `--kernel-to-stablehlo`. Options go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`.
+/// Lowering a lowered module changes nothing.
 ///
 /// Each call keeps its op's location, and carries the file's name, line and column for run-time messages.
 

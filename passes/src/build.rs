@@ -54,7 +54,7 @@ pub fn with_body<'c>(
     (op, block.append_operation(make(anchor, terminator, &[], &[], &[], 0)))
 }
 
-fn identify<'c>(
+pub fn identify<'c>(
     anchor: Op<'c>,
     named: &[(&str, Attribute<'c>)],
 ) -> Vec<(Identifier<'c>, Attribute<'c>)> {

@@ -32,6 +32,8 @@ pub enum Pass {
     Upgrade,
     /// `--stablehlo-collectives-to-mpi`
     CollectivesToMpi,
+    /// `--mpi-batch-messages`
+    BatchMessages,
 }
 
 /// Adds the passes of `--hlolink-lower` to a pass manager that runs on modules.
@@ -72,9 +74,10 @@ pub fn is_lowering_option(name: &str) -> bool {
 }
 
 impl Pass {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::CollectivesToMpi,
         Self::FuseAllreduce,
+        Self::BatchMessages,
         Self::ThreadTokens,
         Self::KernelCompile,
         Self::MpiToStablehlo,
@@ -111,6 +114,12 @@ impl Pass {
                 description: "Merge independent allreduces into one call",
                 options: &[FUSE_BYTES],
                 run: mpi::fuse,
+            },
+            Self::BatchMessages => &Row {
+                argument: "mpi-batch-messages",
+                description: "Merge independent neighbouring messages into one call",
+                options: &[],
+                run: |module, rewriter, _| mpi::batch_messages(module, rewriter),
             },
             Self::ThreadTokens => &Row {
                 argument: "mpi-thread-tokens",
@@ -163,7 +172,8 @@ static LOWER: Row = Row {
 fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
     let interim = [Pass::ThreadTokens, Pass::KernelCompile, Pass::MpiToStablehlo]
         .map(|pass| pass.instance(options, true));
-    let fusion = options.fuse.then(|| Pass::FuseAllreduce.instance(options, true));
+    let fusion: &[_] = if options.fuse { &[Pass::FuseAllreduce, Pass::BatchMessages] } else { &[] };
+    let fusion: Vec<_> = fusion.iter().map(|pass| pass.instance(options, true)).collect();
     // This one is verified, since its input's types are the user's.
     let import = options.collectives.then(|| Pass::CollectivesToMpi.create(options));
     import.into_iter().chain(fusion).chain(interim).chain([Pass::KernelToStablehlo.create(options)])

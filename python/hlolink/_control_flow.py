@@ -18,8 +18,7 @@ from jax.interpreters import mlir
 from . import _jax_internals, _mesh
 from ._jax_internals import Rule
 from ._lowering import EFFECT, Communication
-from ._mpi import mpi_p
-from ._rules import MappedPeerError
+from ._mpi import MappedPeerError, mpi_p
 from ._transposes import is_local
 from .kernels._primitive import kernel_p
 

@@ -16,6 +16,13 @@ PRIMAL, TANGENT, COTANGENT = "p", "t", "c"
 _facts = functools.cache(_native.facts)
 
 
+class MappedPeerError(TypeError):
+    """All that `vmap` maps over travels as one message, so it has one peer."""
+
+    def __init__(self) -> None:
+        super().__init__("hlolink.sendrecv cannot be mapped over its peers")
+
+
 class Call(NamedTuple):
     """An op with its parameters. Its operands are its arrays, and then its peers."""
 
@@ -30,11 +37,14 @@ class Call(NamedTuple):
     concat_axis: int = 0
     send_tag: int = 0
     recv_tag: int = 0
+    # A batch has these instead, with a tag for each array that it sends, and that it receives.
+    send_tags: tuple[int, ...] = ()
+    recv_tags: tuple[int, ...] = ()
     any_source: bool = False
     plan: str | None = None
     hints: tuple[tuple[str, str], ...] | None = None
-    # The type of what it receives, and whether it also gives the message's source and tag.
-    received: Any = None
+    # The types of what it receives, and whether it also gives the message's source and tag.
+    received: tuple[Any, ...] = ()
     has_status: bool = False
     # Whether it stands for the op's transpose, which lowers to other ops.
     is_transposed: bool = False
@@ -47,6 +57,15 @@ class Call(NamedTuple):
     def facts(self) -> _native.Facts:
         """The op's row of the contract's table."""
         return _facts(self.op)
+
+    def marked(self, letters: str) -> "Call":
+        """The call after a further step of differentiation."""
+        return self._replace(derivative=self.derivative + letters)
+
+    def receiving_stacks_of(self, count: int) -> "Call":
+        """The call with a further first axis on all that it receives."""
+        stacks = (jax.core.ShapedArray((count, *one.shape), one.dtype) for one in self.received)
+        return self._replace(received=tuple(stacks))
 
 
 mpi_p = Primitive("hlolink_mpi")
@@ -70,7 +89,7 @@ def _result_types(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
         [operand] = operands
         shape = _shape_of_blocks(call, operand.shape)
         return [_mesh.result_type(array(tuple(shape), operand.dtype), operands)], effects
-    results = [] if call.received is None else [call.received]
+    results = list(call.received)
     if call.has_status:
         results.append(array((2,), np.dtype("int32")))
     return [_mesh.result_type(result, operands) for result in results], effects

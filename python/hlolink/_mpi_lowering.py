@@ -16,7 +16,7 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
     facts = call.facts
     if call.is_transposed:
         return mlir.lower_fun(functools.partial(_transposes.expand, call))(ctx, *operands)
-    peers: Sequence[Any] = ctx.avals_in[1:] if facts.is_message else []
+    peers: Sequence[Any] = ctx.avals_in[1:] if facts.is_message and not facts.is_batch else []
     if any(peer.dtype != np.int32 for peer in peers):
         return mlir.lower_fun(functools.partial(_with_narrow_peers, call))(ctx, *operands)
     if facts.is_message and not facts.sends:

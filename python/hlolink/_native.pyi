@@ -17,6 +17,7 @@ class Encoded:
 @final
 class Facts:
     is_message: bool
+    is_batch: bool
     is_query: bool
     works_in_place: bool
     reduces: bool

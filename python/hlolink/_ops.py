@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 # Importing these gives JAX the primitive's rules.
-from . import _control_flow, _mpi_lowering, _rules  # noqa: F401
+from . import _control_flow, _mpi_lowering, _peers, _rules  # noqa: F401
 from ._comm import Comm, resolve
 from ._lowering import array_type, site
 from ._mpi import ANY_TAG, Call, bind
@@ -148,20 +148,42 @@ def recv(
 
 
 def sendrecv(
-    x: ArrayLike,
-    dest: ArrayLike,
-    source: ArrayLike | None,
+    x: Any,
+    dest: Any,
+    source: Any,
     comm: Comm = None,
     *,
     like: Any = None,
-    send_tag: int = 0,
-    recv_tag: int | None = 0,
+    send_tag: Any = 0,
+    recv_tag: Any = 0,
     status: bool = False,
 ) -> Any:
-    """Sends `x` while it receives an array like `like`, or else like `x`. See `send` and `recv`."""
-    call, x = _call("sendrecv", comm, send_tag=_tag(send_tag)), _array(x)
-    call = _receiving(call, x if like is None else like, source, recv_tag, status)
-    return _one_or_pair(bind(call, x, _peer(call, dest), *_source(call, source)))
+    """Sends `x` while it receives an array like `like`, or else like `x`. See `send` and `recv`.
+
+    A pytree travels as one call, with a message for each leaf. The peers and the tags are then one
+    for all leaves, or pytrees that have one for each.
+    """
+    if isinstance(x, Array) or jax.tree_util.all_leaves([x]):
+        call, x = _call("sendrecv", comm, send_tag=_tag(send_tag)), _array(x)
+        call = _receiving(call, x if like is None else like, source, recv_tag, status)
+        return _one_or_pair(bind(call, x, _peer(call, dest), *_source(call, source)))
+
+    leaves, structure = jax.tree.flatten(x)
+    sources = _for_each_leaf("source", source, x)
+    if status or any(peer is None for peer in sources):
+        raise TypeError("sendrecv gives a status, or receives from any source, only for one array")
+    leaves = [_array(leaf) for leaf in leaves]
+    call = _call(
+        "exchange",
+        comm,
+        send_tags=tuple(map(_tag, _for_each_leaf("send_tag", send_tag, x))),
+        recv_tags=tuple(map(_tag_or_any, _for_each_leaf("recv_tag", recv_tag, x))),
+        received=tuple(map(_type_of, leaves if like is None else _for_each_leaf("like", like, x))),
+    )
+    if not leaves:
+        return x
+    peers = _peer_list(call, _for_each_leaf("dest", dest, x)), _peer_list(call, sources)
+    return jax.tree.unflatten(structure, bind(call, *leaves, *peers))
 
 
 def barrier(comm: Comm = None) -> None:
@@ -193,7 +215,7 @@ def _call(op: str, comm: Comm, plan: str | None = None, hints: Hints = None, **m
 def _array(x: Any, reduction: str | None = None) -> Array:
     if not jax.tree_util.all_leaves([x]):
         raise TypeError(
-            f"expected an array, not a {type(x).__name__}; only allreduce takes a pytree"
+            f"expected an array, not a {type(x).__name__}; only allreduce and sendrecv take a pytree"
         )
     array = x if isinstance(x, Array) else jnp.asarray(x)
     array_type(array, reduction)
@@ -226,15 +248,41 @@ def _tag(tag: int) -> int:
     return tag
 
 
+def _tag_or_any(tag: int | None) -> int:
+    return ANY_TAG if tag is None else _tag(tag)
+
+
 def _receiving(
     call: Call, like: Any, source: ArrayLike | None, tag: int | None, status: bool
 ) -> Call:
-    like = like if isinstance(like, jax.ShapeDtypeStruct) else jax.typeof(like)
-    tag = ANY_TAG if tag is None else _tag(tag)
-    received = array_type(like)
     return call._replace(
-        received=received, any_source=source is None, recv_tag=tag, has_status=status
+        received=(_type_of(like),),
+        any_source=source is None,
+        recv_tag=_tag_or_any(tag),
+        has_status=status,
     )
+
+
+def _type_of(like: Any) -> Any:
+    return array_type(like if isinstance(like, jax.ShapeDtypeStruct) else jax.typeof(like))
+
+
+def _for_each_leaf(name: str, value: Any, tree: Any) -> list[Any]:
+    """`value` has the structure of `tree`, or stands for whole branches of it."""
+    try:
+        whole = jax.tree.broadcast(value, tree, is_leaf=lambda node: node is None)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must be one value, or a pytree with one for each leaf of x: {error}"
+        ) from None
+    return list(jax.tree.structure(tree).flatten_up_to(whole))
+
+
+def _peer_list(call: Call, peers: list[Any]) -> Any:
+    numbers = [_peer(call, peer) for peer in peers]
+    if not any(isinstance(number, Array) for number in numbers):
+        return np.array(numbers)
+    return jnp.stack([_peers.narrowed(number, call.site) for number in numbers])
 
 
 def _source(call: Call, source: ArrayLike | None) -> list[Any]:

@@ -9,6 +9,7 @@ use crate::invalid;
 #[pyclass(frozen, get_all)]
 pub struct Facts {
     is_message: bool,
+    is_batch: bool,
     is_query: bool,
     works_in_place: bool,
     reduces: bool,
@@ -25,6 +26,7 @@ pub fn facts(name: &str) -> PyResult<Facts> {
     let op: Op = name.parse().map_err(|_| invalid(format!("the table has no op '{name}'")))?;
     Ok(Facts {
         is_message: op.facts().family == Family::Message,
+        is_batch: op.is_batch(),
         is_query: op.facts().family == Family::Query,
         works_in_place: op.works_in_place(),
         reduces: op.reduces(),

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::{fmt, slice};
 
 use hlolink_contract::{DType, TensorType};
+use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 
@@ -116,12 +117,29 @@ impl<'a> Frame<'a> {
     ) -> Result<(Operand<'a, '_>, Output<'a, '_>)> {
         let (from, to) =
             (at(self.operands, "operand", operand)?, at(self.results, "result", result)?);
-        let (a, b) = (from.addresses(), to.addresses());
-        if a.start.max(b.start) < a.end.min(b.end) {
-            return Err(Error::Malformed("the call's result must not alias its operand".into()));
-        }
+        check_apart(&[from], &[to])?;
         // SAFETY: the spans do not overlap, and `&mut self` keeps any other view from being live.
         Ok(unsafe { ((from.shape(), &*from.span()), (to.shape(), &mut *to.span())) })
+    }
+
+    /// Its first operands and its first results at once, none of which may share memory with another side's.
+    #[inline(always)]
+    pub fn all_apart(
+        &mut self,
+        operands: usize,
+        results: usize,
+    ) -> Result<(impl Iterator<Item = Operand<'a, '_>>, impl Iterator<Item = Output<'a, '_>>)> {
+        let from = self.operands.get(..operands).ok_or_else(|| lacking("operand", operands - 1))?;
+        let to = self.results.get(..results).ok_or_else(|| lacking("result", results - 1))?;
+        check_apart(from, to)?;
+        // SAFETY: no result overlaps an operand or another result, and `&mut self` keeps any other view
+        // from being live.
+        unsafe {
+            Ok((
+                from.iter().map(|operand| (operand.shape(), &*operand.span())),
+                to.iter().map(|result| (result.shape(), &mut *result.span())),
+            ))
+        }
     }
 
     /// A result's type and bytes.
@@ -177,6 +195,35 @@ pub fn at<'a>(buffers: &[Buffer<'a>], role: &str, index: usize) -> Result<Buffer
         Some(&buffer) => Ok(buffer),
         None => Err(lacking(role, index)),
     }
+}
+
+/// Fails if a result shares memory with an operand. Results never overlap one another.
+#[inline(always)]
+fn check_apart(operands: &[Buffer<'_>], results: &[Buffer<'_>]) -> Result<()> {
+    let is_aliased = match (operands, results) {
+        ([operand], [result]) => overlap(&operand.addresses(), &result.addresses()),
+        ([], _) | (_, []) => false,
+        _ => any_overlap(operands, results),
+    };
+    if is_aliased {
+        return Err(Error::Malformed("the call's result must not alias its operand".into()));
+    }
+    Ok(())
+}
+
+fn any_overlap(operands: &[Buffer<'_>], results: &[Buffer<'_>]) -> bool {
+    let mut written: SmallVec<[Range<usize>; 16]> =
+        results.iter().map(Buffer::addresses).filter(|result| !result.is_empty()).collect();
+    written.sort_unstable_by_key(|result| result.start);
+    operands.iter().map(Buffer::addresses).any(|read| {
+        let next = written.partition_point(|result| result.end <= read.start);
+        written.get(next).is_some_and(|result| overlap(&read, result))
+    })
+}
+
+#[inline(always)]
+fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
 }
 
 #[cold]

@@ -35,11 +35,17 @@ pub enum Error {
     Finalized,
     #[error("this process was forked from a rank, so it cannot communicate; do that in the rank")]
     Forked,
-    /// MPI still holds one of the call's buffers, so the call cannot return.
+    /// MPI or a peer still holds one of the call's buffers, so the call cannot return.
     #[error("{0}")]
     Fatal(Box<Error>),
     #[error("hlolink met a bug of its own; please report it")]
     Panic,
+}
+
+impl Error {
+    pub fn fatal(self) -> Self {
+        if matches!(self, Self::Fatal(_)) { self } else { Self::Fatal(self.into()) }
+    }
 }
 
 impl From<DecodeError> for Error {

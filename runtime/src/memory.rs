@@ -3,6 +3,9 @@
 /// A cache line, which is also a whole number of elements of any type.
 pub const LINE: usize = 64;
 
+/// A result this long would only push all else out of the cache.
+const LEAST_STREAMED: usize = 8 << 20;
+
 /// Starts to fetch a line, from any address.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
@@ -25,8 +28,17 @@ pub fn prefetch_to_write(address: *const u8) {
     _ = address;
 }
 
+/// Copies bytes into a result, from `start` on, in the way that suits the result's length.
+#[inline]
+pub fn copy_part(result: &mut [u8], start: usize, part: &[u8]) {
+    match result.len() {
+        ..LEAST_STREAMED => result[start..][..part.len()].copy_from_slice(part),
+        _ => stream(&mut result[start..][..part.len()], part),
+    }
+}
+
 /// A copy that bypasses the cache, and so does not first read the lines that it overwrites.
-pub fn stream(to: &mut [u8], from: &[u8]) {
+fn stream(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.len() >= 16 * LINE {
         use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};

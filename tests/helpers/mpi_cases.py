@@ -113,3 +113,22 @@ def check_tags_and_groups(job, family, count):
         expected,
         family=family,
     )
+
+
+def check_a_batch(job, **options):
+    """Short and long messages to the peer, to nobody and to oneself, taken in another order by their tags."""
+    short, long = "tensor<3xf32>", "tensor<100000xi32>"
+    body = f"""{RING}%nobody = stablehlo.constant dense<-1> : tensor<1xi32>
+        %peer = stablehlo.reshape %next : ({I32}) -> tensor<1xi32>
+        %self = stablehlo.reshape %rank : ({I32}) -> tensor<1xi32>
+        %peers = stablehlo.concatenate %peer, %nobody, %peer, %self, dim = 0
+            : (tensor<1xi32>, tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<4xi32>
+        %y0, %y1, %y2, %y3 = mpi.exchange %x1, %x0, %x0, %x1 to %peers from %peers
+            {{send_tags = [1, 0, 2, 3], recv_tags = [2, 0, -1, 3]}}
+            : {long}, {short}, {short}, {long} -> {short}, {short}, {long}, {long}"""
+    inputs = [[np.float32([1, 2, 3]) * n, np.arange(100_000, dtype="i4") * n] for n in (1, 2)]
+    expected = [
+        [theirs[0], 0 * own[0], theirs[1], own[1]]
+        for own, theirs in zip(inputs, inputs[::-1], strict=True)
+    ]
+    job.check(body, inputs, expected, **options)

@@ -12,6 +12,8 @@ pytestmark = pytest.mark.jax_version
 def test_each_op_in_the_table_has_an_exported_function():
     targets = [name for name in _native.targets() if name.startswith("hlolink_cpu_")]
     ops = {name.removeprefix("hlolink_cpu_") for name in targets} - {"kernel", "launch"}
+    # That one is a `sendrecv` of a pytree.
+    ops.remove("exchange")
     assert "allreduce" in ops and ops <= set(hlolink.__all__)
     assert all(callable(getattr(hlolink, op)) for op in ops)
 

@@ -85,12 +85,13 @@ fn signature_by_the_table(op: Op) -> Signature {
     let mut operands = match facts.operands {
         Operands::None => vec![],
         Operands::One => vec!["input: StaticTensor"],
+        Operands::Several if op.is_batch() => vec!["inputs: ThenToken<Variadic<Mpi_SentOrPeers>>"],
         Operands::Several => vec!["inputs: ThenToken<Variadic<StaticTensor>>"],
     };
-    if op.sends() {
+    if op.sends() && !op.is_batch() {
         operands.push("destination: Mpi_Number");
     }
-    if op.receives() {
+    if op.receives() && !op.is_batch() {
         operands.push("source: ThenToken<Optional<Mpi_Source>>");
     }
     let number = format!("{}: Mpi_Number", op.to_string().trim_start_matches("comm_"));
@@ -104,6 +105,7 @@ fn signature_by_the_table(op: Op) -> Signature {
         Results::Received => {
             vec!["output: StaticTensor", "status: ThenToken<Optional<Mpi_Status>>"]
         }
+        Results::Batch => vec!["outputs: ThenToken<Variadic<StaticTensor>>"],
         Results::Number => vec![number.as_str()],
         Results::Declared => panic!("only a kernel declares its results"),
     };
@@ -138,12 +140,14 @@ fn attributes_by_the_table(op: Op) -> Vec<&'static str> {
     } else if op.splits() || op.joins() {
         attributes.push("axis: Mpi_Axis");
     }
-    if op.sends() && op.receives() {
+    if op.is_batch() {
+        attributes.extend(["send_tags: Mpi_Tags", "recv_tags: Mpi_Tags"]);
+    } else if op.sends() && op.receives() {
         attributes.extend(["send_tag: Mpi_Tag", "recv_tag: Mpi_Tag"]);
     } else if op.sends() || op.receives() {
         attributes.push("tag: Mpi_Tag");
     }
-    if op.receives() {
+    if op.receives() && !op.is_batch() {
         attributes.extend(["any_source: Mpi_AnySource", "any_tag: Mpi_AnyTag"]);
     }
     attributes

@@ -9,6 +9,8 @@ use crate::{DecodeError, Op, Operation, Params, Reduction, Value};
 /// Its operands are its tensors, then its destination, then its source unless it has `any_source`. An op
 /// that receives may have a second result, a `tensor<2xi32>` for the message's source and tag, or two -1.
 /// On the CPU, a destination or a source may be a table with an entry for each rank.
+///
+/// A batch has a list of destinations instead, and if it has results a list of sources. It has no status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mpi<'a> {
     pub op: Op,
@@ -22,6 +24,9 @@ pub struct Mpi<'a> {
     pub send_tag: i64,
     /// A tag, or [`Mpi::ANY_TAG`].
     pub recv_tag: i64,
+    /// A batch has these instead: a tag for each tensor that it sends, and for each that it receives.
+    pub send_tags: &'a [i64],
+    pub recv_tags: &'a [i64],
     pub any_source: bool,
     /// The name of the plan that a collective asks for.
     pub plan: Option<&'a str>,
@@ -61,6 +66,8 @@ impl<'a> Mpi<'a> {
             concat_axis: 0,
             send_tag: 0,
             recv_tag: 0,
+            send_tags: &[],
+            recv_tags: &[],
             any_source: false,
             plan: None,
             hints: None,
@@ -75,6 +82,41 @@ impl<'a> Mpi<'a> {
         self.op.typed(self.reduction, self.root as usize, self.any_source)
     }
 
+    /// The tag of each message that it sends. Its first operands are those messages.
+    #[inline]
+    pub fn tags_sent(&self) -> &[i64] {
+        match (self.op.is_batch(), self.op.sends()) {
+            (true, _) => self.send_tags,
+            (false, true) => std::slice::from_ref(&self.send_tag),
+            (false, false) => &[],
+        }
+    }
+
+    /// The tag of each message that it receives. Its first results are those messages.
+    #[inline]
+    pub fn tags_received(&self) -> &[i64] {
+        match (self.op.is_batch(), self.op.receives()) {
+            (true, _) => self.recv_tags,
+            (false, true) => std::slice::from_ref(&self.recv_tag),
+            (false, false) => &[],
+        }
+    }
+
+    /// Which operand holds the destinations, if any does.
+    #[inline]
+    pub fn destination_operand(&self) -> Option<usize> {
+        if self.op.sends() { Some(self.tags_sent().len()) } else { None }
+    }
+
+    /// Which operand holds the sources, if any does.
+    #[inline]
+    pub fn source_operand(&self) -> Option<usize> {
+        if self.any_source || self.tags_received().is_empty() {
+            return None;
+        }
+        Some(self.destination_operand().map_or(0, |destinations| destinations + 1))
+    }
+
     /// A JSON object of strings.
     pub fn encode_hints(hints: &BTreeMap<String, String>) -> String {
         serde_json::to_string(hints).expect("every key is a string")
@@ -86,6 +128,10 @@ impl<'a> Mpi<'a> {
         params.extend(self.any_source.then_some(("any_source", Value::Int(1))));
         for (name, _, value) in self.numbers().into_iter().filter(|&(_, has, _)| has) {
             params.push((name, Value::Int(*value)));
+        }
+        if op.is_batch() {
+            params.push(("send_tags", Value::Ints(self.send_tags)));
+            params.push(("recv_tags", Value::Ints(self.recv_tags)));
         }
         params.extend(self.plan.map(|plan| ("plan", Value::Text(plan))));
         params.extend(self.hints.map(|hints| ("hints", Value::Text(hints))));
@@ -113,7 +159,12 @@ impl<'a> Mpi<'a> {
         if op.reduces() {
             call.reduction = params.parsed("reduction")?;
         }
-        call.any_source = op.receives() && params.get("any_source").is_some();
+        if op.is_batch() {
+            call.send_tags = params.ints("send_tags")?;
+            call.recv_tags = params.ints("recv_tags")?;
+        } else if op.receives() {
+            call.any_source = params.get("any_source").is_some();
+        }
         // Not a loop, so that each name is a constant.
         let [root, split, concat, send, recv] = call.numbers();
         read(params, root)
@@ -135,12 +186,13 @@ impl<'a> Mpi<'a> {
     /// Each integer parameter's name, whether the op has it, and its field.
     #[inline]
     fn numbers(&mut self) -> [(&'static str, bool, &mut i64); 5] {
+        let is_single = !self.op.is_batch();
         [
             ("root", self.op.has_root(), &mut self.root),
             ("split_axis", self.op.splits(), &mut self.split_axis),
             ("concat_axis", self.op.joins(), &mut self.concat_axis),
-            ("send_tag", self.op.sends(), &mut self.send_tag),
-            ("recv_tag", self.op.receives(), &mut self.recv_tag),
+            ("send_tag", is_single && self.op.sends(), &mut self.send_tag),
+            ("recv_tag", is_single && self.op.receives(), &mut self.recv_tag),
         ]
     }
 

@@ -30,6 +30,8 @@ pub enum Op {
     Kernel,
     /// A kernel that is only launches on CUDA, which XLA may record in a command buffer.
     Launch,
+    /// Several messages in one call.
+    Exchange,
 }
 
 /// One row of the table.
@@ -81,6 +83,8 @@ pub enum Results {
     },
     /// A message of any type, and if asked for its status.
     Received,
+    /// Any number of messages, each of any type.
+    Batch,
     /// A `tensor<i32>`.
     Number,
     /// Whatever the call declares.
@@ -126,6 +130,7 @@ pub enum Message {
     Send,
     Recv { any_source: bool },
     Sendrecv { any_source: bool },
+    Exchange,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,6 +168,7 @@ impl Op {
             Self::Send => Facts::message(One, Results::None, Caller, Nobody),
             Self::Recv => Facts::message(Operands::None, Received, Nobody, Caller),
             Self::Sendrecv => Facts::message(One, Received, Caller, Caller),
+            Self::Exchange => Facts::message(Several, Results::Batch, Caller, Caller),
             Self::CommRank | Self::CommSize => {
                 Facts::local(Family::Query, Operands::None, Results::Number)
             }
@@ -192,6 +198,7 @@ impl Op {
             Self::Send => Operation::Message(Message::Send),
             Self::Recv => Operation::Message(Message::Recv { any_source }),
             Self::Sendrecv => Operation::Message(Message::Sendrecv { any_source }),
+            Self::Exchange => Operation::Message(Message::Exchange),
             Self::CommRank => Operation::Query(Query::Rank),
             Self::CommSize => Operation::Query(Query::Size),
             Self::Kernel | Self::Launch => return None,
@@ -240,6 +247,11 @@ impl Op {
         matches!(self.facts().receivers, Ranks::Caller)
     }
 
+    /// Whether it has lists of peers and of tags, with an entry for each message.
+    pub const fn is_batch(self) -> bool {
+        matches!(self.facts().results, Results::Batch)
+    }
+
     pub const fn takes_tensor(self) -> bool {
         !matches!(self.facts().operands, Operands::None)
     }
@@ -252,7 +264,10 @@ impl Op {
     /// Whether it has both an operand and a result, and their types may differ.
     pub const fn changes_type(self) -> bool {
         self.takes_tensor()
-            && matches!(self.facts().results, Results::Blocks { .. } | Results::Received)
+            && matches!(
+                self.facts().results,
+                Results::Blocks { .. } | Results::Received | Results::Batch
+            )
     }
 
     /// The name of the MLIR op that lowers to this one.
@@ -344,29 +359,6 @@ impl Collective {
             | Self::Scatter { .. }
             | Self::Alltoall
             | Self::Barrier => None,
-        }
-    }
-}
-
-impl Message {
-    /// Which operand is the destination.
-    #[inline]
-    pub const fn destination_operand(self) -> Option<usize> {
-        match self {
-            Self::Send | Self::Sendrecv { .. } => Some(1),
-            Self::Recv { .. } => None,
-        }
-    }
-
-    /// Which operand is the source.
-    #[inline]
-    pub const fn source_operand(self) -> Option<usize> {
-        match self {
-            Self::Recv { any_source: false } => Some(0),
-            Self::Sendrecv { any_source: false } => Some(2),
-            Self::Send | Self::Recv { any_source: true } | Self::Sendrecv { any_source: true } => {
-                None
-            }
         }
     }
 }

@@ -6,7 +6,7 @@ use hlolink_contract::{
     self as contract, DType, Mpi, Operands, Results, Scope, TensorType, as_blocks,
 };
 
-use super::mpi_attributes::{self, Groups};
+use super::mpi_attributes::{self, Groups, Tags};
 use super::{Buffers, Tensor, text};
 use crate::ir::{Error, Op, structure};
 
@@ -17,6 +17,8 @@ pub struct MpiCall<'c> {
     call: Mpi<'c>,
     groups: Option<Groups>,
     hints: Option<String>,
+    /// Empty unless it is a batch.
+    tags: Tags,
 }
 
 /// What the MLIR op of this name does, if it is in our `mpi` dialect.
@@ -24,11 +26,15 @@ pub fn mpi_op(name: &str) -> Option<contract::Op> {
     name.strip_prefix("mpi.")?.parse().ok().filter(|&op| !contract::Op::is_kernel(op))
 }
 
-/// How many of an op's operands are its tensors, if it has so many apart from its token.
-pub fn tensor_count(op: contract::Op, operands: usize) -> usize {
+/// How many of an op's operands are its tensors, if it has so many operands and results apart from its token.
+pub fn tensor_count(op: contract::Op, operands: usize, results: usize) -> usize {
     match op.facts().operands {
         Operands::None => 0,
         Operands::One => 1,
+        Operands::Several if op.is_batch() => {
+            let lists_of_peers = if results == 0 { 1 } else { 2 };
+            operands.saturating_sub(lists_of_peers).max(1)
+        }
         Operands::Several => operands.max(1),
     }
 }
@@ -41,6 +47,7 @@ impl<'c> MpiCall<'c> {
             call: mpi_attributes::parameters(op, kind)?,
             groups: mpi_attributes::groups(op)?,
             hints: mpi_attributes::hints(op)?,
+            tags: Tags::default(),
         };
         if let Some(name) = text(op, "comm")? {
             // C17
@@ -51,6 +58,9 @@ impl<'c> MpiCall<'c> {
         }
         read.drop_unread_source();
         read.check().map_err(|fault| Error::new(op, fault))?;
+        if kind.is_batch() {
+            read.tags = mpi_attributes::tags(op, read.tensor_count(), read.buffers.results.len())?;
+        }
         Ok(read)
     }
 
@@ -59,14 +69,18 @@ impl<'c> MpiCall<'c> {
             Some(Groups { ranks, sizes }) => Scope::Groups { ranks, sizes },
             None => self.call.scope,
         };
-        Mpi { scope, hints: self.hints.as_deref(), ..self.call }
+        let (send_tags, recv_tags) = (&self.tags.sent, &self.tags.received);
+        Mpi { scope, hints: self.hints.as_deref(), send_tags, recv_tags, ..self.call }
     }
 
     fn tensor_count(&self) -> usize {
-        tensor_count(self.call.op, self.buffers.operands.len())
+        tensor_count(self.call.op, self.buffers.operands.len(), self.buffers.results.len())
     }
 
     fn reads_source(&self) -> bool {
+        if self.call.op.is_batch() {
+            return !self.buffers.results.is_empty();
+        }
         self.call.op.receives() && !self.call.any_source
     }
 
@@ -85,7 +99,12 @@ impl<'c> MpiCall<'c> {
     fn check(&self) -> Result<(), String> {
         self.check_counts()?;
         let (tensors, peers) = self.buffers.operands.split_at(self.tensor_count());
-        peers.iter().try_for_each(check_number)?;
+        if self.call.op.is_batch() {
+            let counts = [tensors.len(), self.buffers.results.len()];
+            peers.iter().zip(counts).try_for_each(|(list, count)| check_peers(list, count))?;
+        } else {
+            peers.iter().try_for_each(check_number)?;
+        }
         self.check_reduction(tensors)?;
         self.check_results(tensors)?;
         self.check_groups()
@@ -100,10 +119,10 @@ impl<'c> MpiCall<'c> {
             Results::Blocks { .. } | Results::Number => 1,
             // The second is the status.
             Results::Received => gives.clamp(1, 2),
-            Results::Declared => gives,
+            Results::Batch | Results::Declared => gives,
         };
         // C21
-        if self.reads_source() && has + 1 == operands {
+        if self.reads_source() && !self.call.op.is_batch() && has + 1 == operands {
             return Err("needs 'from' and a source, or the attribute 'any_source'".into());
         }
         // C8
@@ -135,7 +154,7 @@ impl<'c> MpiCall<'c> {
             }
             Results::Received => results.get(1).map_or(Ok(()), check_status),
             Results::Number => check_number(&results[0]),
-            Results::None | Results::Declared => Ok(()),
+            Results::None | Results::Batch | Results::Declared => Ok(()),
         }
     }
 
@@ -167,6 +186,15 @@ fn check_number(Tensor { r#type, .. }: &Tensor<'_>) -> Result<(), String> {
     let scalar = TensorType { dtype: DType::I32, dims: vec![] };
     if *r#type != scalar {
         return Err(format!("expects '{scalar}' for a rank or a size, got '{type}'"));
+    }
+    Ok(())
+}
+
+/// Checks C35.
+fn check_peers(Tensor { r#type, .. }: &Tensor<'_>, count: usize) -> Result<(), String> {
+    let list = TensorType { dtype: DType::I32, dims: vec![count as i64] };
+    if *r#type != list {
+        return Err(format!("expects '{list}' for the peers of {count} messages, got '{type}'"));
     }
     Ok(())
 }

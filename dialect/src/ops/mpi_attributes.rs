@@ -8,6 +8,9 @@ use melior::ir::AttributeLike;
 use super::{flag, missing, text};
 use crate::ir::{Error, Op, attributes};
 
+/// The largest root, axis or tag.
+const MOST: i64 = i32::MAX as i64;
+
 /// A partition of the world.
 #[derive(Debug)]
 pub struct Groups {
@@ -16,7 +19,14 @@ pub struct Groups {
     pub sizes: Vec<i64>,
 }
 
-/// All of the op's parameters but its scope and its hints.
+/// A batch's tags, one for each message.
+#[derive(Debug, Default)]
+pub struct Tags {
+    pub sent: Vec<i64>,
+    pub received: Vec<i64>,
+}
+
+/// All of the op's parameters but its scope, its hints and its lists of tags.
 pub fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> {
     // An op with two axes or two tags spells each out, and one with either has a short name for it.
     let has_two_axes = kind.splits() && kind.joins();
@@ -37,10 +47,10 @@ pub fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> 
     if kind.joins() {
         call.concat_axis = axis("concat_axis")?.unwrap_or(0);
     }
-    if kind.sends() {
+    if kind.sends() && !kind.is_batch() {
         call.send_tag = tag("send_tag")?.unwrap_or(0);
     }
-    if kind.receives() {
+    if kind.receives() && !kind.is_batch() {
         call.any_source = checked_flag(op, "any_source")?;
         call.recv_tag = match (tag("recv_tag")?, checked_flag(op, "any_tag")?) {
             // C22
@@ -54,6 +64,22 @@ pub fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> 
     }
     call.plan = text(op, "plan")?;
     Ok(call)
+}
+
+/// The tags of a batch that sends and receives so many messages (C36).
+pub fn tags(op: Op<'_>, sends: usize, receives: usize) -> Result<Tags, Error<'_>> {
+    let list = |name, count, least| {
+        let Some(value) = attributes::get(op, name) else { return Ok(vec![0; count]) };
+        let is_valid = |tags: &Vec<i64>| {
+            tags.len() == count && tags.iter().all(|tag| (least..=MOST).contains(tag))
+        };
+        attributes::as_numbers(value).filter(is_valid).ok_or_else(|| {
+            let rule = format!("to list {count} integers from {least} to {MOST}");
+            Error::new(op, format!("expects '{name}' {rule}, got {value}"))
+        })
+    };
+    let sent = list("send_tags", sends, 0)?;
+    Ok(Tags { sent, received: list("recv_tags", receives, Mpi::ANY_TAG)? })
 }
 
 /// The hints as the contract encodes them (C20).
@@ -122,7 +148,6 @@ fn reduction(op: Op<'_>) -> Result<Reduction, Error<'_>> {
 
 /// A root, an axis or a tag (C13).
 fn number<'c>(op: Op<'c>, name: &str) -> Result<Option<i64>, Error<'c>> {
-    const MOST: i64 = i32::MAX as i64;
     let Some(value) = attributes::get(op, name) else { return Ok(None) };
     match attributes::as_number(value) {
         Some(number @ 0..=MOST) => Ok(Some(number)),

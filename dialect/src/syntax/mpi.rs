@@ -23,18 +23,10 @@ pub fn parse(op: Op, parser: &mut Parser<'_>) -> Parsed<()> {
     if op.takes_tensor() {
         parser.operand_list()?;
     }
-    // The types of the operands that follow a keyword, which the text does not spell.
-    let mut implied = Vec::new();
-    let peer = || types::tensor(&[], types::integer(context, 32));
-    if op.sends() {
-        if !operand_after("to", parser)? {
-            return Err(parser.error("expected 'to' and a destination"));
-        }
-        implied.push(peer());
+    if op.sends() && !operand_after("to", parser)? {
+        return Err(parser.error("expected 'to' and a destination"));
     }
-    if op.receives() && operand_after("from", parser)? {
-        implied.push(peer());
-    }
+    let has_source = op.receives() && operand_after("from", parser)?;
     let mut token = None;
     if op.communicates() && operand_after("after", parser)? {
         token = Some(types::token(context));
@@ -47,13 +39,23 @@ pub fn parse(op: Op, parser: &mut Parser<'_>) -> Parsed<()> {
         operands = parser.types()?;
     }
     let mut results = Vec::new();
-    if let Some(mark) = mark_before_results(op) {
+    if let Some(mark) = mark_before_results(op, has_source) {
         parser.expect(mark)?;
         results = parser.types()?;
     } else if op.works_in_place() {
         results.clone_from(&operands);
     }
-    operands.extend(implied);
+    // The text does not spell the types of the operands that follow a keyword.
+    let peers = |count: usize| {
+        let dims = if op.is_batch() { vec![count as i64] } else { vec![] };
+        types::tensor(&dims, types::integer(context, 32))
+    };
+    if op.sends() {
+        operands.push(peers(operands.len()));
+    }
+    if has_source {
+        operands.push(peers(results.len()));
+    }
     operands.extend(token);
     results.extend(token);
     parser.resolve(&operands, &results)
@@ -68,7 +70,8 @@ pub fn print(op: Op, printer: &mut Printer<'_>) -> Option<()> {
         operands.pop();
         results.pop()?;
     }
-    let (tensors, peers) = operands.split_at_checked(tensor_count(op, operands.len()))?;
+    let count = tensor_count(op, operands.len(), results.len());
+    let (tensors, peers) = operands.split_at_checked(count)?;
     let mut peers = peers.iter().copied();
     let destination = if op.sends() { peers.next() } else { None };
     let source = peers.next();
@@ -93,7 +96,7 @@ pub fn print(op: Op, printer: &mut Printer<'_>) -> Option<()> {
         printer.text(" : ");
         printer.types(&structure::types(tensors));
     }
-    if let Some(mark) = mark_before_results(op) {
+    if let Some(mark) = mark_before_results(op, source.is_some()) {
         printer.text(mark);
         printer.types(&results);
     }
@@ -101,12 +104,15 @@ pub fn print(op: Op, printer: &mut Printer<'_>) -> Option<()> {
 }
 
 /// What stands in front of the results' types, if the form spells them.
-fn mark_before_results(op: Op) -> Option<&'static str> {
+fn mark_before_results(op: Op, has_source: bool) -> Option<&'static str> {
     match op.facts().results {
         Results::None | Results::InPlace => None,
-        Results::Blocks { .. } | Results::Received | Results::Number | Results::Declared => {
-            Some(if op.takes_tensor() { " -> " } else { " : " })
-        }
+        Results::Batch if !has_source => None,
+        Results::Blocks { .. }
+        | Results::Received
+        | Results::Batch
+        | Results::Number
+        | Results::Declared => Some(if op.takes_tensor() { " -> " } else { " : " }),
     }
 }
 

@@ -10,6 +10,7 @@ use hlolink_dialect::{is_known_pure, ops};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, BlockLike, Identifier, ValueLike};
 
+use super::merge::Merger;
 use crate::rewriter::Rewriter;
 use crate::symbols::{self, Symbols};
 use crate::{Options, build, calls, custom_call};
@@ -59,18 +60,13 @@ struct Fuser<'c> {
     limit: u64,
 }
 
-/// Allreduces that can all be made where the last of them is.
+/// Allreduces that can be made as one.
 #[derive(Default)]
 struct Group<'c> {
-    members: Vec<Op<'c>>,
+    merger: Merger<'c>,
     attributes: Vec<(Identifier<'c>, Attribute<'c>)>,
     bytes: u64,
     tensors: usize,
-    /// The members' results, and all that is computed from them.
-    results: HashSet<Id>,
-    /// The ops that compute those, and how many of them come before the last member.
-    dependents: Vec<Op<'c>>,
-    to_delay: usize,
 }
 
 impl<'c> Fuser<'c> {
@@ -103,22 +99,20 @@ impl<'c> Fuser<'c> {
                 if group.attributes != attributes
                     || group.bytes + bytes > self.limit
                     || group.tensors + op.operand_count() > MOST_TENSORS
-                    || group.is_needed_by(op)
+                    || group.merger.is_needed_by(op)
                 {
                     std::mem::replace(&mut group, Group { attributes, ..Group::default() })
                         .merge(rewriter);
                 }
-                (group.bytes, group.to_delay) = (group.bytes + bytes, group.dependents.len());
+                group.bytes += bytes;
                 group.tensors += op.operand_count();
-                group.members.push(op);
-                group.results.extend(structure::results(op).into_iter().map(structure::value_id));
-            } else if group.members.is_empty() {
+                group.merger.add(op);
+            } else if group.merger.members().is_empty() {
                 continue;
             } else if !self.is_pure(op, 0) {
                 std::mem::take(&mut group).merge(rewriter);
-            } else if group.is_needed_by(op) {
-                group.dependents.push(op);
-                group.results.extend(structure::results(op).into_iter().map(structure::value_id));
+            } else {
+                group.merger.pass(op);
             }
         }
         group.merge(rewriter);
@@ -184,34 +178,13 @@ impl<'c> Fuser<'c> {
     }
 }
 
-impl<'c> Group<'c> {
-    fn is_needed_by(&self, op: Op<'c>) -> bool {
-        op.operands().any(|operand| self.results.contains(&structure::value_id(operand)))
-            || structure::blocks(op)
-                .flat_map(structure::ops)
-                .any(|nested| self.is_needed_by(nested))
-    }
-
+impl Group<'_> {
     fn merge(self, rewriter: &Rewriter) {
-        let [first, .., last] = self.members[..] else { return };
-        let operands: Vec<_> =
-            self.members.iter().flat_map(|&member| structure::operands(member)).collect();
-        let new = structure::insert_before(
-            last,
-            build::make(
-                first,
-                ALLREDUCE,
-                &operands,
-                &structure::types(&operands),
-                &self.attributes,
-                0,
-            ),
-        );
-        self.dependents[..self.to_delay].iter().for_each(|&op| structure::move_before(op, last));
-        let mut results = &structure::results(new)[..];
-        for member in self.members {
-            let own = results.split_off(..member.result_count()).unwrap_or_default();
-            rewriter.replace(member, own);
-        }
+        let members = self.merger.members();
+        let [first, .., last] = members[..] else { return };
+        let operands: Vec<_> = members.iter().flat_map(|&op| structure::operands(op)).collect();
+        let types = structure::types(&operands);
+        let fused = build::make(first, ALLREDUCE, &operands, &types, &self.attributes, 0);
+        self.merger.replace_by(structure::insert_before(last, fused), rewriter);
     }
 }

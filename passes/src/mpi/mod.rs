@@ -2,11 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod fuse;
 mod lower;
+mod merge;
 mod ready;
 mod tokens;
 
+pub use batch::batch_messages;
 pub use fuse::fuse;
 pub use lower::lower;
 pub use ready::ops_to_lower;

@@ -23,7 +23,8 @@ pub struct Options {
     pub gpu: Gpu,
     /// Whether every `kernel.func` is compiled as if it were `checked`.
     pub checked: bool,
-    /// Whether the whole lowering fuses allreduces, and the most bytes that it puts in one.
+    /// Whether the whole lowering fuses allreduces and batches messages, and the most bytes that it puts
+    /// in one allreduce.
     pub fuse: bool,
     pub fuse_bytes: u32,
     /// Whether the whole lowering first maps StableHLO's own collectives to MPI.
@@ -131,7 +132,7 @@ pub const CHECKED: Spelling = Spelling {
 
 pub const FUSE: Spelling = Spelling {
     name: "fuse",
-    description: "Run --mpi-fuse-allreduce: true (the default) or false",
+    description: "Run --mpi-fuse-allreduce and --mpi-batch-messages: true (the default) or false",
     initial: "true",
     get: |options| options.fuse.to_string(),
     set: |options, text| switch(text).map(|fuse| options.fuse = fuse),

@@ -93,6 +93,15 @@ impl Planner {
         self.nodes[..self.rank].iter().filter(|&&node| node == self.nodes[self.rank]).count()
     }
 
+    /// For each rank, the first rank of its node.
+    pub fn leaders(&self) -> &[usize] {
+        &self.nodes
+    }
+
+    pub fn can_copy_once(&self) -> bool {
+        self.layout.can_copy_once
+    }
+
     fn is_one_node(&self) -> bool {
         self.layout.ranks_per_node == self.layout.ranks
     }

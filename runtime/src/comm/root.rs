@@ -7,10 +7,11 @@ use hlolink_contract::Scope;
 use super::communicator::Communicator;
 use super::context::Context;
 use super::groups::proper_group;
-use super::messages::{Channel, Mailbox};
+use super::messages::{Carriers, Channel, Mailbox};
 use crate::error::Result;
 use crate::mpi::{self, Comm};
 use crate::pairing::{Names, Thread};
+use crate::transport::shared;
 
 /// How many of a rank's groups get shared memory. The collectives of later ones go through MPI.
 const MOST_SHARING_GROUPS: usize = 16;
@@ -37,15 +38,12 @@ impl Root {
         host.as_ref().map_or(Ok(()), mpi::meet)?;
         let duplicate = || host.as_ref().map(Comm::duplicate).transpose();
         let whole = Communicator::new(context, duplicate()?, names.clone(), true)?;
-        let mut for_messages = duplicate()?;
-        if let (Some(comm), Some(segment)) = (&mut for_messages, &whole.segment) {
-            comm.is_crowded = segment.is_crowded();
-        }
+        let carriers = duplicate()?.map(|comm| carriers(comm, &whole)).transpose()?;
         Ok(Self {
             context,
             whole,
             groups: Vec::new(),
-            mailbox: Mailbox::new(for_messages, names, context.settings)?,
+            mailbox: Mailbox::new(carriers, names, context.settings)?,
             reason_for_leaving: None,
             is_settled: false,
         })
@@ -117,6 +115,16 @@ impl Root {
         let groups = self.groups.iter_mut().map(|(_, communicator)| communicator);
         std::iter::once(&mut self.whole).chain(groups)
     }
+}
+
+/// How messages travel between the ranks of `whole`, given a duplicate for them. Every rank must call this.
+fn carriers(mut comm: Comm, whole: &Communicator) -> Result<Carriers> {
+    comm.is_crowded = whole.segment.as_ref().is_some_and(shared::Segment::is_crowded);
+    let links = match whole.settings.plan.as_deref() {
+        Some("mpi") => None,
+        _ => shared::open_links(&comm, whole.planner.leaders(), whole.planner.can_copy_once())?,
+    };
+    Ok(Carriers::new(comm, links))
 }
 
 /// One step of settling roots that this rank has left. Gives true once every rank has left each, with the

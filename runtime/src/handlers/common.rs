@@ -5,7 +5,7 @@ use std::fmt;
 use hlolink_contract::{DType, Mpi, Operation, Query, Scope};
 
 use crate::buffer::Shape;
-use crate::comm::messages::Arrival;
+use crate::comm::messages::{Arrival, Carrier};
 use crate::comm::process;
 use crate::error::{Error, Result};
 use crate::transport::{DeviceRoute, Route};
@@ -22,6 +22,7 @@ pub struct MpiCall<'a> {
 /// How a call's data travelled, for the log.
 pub enum Taken {
     Host(Option<Route>),
+    Messages(Carrier),
     Device(Option<DeviceRoute>),
 }
 
@@ -92,6 +93,33 @@ pub fn check_blocks(
     )))
 }
 
+/// Checks the operand that has a call's peers for so many messages.
+#[inline]
+pub fn expect_peers(call: &Mpi<'_>, shape: Shape<'_>, count: usize) -> Result<()> {
+    if !call.op.is_batch() {
+        return expect_number(shape);
+    }
+    let list = Shape { dtype: DType::I32, dims: &[count as i64] };
+    if shape != list {
+        return Err(Error::Malformed(format!("a list of its peers must be {list}, not {shape}")));
+    }
+    Ok(())
+}
+
+/// Whether a call's second result is a status. Fails if it has a result that nothing would write.
+#[inline]
+pub fn has_status(call: &Mpi<'_>, results: usize) -> Result<bool> {
+    let receives = call.tags_received().len();
+    let has_status = !call.op.is_batch() && (receives, results) == (1, 2);
+    if results > receives && !has_status {
+        return Err(Error::Malformed(format!(
+            "it receives {receives} messages, but has {results} results"
+        )));
+    }
+    Ok(has_status)
+}
+
+#[inline]
 pub fn expect_number(shape: Shape<'_>) -> Result<()> {
     if shape == NUMBER {
         Ok(())
@@ -125,6 +153,7 @@ impl fmt::Display for Taken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host(Some(route)) => f.write_str(route.name()),
+            Self::Messages(carrier) => carrier.fmt(f),
             Self::Device(Some(route)) => route.fmt(f),
             Self::Host(None) | Self::Device(None) => f.write_str("-"),
         }

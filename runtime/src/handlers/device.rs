@@ -1,12 +1,13 @@
 //! The `mpi` ops on a device's buffers.
 
-use hlolink_contract::{Collective, Message, Operation};
+use hlolink_contract::{Collective, Operation};
 
 use super::common::{
-    MpiCall, Taken, check_blocks, check_cotangents, check_root, expect_number, status,
+    MpiCall, Taken, check_blocks, check_cotangents, check_root, expect_number, expect_peers,
+    has_status, status,
 };
 use crate::buffer::Buffer;
-use crate::comm::messages::{Channel, Peers};
+use crate::comm::messages::Channel;
 use crate::comm::{Communicator, process};
 use crate::device::{DeviceFrame, Memory, Stream, with_slots};
 use crate::error::{Error, Result};
@@ -22,14 +23,15 @@ pub fn run(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
             frame.stream.set(Memory::of(&result), call.query(query)?)?;
             Ok(Taken::Device(None))
         }
-        Operation::Message(message) => process::call(&call, scope, |root| {
-            run_message(root.channel(scope)?, message, call, frame)
-        }),
+        Operation::Message(_) => {
+            process::call(&call, scope, |root| run_messages(root.channel(scope)?, call, frame))
+        }
         Operation::Collective(collective) => process::call(&call, scope, |root| {
             let taken = run_collective(root.communicator(scope)?, collective, call, frame)?;
             if call.parameters.checks_cotangents {
-                let [count] = read_numbers(frame.stream, [Some(frame.result(0)?)])?;
-                count.map_or(Ok(()), check_cotangents)?;
+                let count = frame.result(0)?;
+                expect_number(count.shape())?;
+                check_cotangents(read_numbers(frame.stream, &[count])?[0])?;
             }
             Ok(taken)
         }),
@@ -71,48 +73,55 @@ fn run_collective(
     communicator.run_on_device(request, frame).map(Taken::Device)
 }
 
-fn run_message(
-    channel: Channel<'_>,
-    message: Message,
+fn run_messages(
+    mut channel: Channel<'_>,
     MpiCall { parameters: call, site }: MpiCall<'_>,
     frame: &DeviceFrame<'_>,
 ) -> Result<Taken> {
-    let operand = |index| frame.operand(index);
-    let destination = message.destination_operand().map(operand).transpose()?;
-    let source = message.source_operand().map(operand).transpose()?;
-    let [to, from] = read_numbers(frame.stream, [destination, source])?;
-    let send = if call.op.sends() { Some(frame.operand(0)?) } else { None };
-    let receive = if call.op.receives() { Some(frame.result(0)?) } else { None };
-    let (route, arrival) =
-        channel.transfer_on_device(call, site, frame.stream, Peers { to, from }, send, receive)?;
-    if let Some(buffer) = frame.results.get(1) {
-        for (index, number) in status(buffer.shape(), arrival)?.into_iter().enumerate() {
-            frame.stream.set(Memory::of(buffer).block(index, 2), number)?;
+    let (sends, receives) = (call.tags_sent().len(), call.tags_received().len());
+    let mut lists = Vec::new();
+    for (index, count) in [(call.destination_operand(), sends), (call.source_operand(), receives)] {
+        if let Some(list) = index.map(|index| frame.operand(index)).transpose()? {
+            expect_peers(call, list.shape(), count)?;
+            lists.push(list);
+        }
+    }
+    let has_status = has_status(call, frame.results.len())?;
+    let peers = read_numbers(frame.stream, &lists)?;
+    // With any source there are no sources.
+    let (destinations, sources) = peers.split_at(sends);
+    let send = |index: usize| Ok((destinations[index], frame.operand(index)?));
+    let receive = |index: usize| Ok((sources.get(index).copied(), frame.result(index)?));
+    let sends = (0..sends).map(send).collect::<Result<Vec<_>>>()?;
+    let receives = (0..receives).map(receive).collect::<Result<Vec<_>>>()?;
+
+    let mut last = None;
+    let arrived = |_, arrival| last = Some(arrival);
+    let route = channel.transfer_on_device(call, site, frame.stream, &sends, &receives, arrived)?;
+    if has_status {
+        let buffer = frame.result(1)?;
+        for (index, number) in status(buffer.shape(), last)?.into_iter().enumerate() {
+            frame.stream.set(Memory::of(&buffer).block(index, 2), number)?;
         }
     }
     Ok(Taken::Device(route))
 }
 
-/// The numbers are computed on the device, so this waits for it, unless there are none.
-fn read_numbers<const COUNT: usize>(
-    stream: &Stream,
-    buffers: [Option<Buffer<'_>>; COUNT],
-) -> Result<[Option<i32>; COUNT]> {
-    const SIZE: usize = size_of::<i32>();
+/// All the `i32` of some buffers. The device computes them, so this waits for it, unless there are none.
+fn read_numbers(stream: &Stream, buffers: &[Buffer<'_>]) -> Result<Vec<i32>> {
     let mut pieces = Vec::new();
-    for (index, buffer) in buffers.iter().enumerate() {
-        if let Some(buffer) = buffer {
-            expect_number(buffer.shape())?;
-            pieces.push((index * SIZE, Memory::of(buffer)));
-        }
+    let mut bytes = 0;
+    for memory in buffers.iter().map(Memory::of) {
+        pieces.push((bytes, memory));
+        bytes += memory.bytes;
     }
     if pieces.is_empty() {
-        return Ok([None; COUNT]);
+        return Ok(Vec::new());
     }
     with_slots(stream, |[slot, _]| {
-        slot.reserve(stream, COUNT * SIZE)?;
+        slot.reserve(stream, bytes)?;
         slot.download(stream, pieces)?;
-        let (numbers, _) = slot.bytes(COUNT * SIZE)?.as_chunks();
-        Ok(std::array::from_fn(|index| buffers[index].map(|_| i32::from_ne_bytes(numbers[index]))))
+        let (numbers, _) = slot.bytes(bytes)?.as_chunks();
+        Ok(numbers.iter().map(|&number| i32::from_ne_bytes(number)).collect())
     })
 }

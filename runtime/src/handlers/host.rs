@@ -1,31 +1,32 @@
 //! The `mpi` ops on the host's buffers.
 
-use hlolink_contract::{Collective, DType, Message, Operation};
+use hlolink_contract::{Collective, DType, Mpi, Operation};
+use smallvec::SmallVec;
 
-use super::common::{MpiCall, check_blocks, check_cotangents, check_root, expect_number, status};
+use super::common::{
+    MpiCall, Taken, check_blocks, check_cotangents, check_root, expect_number, expect_peers,
+    has_status, status,
+};
 use crate::buffer::{Frame, Shape};
-use crate::comm::messages::{Channel, Incoming, Outgoing, Peers};
+use crate::comm::messages::{Carrier, Channel, Incoming, Outgoing};
 use crate::comm::{Communicator, process};
 use crate::error::Result;
 use crate::memory::ask_for_huge_pages;
-use crate::transport::{Blocks, Request, Route, Work};
+use crate::transport::{Blocks, Request, Work};
 
 #[inline]
-pub fn run(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Option<Route>> {
+pub fn run(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Taken> {
     match call.operation()? {
         Operation::Query(query) => {
             let number = call.query(query)?;
             let (shape, bytes) = frame.result(0)?;
             expect_number(shape)?;
             bytes.copy_from_slice(&number.to_ne_bytes());
-            Ok(None)
+            Ok(Taken::Host(None))
         }
-        Operation::Message(message) => {
-            process::call(&call, call.parameters.scope, |root| {
-                run_message(root.channel(call.parameters.scope)?, message, call, frame)
-            })?;
-            Ok(Some(Route::Mpi))
-        }
+        Operation::Message(_) => process::call(&call, call.parameters.scope, |root| {
+            run_messages(root.channel(call.parameters.scope)?, call, frame).map(Taken::Messages)
+        }),
         Operation::Collective(collective) => {
             let mut request = Request::new(collective, call.parameters, call.site);
             let frame = &mut Frame::new(frame.operands, frame.results);
@@ -37,7 +38,7 @@ pub fn run(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Option<Route>> {
                 }
                 Ok(())
             })?;
-            Ok(request.route)
+            Ok(Taken::Host(request.route))
         }
     }
 }
@@ -87,42 +88,66 @@ fn run_collective<'a>(
     communicator.run(request, Work { from, into })
 }
 
-fn run_message(
-    channel: Channel<'_>,
-    message: Message,
-    call: MpiCall<'_>,
+#[inline]
+fn run_messages(
+    mut channel: Channel<'_>,
+    MpiCall { parameters: call, site }: MpiCall<'_>,
     frame: &mut Frame<'_>,
-) -> Result<()> {
-    let peer = |index| read_peer(frame.operand(index)?, channel.place());
-    let peers = Peers {
-        to: message.destination_operand().map(peer).transpose()?,
-        from: message.source_operand().map(peer).transpose()?,
-    };
-    let (send, receive) = match message {
-        Message::Send => (Some(frame.operand(0)?), None),
-        Message::Recv { .. } => (None, Some(frame.result(0)?)),
-        Message::Sendrecv { .. } => {
-            let (operand, result) = frame.apart(0, 0)?;
-            (Some(operand), Some(result))
-        }
-    };
-    let send = send.map(|(shape, data)| Outgoing { shape, data, device: None });
-    let receive = receive.map(|(shape, data)| Incoming { shape, data, device: None });
-    let arrival = channel.transfer(call.parameters, call.site, peers, send, receive)?;
-    if frame.results.len() > 1 {
-        let (shape, bytes) = frame.result(1)?;
-        bytes.copy_from_slice(bytemuck::bytes_of(&status(shape, arrival)?));
+) -> Result<Carrier> {
+    let (sends, receives) = (call.tags_sent().len(), call.tags_received().len());
+    let (mut destinations, mut sources) = (Peers::new(), Peers::new());
+    if let Some(index) = call.destination_operand() {
+        read_peers(call, frame.operand(index)?, sends, &channel, &mut destinations)?;
     }
-    Ok(())
+    if let Some(index) = call.source_operand() {
+        read_peers(call, frame.operand(index)?, receives, &channel, &mut sources)?;
+    }
+    let has_status = has_status(call, frame.results.len())?;
+
+    let (operands, results) = frame.all_apart(sends, receives)?;
+    let outgoing = operands.zip(&destinations).map(|((shape, data), &to)| Outgoing {
+        to,
+        shape,
+        data,
+        device: None,
+    });
+    let incoming = results.enumerate().map(|(index, (shape, data))| {
+        ask_for_huge_pages(data);
+        // With any source there are none.
+        Incoming { from: sources.get(index).copied(), shape, data, device: None }
+    });
+    let mut last = None;
+    let carrier =
+        channel.transfer(call, site, outgoing, incoming, |_, arrival| last = Some(arrival))?;
+    if has_status {
+        let (shape, bytes) = frame.result(1)?;
+        bytes.copy_from_slice(bytemuck::bytes_of(&status(shape, last)?));
+    }
+    Ok(carrier)
 }
 
-/// A peer is a number, or a table that has one for each rank of the communicator.
+type Peers = SmallVec<[i32; 16]>;
+
+/// A single message's peer is a number, or a table that has one for each rank of the communicator.
 #[inline]
-fn read_peer((shape, bytes): (Shape<'_>, &[u8]), (rank, size): (usize, usize)) -> Result<i32> {
-    if shape != (Shape { dtype: DType::I32, dims: &[size as i64] }) {
-        return read_number((shape, bytes));
+fn read_peers(
+    call: &Mpi<'_>,
+    (shape, bytes): (Shape<'_>, &[u8]),
+    count: usize,
+    channel: &Channel<'_>,
+    peers: &mut Peers,
+) -> Result<()> {
+    let (numbers, _) = bytes.as_chunks();
+    if !call.op.is_batch() && !shape.dims.is_empty() {
+        let (rank, size) = channel.place();
+        if shape == (Shape { dtype: DType::I32, dims: &[size as i64] }) {
+            peers.push(i32::from_ne_bytes(numbers[rank]));
+            return Ok(());
+        }
     }
-    Ok(bytemuck::pod_read_unaligned(&bytes[rank * size_of::<i32>()..][..size_of::<i32>()]))
+    expect_peers(call, shape, count)?;
+    numbers.iter().for_each(|&number| peers.push(i32::from_ne_bytes(number)));
+    Ok(())
 }
 
 #[inline]

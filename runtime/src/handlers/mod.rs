@@ -29,9 +29,7 @@ struct Located<'a>(&'a Call<'a>);
 #[inline(always)]
 pub fn run(call: &Call<'_>, frame: &mut Frame<'_>, services: Services<'_>) -> Result<(), String> {
     answer(call, [frame.operands, frame.results], || match &call.action {
-        Action::Mpi(parameters) => {
-            host::run(MpiCall { parameters, site: call.site }, frame).map(Taken::Host)
-        }
+        Action::Mpi(parameters) => host::run(MpiCall { parameters, site: call.site }, frame),
         Action::Kernel(kernel) => kernel::run(kernel, frame, &services).map(|()| Taken::Host(None)),
     })
 }
@@ -95,9 +93,11 @@ pub fn undecodable(op: Op, error: &Error) -> String {
 fn log(call: &Call<'_>, [operands, results]: [&[Buffer<'_>]; 2], taken: &Taken, start: Instant) {
     let time = start.elapsed();
     let op = call.action.op();
-    let buffers = if op.sends() {
+    let buffers = if let Action::Mpi(mpi) = &call.action
+        && op.sends()
+    {
         // Its other operands are its peers.
-        &operands[..1]
+        &operands[..mpi.tags_sent().len()]
     } else if op.takes_tensor() {
         operands
     } else {

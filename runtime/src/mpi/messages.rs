@@ -1,90 +1,69 @@
 //! MPI's point-to-point calls, made so that MPI holds no buffer once its borrow is over.
 
 use std::ffi::c_int;
-use std::time::{Duration, Instant};
+use std::marker::PhantomData;
 
 use hlolink_mpi_abi::Request;
 use smallvec::SmallVec;
 
 use super::comm::{Comm, call};
 use super::span::{Span, SpanMut};
-use crate::error::{Error, Result, guard};
+use crate::error::{Result, guard};
+
+/// Sends that MPI is working on, from buffers that live for `'a`.
+pub struct Sends<'a> {
+    comm: &'a Comm,
+    requests: SmallVec<[Request; 4]>,
+    /// This keeps `'a` from being shortened to that of a buffer which goes too soon.
+    buffers: PhantomData<fn(Span<'a>) -> Span<'a>>,
+}
+
+impl<'a> Sends<'a> {
+    /// Starts to send data, unless it is empty.
+    pub fn start(&mut self, to: usize, tag: c_int, data: Span<'a>) -> Result<()> {
+        for (piece, bytes) in data.pieces() {
+            // SAFETY: `with_sends` returns only when every request is done, or with an error that ends the job.
+            self.requests.push(unsafe { self.comm.start_send(piece, bytes, to as c_int, tag) }?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn are_done(&mut self) -> Result<bool> {
+        while let Some(request) = self.requests.last_mut() {
+            if self.comm.poll(request, || false)?.is_none() {
+                return Ok(false);
+            }
+            self.requests.pop();
+        }
+        Ok(true)
+    }
+}
 
 impl Comm {
-    /// Sends each part that is not empty, with its tag, while `meanwhile` runs.
-    pub fn send_during<T>(
-        &self,
-        to: usize,
-        parts: &[(c_int, Span<'_>)],
-        meanwhile: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let mut requests = SmallVec::<[Request; 4]>::new();
+    /// Lets `body` start sends, and waits for them. If it fails while MPI still holds one of their buffers,
+    /// the error is fatal.
+    #[inline]
+    pub fn with_sends<'a>(&'a self, body: impl FnOnce(&mut Sends<'a>) -> Result<()>) -> Result<()> {
+        let mut sends = Sends { comm: self, requests: SmallVec::new(), buffers: PhantomData };
         let outcome = guard(|| {
-            for &(tag, part) in parts {
-                for (data, bytes) in part.pieces() {
-                    // SAFETY: every request is done when this returns, unless the error ends the job.
-                    requests.push(unsafe { self.start_send(data, bytes, to as c_int, tag) }?);
-                }
-            }
-            let result = meanwhile()?;
-            requests.iter_mut().try_for_each(|request| self.wait(request).map(drop))?;
-            Ok(result)
+            body(&mut sends)?;
+            sends.requests.iter_mut().try_for_each(|request| self.wait(request).map(drop))
         });
-        outcome.map_err(|error| {
-            // MPI must finish with the data before the caller frees it, but the peer may never receive it.
-            let deadline = Instant::now() + Duration::from_secs(1);
-            let is_sent =
-                |request| matches!(self.poll(request, || Instant::now() < deadline), Ok(Some(_)));
-            if requests.iter_mut().all(is_sent) { error } else { Error::Fatal(error.into()) }
+        outcome.map_err(|error| match sends.are_done() {
+            Ok(true) => error,
+            Ok(false) | Err(_) => error.fatal(),
         })
     }
 
-    /// Receives what [`Self::send_during`] sent as one part, from a rank or from any. Gives its source.
-    pub fn receive(&self, from: Option<usize>, tag: c_int, into: SpanMut<'_>) -> Result<usize> {
-        let mut from = from.map_or(-1, |from| from as c_int);
+    /// Receives what a rank gave to one call of [`Sends::start`] or of [`Self::start_sending`].
+    pub fn receive(&self, from: usize, tag: c_int, into: SpanMut<'_>) -> Result<()> {
         for (data, bytes) in into.pieces() {
             // SAFETY: the piece is within the span, and the request is waited for at once.
-            let mut request = unsafe { self.start_receive(data, bytes, from, tag) }?;
-            from = self.wait(&mut request)?;
+            let mut request = unsafe { self.start_receive(data, bytes, from as c_int, tag) }?;
+            self.wait(&mut request)?;
         }
-        Ok(from as usize)
-    }
-
-    /// Receives a short message, and calls `when_late` once if that takes longer than `patience`.
-    /// After an error MPI may still write the buffer, so it keeps that memory.
-    #[inline]
-    pub fn receive_short(
-        &self,
-        (from, tag): (Option<usize>, c_int),
-        buffer: &mut Vec<u8>,
-        patience: Duration,
-        when_late: impl FnOnce() -> Result<()>,
-    ) -> Result<usize> {
-        const TESTS_PER_CLOCK: u32 = 256;
-        let from = from.map_or(-1, |from| from as c_int);
-        // SAFETY: the request is waited for, or else the buffer is leaked.
-        let mut request =
-            unsafe { self.start_receive(buffer.as_mut_ptr(), buffer.len() as c_int, from, tag) }?;
-        let wait = || {
-            let mut start = None;
-            loop {
-                for _ in 0..TESTS_PER_CLOCK {
-                    if let Some(source) = self.poll(&mut request, || false)? {
-                        return Ok(source);
-                    }
-                    if self.is_crowded {
-                        std::thread::yield_now();
-                    }
-                }
-                if start.get_or_insert_with(Instant::now).elapsed() > patience {
-                    return when_late().and_then(|()| self.wait(&mut request));
-                }
-            }
-        };
-        let source = guard(wait).inspect_err(|_| {
-            std::mem::forget(std::mem::replace(buffer, vec![0; buffer.len()]));
-        })?;
-        Ok(source as usize)
+        Ok(())
     }
 
     /// Sends and receives messages, each a peer and a length, while `meanwhile` runs. They lie one after

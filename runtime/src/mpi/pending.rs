@@ -31,16 +31,24 @@ impl Comm {
         Ok(Pending { comm: self.clone(), request, buffer, is_done: false })
     }
 
+    /// The source and the length of a message that has come, from a rank or from any. MPI may look at its
+    /// queue before it moves new messages there, so a first miss says nothing.
+    #[inline]
+    pub fn probe(&self, from: Option<usize>, tag: c_int) -> Result<Option<(usize, usize)>> {
+        let (source, mut probed) = (from.map_or(-1, |from| from as c_int), Probed::default());
+        call!(self, "MPI_Iprobe", iprobe, source, tag, &mut probed)?;
+        if probed.is_found == 0 {
+            return Ok(None);
+        }
+        Ok(Some((probed.source as usize, probed.bytes as usize)))
+    }
+
     /// Takes a message that has already come, from a rank or from any. Gives its source too.
     pub fn try_receive(&self, from: Option<usize>, tag: c_int) -> Result<Option<(usize, Vec<u8>)>> {
-        let mut probed = Probed::default();
-        // MPI may look at its queue before it moves new messages there, so a first miss says nothing.
         for _ in 0..2 {
-            let source = from.map_or(-1, |from| from as c_int);
-            call!(self, "MPI_Iprobe", iprobe, source, tag, &mut probed)?;
-            if probed.is_found != 0 {
-                let (source, mut bytes) = (probed.source as usize, vec![0; probed.bytes as usize]);
-                self.receive(Some(source), tag, (&mut bytes[..]).into())?;
+            if let Some((source, length)) = self.probe(from, tag)? {
+                let mut bytes = vec![0; length];
+                self.receive(source, tag, (&mut bytes[..]).into())?;
                 return Ok(Some((source, bytes)));
             }
         }

@@ -6,8 +6,7 @@ use std::ops::Range;
 
 use hlolink_contract::as_blocks;
 
-/// A result this long would only push all else out of the cache.
-const LEAST_STREAMED: usize = 8 << 20;
+use crate::memory::copy_part;
 
 /// The buffers of a collective. Each block of either has one length.
 pub struct Work<'a> {
@@ -120,9 +119,8 @@ impl Blocks<&mut [u8]> {
     /// Copies bytes into a block, from `start` on.
     #[inline]
     pub fn write(&mut self, block: usize, start: usize, from: &[u8]) {
-        match self.data.len() {
-            ..LEAST_STREAMED => self.fold(block, start, from, <[u8]>::copy_from_slice),
-            _ => self.fold(block, start, from, crate::memory::stream),
+        for (offset, run) in self.runs(block, start..start + from.len()) {
+            copy_part(self.data, run.start, &from[offset..][..run.len()]);
         }
     }
 

@@ -29,6 +29,24 @@ def shift(x):
     return hlolink.sendrecv(x, last, rank - 1, send_tag=RANK, recv_tag=max(RANK - 1, 0))
 
 
+def halo(x):
+    """Each half goes to one neighbour, and comes back in that neighbour's other leaf."""
+    neighbours = {"down": (RANK - 1) % SIZE, "n": RANK, "up": (hlolink.comm_rank() + 1) % SIZE}
+    leaves = {"down": x[:1], "n": 2, "up": x[1:]}
+    like = {"down": x[1:], "n": 0, "up": x[:1]}
+    tags = {"send_tag": {"down": 1, "n": 0, "up": 2}, "recv_tag": {"down": 2, "n": 0, "up": 1}}
+    got = hlolink.sendrecv(leaves, neighbours, neighbours, like=like, **tags)
+    return jnp.vstack([got["up"], got["down"]]) * got["n"]
+
+
+def singles_meet_a_pytree(x):
+    """Every message has one tag, so only their order pairs them."""
+    after, before = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+    if RANK % 2:
+        return jnp.vstack([hlolink.sendrecv(part, after, before) for part in (x[:1], 2 * x[1:2])])
+    return jnp.vstack(hlolink.sendrecv([x[:1], 2 * x[1:2]], after, before))
+
+
 # Each op, and in one process every rank's result. A result that all share is given once.
 LINEAR = {
     "allreduce": (hlolink.allreduce, lambda xs: [xs.sum(0)]),
@@ -45,6 +63,10 @@ LINEAR = {
         lambda xs: jnp.split(jnp.vstack(xs), SIZE, 1),
     ),
     "sendrecv": (shift, lambda xs: [0 * xs[0], *xs[:-1]]),
+    "halo": (
+        halo,
+        lambda xs: list(2 * jnp.hstack([jnp.roll(xs[:, :1], -1, 0), jnp.roll(xs[:, 1:], 1, 0)])),
+    ),
     "varying": (
         lambda x: hlolink.varying(hlolink.allreduce(x)) * (RANK + 1),
         lambda xs: [xs.sum(0) * (rank + 1) for rank in range(SIZE)],
@@ -105,6 +127,34 @@ def check_pytrees():
     gradient = jax.grad(lambda w: hlolink.allreduce([w, 1, 2.0])[0].sum())(ALL[RANK])
     same(gradient, np.ones_like(ALL[0]))
     same(jax.vmap(lambda x: hlolink.allreduce((x, 1.0), "max"))(ALL[RANK])[0], ALL.max(0))
+
+
+def check_pytrees_of_messages():
+    after, before = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+    tree = {"w": ALL[RANK], "n": RANK, "flags": [np.array([RANK == 0, False])], "none": None}
+    step = jax.jit(lambda tree, to: hlolink.sendrecv(tree, to, before, recv_tag=None))
+    assert step.lower(tree, after).as_text().count("custom_call") == 1
+    for to in [after, np.uint32(after)]:
+        got = step(tree, to)
+        same(got["w"], ALL[before])
+        assert (got["n"], got["flags"][0].tolist()) == (before, [before == 0, False])
+    assert hlolink.sendrecv({"none": None}, after, before) == {"none": None}
+    peers = [(after, hlolink.NOBODY), (before, hlolink.NOBODY)]
+    got = hlolink.sendrecv(([1, 2], 3), *peers)
+    assert jax.tree.map(int, got) == ([1, 2], 0)
+
+    # A leaf that is not mapped, or has no tangent, may arrive in one that is.
+    def crossed(x):
+        return hlolink.sendrecv((x, 5.0), after, before, send_tag=(1, 2), recv_tag=(2, 1))
+
+    assert jax.tree.map(list, jax.vmap(crossed)(jnp.arange(2.0))) == ([5, 5], [0, 1])
+    assert jax.jvp(crossed, [1.0], [3.0]) == ((5, 1), (0, 3))
+    assert jax.grad(lambda x: 7 * crossed(x)[1])(1.0) == 7
+
+    weights = np.float32([[1], [10]])
+    same(singles_meet_a_pytree(ALL[RANK]), ALL[before, :2] * np.float32([[1], [2]]))
+    gradient = jax.grad(lambda x: (singles_meet_a_pytree(x) * weights).sum())(ALL[RANK, :2])
+    same(gradient, np.ones_like(gradient) * np.float32([[1], [20]]))
 
 
 def check_a_wide_pytree_aliases_only_its_largest_leaves():
@@ -214,7 +264,7 @@ def check_bad_input():
         "does not support the dtype key": lambda: hlolink.bcast(jax.random.key(0)),
         "cannot reduce float32 with 'xor'": lambda: hlolink.allreduce(x, "xor"),
         "op must be one of sum": lambda: hlolink.scan(x, "mean"),
-        "only allreduce takes a pytree": lambda: hlolink.bcast([x, x]),
+        "only allreduce and sendrecv take a pytree": lambda: hlolink.bcast([x, x]),
         "root is 9": lambda: hlolink.bcast(x, 9),
         "axis 1 is out of bounds": lambda: hlolink.allgather(x, 1),
         "a peer is 9": lambda: hlolink.send(x, 9),
@@ -227,6 +277,14 @@ def check_bad_input():
         "send has no derivative": lambda: jax.grad(lambda x: hlolink.send(x, 0) or x)(1.0),
         "recv has no derivative": lambda: jax.grad(lambda x: hlolink.recv(x, 0))(1.0),
         "from any source": lambda: jax.grad(lambda x: hlolink.sendrecv(x, 0, None))(1.0),
+        "only for one array": lambda: hlolink.sendrecv([x, x], 0, [0, None]),
+        "gives a status": lambda: hlolink.sendrecv([x], 0, 0, status=True),
+        "dest must be one value, or": lambda: hlolink.sendrecv([x, x], [0, 0, 0], 0),
+        "a peer is 8": lambda: hlolink.sendrecv([x, x], [0, 8], 0),
+        "takes any tag": lambda: jax.grad(lambda x: hlolink.sendrecv([x], 0, 0, recv_tag=None)[0])(
+            1.0
+        ),
+        "mapped over its": lambda: jax.vmap(lambda p: hlolink.sendrecv([x], p, 0))(jnp.arange(2)),
         "send cannot be mapped": lambda: jax.vmap(lambda x: hlolink.send(x, 0))(x),
         "over its peers": lambda: jax.vmap(lambda p: hlolink.sendrecv(x, p, 0))(jnp.arange(2)),
     }

@@ -50,9 +50,12 @@ comm = world.Dup()
 before = mapped_mib()
 slow = jax.jit(lambda x: hlolink.allreduce((x @ x @ x)[0, 0], comm=comm))
 total = slow(jnp.ones((800, 800)))
-assert mapped_mib() > before
+during = mapped_mib()
 comm.Free()
-assert mapped_mib() == before and total == 2 * 800**2"""
+assert before <= mapped_mib() < during and total == 2 * 800**2
+# That for messages goes once both ranks have freed it.
+while mapped_mib() > before:
+    time.sleep(0.01)"""
     succeeded(script(family, 2, text))
 
 
@@ -166,5 +169,5 @@ totals = jax.jit(lambda x: [hlolink.allreduce(x, comm=one) for one in partitions
 groups = [next(group for group in one if rank in group) for one in partitions]
 assert totals == [sum(1 << member for member in group) for group in groups]
 files = set(re.findall(r"/dev/shm/hlolink\\S+", open("/proc/self/maps").read()))
-assert len(totals) == 240 and 1 < len(files) <= 1 + 16, files"""
+assert len(totals) == 240 and 2 < len(files) <= 2 + 16, files"""
     succeeded(script(family, 5, text))

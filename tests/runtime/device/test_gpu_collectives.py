@@ -100,6 +100,7 @@ def test_messages_keep_their_tags(gpu, route):
     gpu.route = route
     mpi_cases.check_tags_and_groups(gpu, "openmpi", 1000)
     mpi_cases.check_an_exchange(gpu, "mpich")
+    mpi_cases.check_a_batch(gpu)
 
 
 def test_one_rank_keeps_its_data_on_the_device(gpu):

@@ -2,15 +2,26 @@
 
 use hlolink_contract::Mpi;
 use hlolink_grid::PERMUTE_TAG;
+use smallvec::SmallVec;
 
-use super::envelope::{Envelope, Kind, MOST_INLINE};
-use super::mailbox::{Letter, Mailbox};
+use super::carriers::Carrier;
+use super::envelope::{Envelope, Kind, Mark};
+use super::mailbox::Mailbox;
 use super::matcher::Pattern;
+use super::parcel::Letter;
+use super::post::MOST_ENCLOSED;
 use super::wanted::{Arrival, Wanted};
 use crate::buffer::Shape;
 use crate::error::{Error, Result};
 use crate::hash::mix;
 use crate::mpi::{Span, SpanMut};
+
+/// The peer that a message to does nothing, and a message from is zeros. MPI never sees this number, which
+/// its two families read differently.
+pub const NOBODY: i32 = -1;
+
+/// Room on the stack for one side of any usual call.
+type Several<T> = SmallVec<[T; 16]>;
 
 pub struct Channel<'a> {
     pub(super) mailbox: &'a mut Mailbox,
@@ -18,16 +29,9 @@ pub struct Channel<'a> {
     members: Option<&'a [i64]>,
 }
 
-/// A call's peers as the program gave them: each a rank of the channel, or [`Peers::NOBODY`].
-#[derive(Clone, Copy)]
-pub struct Peers {
-    /// `None` for an op that does not send.
-    pub to: Option<i32>,
-    /// `None` for any source, and for an op that does not receive.
-    pub from: Option<i32>,
-}
-
 pub struct Outgoing<'a> {
+    /// A rank of the channel, or [`NOBODY`].
+    pub to: i32,
     pub shape: Shape<'a>,
     pub data: &'a [u8],
     /// Stands in for the data, where [`Channel::reaches_mpi_whole`].
@@ -35,15 +39,12 @@ pub struct Outgoing<'a> {
 }
 
 pub struct Incoming<'a> {
+    /// A rank of the channel, [`NOBODY`], or `None` for any.
+    pub from: Option<i32>,
     pub shape: Shape<'a>,
     pub data: &'a mut [u8],
     /// Takes the message in place of `data`, if it comes straight from MPI.
     pub device: Option<SpanMut<'a>>,
-}
-
-impl Peers {
-    /// MPI never sees this number, which its two families read differently.
-    pub const NOBODY: i32 = -1;
 }
 
 impl<'a> Channel<'a> {
@@ -58,46 +59,53 @@ impl<'a> Channel<'a> {
         (self.in_channel(self.mailbox.rank), self.size())
     }
 
-    /// Sends and receives at once, so that neither waits for the other.
-    pub fn transfer(
-        self,
+    /// Makes all of a call's sends and receives at once, one for each of its tags, so that none waits for
+    /// another. Shows `arrived` the index of each receive that had a sender.
+    #[inline]
+    pub fn transfer<'m>(
+        &mut self,
         call: &Mpi<'_>,
         site: &str,
-        peers: Peers,
-        send: Option<Outgoing<'_>>,
-        receive: Option<Incoming<'_>>,
-    ) -> Result<Option<Arrival>> {
+        sends: impl Iterator<Item = Outgoing<'m>>,
+        receives: impl Iterator<Item = Incoming<'m>>,
+        mut arrived: impl FnMut(usize, Arrival),
+    ) -> Result<Carrier> {
         // A wildcard of the program's must not take the messages of XLA's permutations.
-        let is_permutation = call.send_tag == PERMUTE_TAG && call.recv_tag == PERMUTE_TAG;
-        let context = self.context() ^ u64::from(is_permutation);
-        let mut letter = None;
-        if let (Some(to), Some(Outgoing { shape, data, device })) = (peers.to, send)
-            && to != Peers::NOBODY
-        {
-            let envelope = Envelope::new(context, call, shape, site, self.mailbox.thread);
-            letter =
-                Some(Letter { to: self.in_mailbox("destination", to)?, envelope, data, device });
+        let context = self.context() ^ u64::from(is_permutation(call));
+        let (derivative, thread) = (Mark::new(call.derivative), self.mailbox.thread);
+        let mut letters = Several::new();
+        for (Outgoing { to, shape, data, device }, &tag) in sends.zip(call.tags_sent()) {
+            if to != NOBODY {
+                let envelope = Envelope::new(context, tag, shape, derivative, thread);
+                letters.push(Letter {
+                    to: self.in_mailbox("destination", to)?,
+                    envelope,
+                    data,
+                    device,
+                });
+            }
         }
-        let wanted = match receive {
-            None => None,
-            Some(receive) if peers.from == Some(Peers::NOBODY) => {
-                receive.data.fill(0);
-                None
+        let mut wanted = Several::new();
+        for (result, (receive, &tag)) in receives.zip(call.tags_received()).enumerate() {
+            let Incoming { from, shape, data, device } = receive;
+            if from == Some(NOBODY) {
+                data.fill(0);
+                continue;
             }
-            Some(Incoming { shape, data, device }) => {
-                let from = peers.from.map(|from| self.in_mailbox("source", from)).transpose()?;
-                let tag = if call.recv_tag == Mpi::ANY_TAG { None } else { Some(call.recv_tag) };
-                let pattern = Pattern::new(Kind::Message, context, from, tag);
-                Some(Wanted { pattern, shape, derivative: call.derivative, data, device })
-            }
-        };
-        self.mailbox.balance += i64::from(letter.is_some()) - i64::from(wanted.is_some());
-        let Some(arrival) = self.mailbox.transfer(letter, wanted, self.members)? else {
-            return Ok(None);
-        };
-        let lane = mix(mix(context, arrival.from as u64), arrival.tag as u64);
-        self.mailbox.crossings.meet(lane, self.mailbox.thread, arrival.thread)?;
-        Ok(Some(Arrival { from: self.in_channel(arrival.from), ..arrival }))
+            let from = from.map(|from| self.in_mailbox("source", from)).transpose()?;
+            let tag = if tag == Mpi::ANY_TAG { None } else { Some(tag) };
+            let pattern = Pattern::new(Kind::Message, context, from, tag);
+            wanted.push(Wanted { pattern, shape, derivative, data, device, result, arrival: None });
+        }
+        self.mailbox.balance += letters.len() as i64 - wanted.len() as i64;
+        let carrier = self.mailbox.transfer(site, &mut letters, &mut wanted, self.members)?;
+        for wanted in &wanted {
+            let Some(arrival) = wanted.arrival else { continue };
+            let lane = mix(mix(context, arrival.from as u64), arrival.tag as u64);
+            self.mailbox.crossings.meet(lane, thread, arrival.thread)?;
+            arrived(wanted.result, Arrival { from: self.in_channel(arrival.from), ..arrival });
+        }
+        Ok(carrier)
     }
 
     /// Greets the next rank of the group, and waits for the greeting of the one before. If a member has
@@ -109,19 +117,20 @@ impl<'a> Channel<'a> {
         let neighbour = |steps| members[(place + steps) % members.len()] as usize;
         self.mailbox.greet(neighbour(1), context)?;
         let wanted = Wanted::greeting(neighbour(members.len() - 1), context);
-        self.mailbox.transfer(None, Some(wanted), self.members).map(drop)
+        self.mailbox.transfer("", &mut [], &mut [wanted], self.members).map(drop)
     }
 
-    /// Whether MPI itself carries a message of so many bytes to or from this peer, with no copy of ours.
+    /// Whether MPI itself can carry a message of so many bytes to or from this peer, with no copy of ours.
     pub(super) fn reaches_mpi_whole(&self, peer: Option<i32>, bytes: usize) -> bool {
-        bytes > MOST_INLINE && self.size() > 1 && !self.is_self(peer)
+        bytes > MOST_ENCLOSED && self.size() > 1 && !self.is_self(peer)
     }
 
-    /// Whether a `sendrecv` is sure to receive what it sends itself.
-    pub(super) fn is_echo(&self, call: &Mpi<'_>, Peers { to, from }: Peers) -> bool {
-        self.is_self(to)
-            && (from.is_none() || from == to)
-            && [Mpi::ANY_TAG, call.send_tag].contains(&call.recv_tag)
+    /// Whether a call is sure to receive what it sends itself, if it is a `sendrecv`.
+    pub(super) fn is_echo(&self, call: &Mpi<'_>, to: i32, from: Option<i32>) -> bool {
+        let (&[sent], &[wanted]) = (call.tags_sent(), call.tags_received()) else { return false };
+        self.is_self(Some(to))
+            && from.is_none_or(|from| from == to)
+            && [Mpi::ANY_TAG, sent].contains(&wanted)
             && !self.mailbox.has_early_messages()
     }
 
@@ -159,4 +168,10 @@ impl<'a> Channel<'a> {
     fn size(&self) -> usize {
         self.members.map_or(self.mailbox.size, <[i64]>::len)
     }
+}
+
+#[inline]
+fn is_permutation(call: &Mpi<'_>) -> bool {
+    let all_are_its = |tags: &[i64]| !tags.is_empty() && tags.iter().all(|&tag| tag == PERMUTE_TAG);
+    all_are_its(call.tags_sent()) && all_are_its(call.tags_received())
 }

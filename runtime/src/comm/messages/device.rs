@@ -1,8 +1,8 @@
-//! Messages on device buffers. NCCL has no tags, so they always go through MPI.
+//! Messages on device buffers. NCCL has no tags, so MPI reads and writes them, or they are staged.
 
 use hlolink_contract::Mpi;
 
-use super::channel::{Channel, Incoming, Outgoing, Peers};
+use super::channel::{Channel, Incoming, NOBODY, Outgoing};
 use super::wanted::Arrival;
 use crate::buffer::Buffer;
 use crate::comm::device_routes::allows_direct;
@@ -11,68 +11,108 @@ use crate::error::Result;
 use crate::pairing::Thread;
 use crate::transport::DeviceRoute;
 
+/// One message's buffer, and how it travels.
+struct Side<'a> {
+    peer: Option<i32>,
+    buffer: Buffer<'a>,
+    is_direct: bool,
+    /// Where it lies in the host's memory, if it has a place there.
+    offset: usize,
+    staged_bytes: usize,
+}
+
 impl Channel<'_> {
-    /// As [`Self::transfer`]. It also gives the route, unless nothing left the device.
+    /// As [`Self::transfer`], for buffers with their peers. It gives the route, unless nothing left the device.
     pub fn transfer_on_device(
-        self,
+        &mut self,
         call: &Mpi<'_>,
         site: &str,
         stream: &Stream,
-        peers: Peers,
-        send: Option<Buffer<'_>>,
-        mut receive: Option<Buffer<'_>>,
-    ) -> Result<(Option<DeviceRoute>, Option<Arrival>)> {
-        let send = send.filter(|_| peers.to != Some(Peers::NOBODY));
-        if let Some(result) = receive.take_if(|_| peers.from == Some(Peers::NOBODY)) {
-            stream.zero(Memory::of(&result))?;
-        }
-        if send.is_none() && receive.is_none() {
-            return Ok((None, None));
-        }
-        if let (Some(operand), Some(result), Some(own)) = (send, receive, peers.to)
+        sends: &[(i32, Buffer<'_>)],
+        receives: &[(Option<i32>, Buffer<'_>)],
+        mut arrived: impl FnMut(usize, Arrival),
+    ) -> Result<Option<DeviceRoute>> {
+        if let (&[(to, operand)], &[(from, result)]) = (sends, receives)
             && operand.shape() == result.shape()
-            && self.is_echo(call, peers)
+            && self.is_echo(call, to, from)
         {
             stream.copy(Memory::of(&result), Memory::of(&operand))?;
-            let (from, tag) = (own as usize, call.send_tag);
-            let echo = Arrival { from, tag, is_on_device: true, thread: Thread::default() };
-            return Ok((None, Some(echo)));
+            let (from, tag) = (to as usize, call.tags_sent()[0]);
+            arrived(0, Arrival { from, tag, is_on_device: true, thread: Thread::default() });
+            return Ok(None);
+        }
+        for (_, result) in receives.iter().filter(|(from, _)| *from == Some(NOBODY)) {
+            stream.zero(Memory::of(result))?;
+        }
+        let sends: Vec<_> = sends.iter().map(|&(to, buffer)| (Some(to), buffer)).collect();
+        if sends.iter().chain(receives).all(|(peer, _)| *peer == Some(NOBODY)) {
+            return Ok(None);
         }
 
-        let sent = send.as_ref().map(Memory::of);
-        let received = receive.as_ref().map(Memory::of);
         let may_be_direct = allows_direct(self.mailbox.settings, stream.device)?;
-        let is_direct =
-            |memory: &Memory<'_>, peer| may_be_direct && self.reaches_mpi_whole(peer, memory.bytes);
-        let sent_direct = sent.filter(|memory| is_direct(memory, peers.to));
-        let received_direct = received.filter(|memory| is_direct(memory, peers.from));
-        let (mut from_device, mut into_device) = (None, None);
-        if sent_direct.is_some() || received_direct.is_some() {
-            let open = stream.open_to_mpi()?;
-            from_device = sent_direct.map(|memory| open.span(memory));
-            into_device = received_direct.map(|memory| open.span_mut(memory));
-        }
-        let sent_staged = sent.filter(|_| sent_direct.is_none());
-        let out_bytes = sent_staged.map_or(0, |memory| memory.bytes);
+        let sent = self.lay_out(&sends, may_be_direct, false);
         // A message that came early is staged, even if this one could be direct.
-        let in_bytes = received.map_or(0, |memory| memory.bytes);
+        let received = self.lay_out(receives, may_be_direct, true);
+        let has_direct = sent.iter().chain(&received).any(|side| side.is_direct);
+        let open = if has_direct { Some(stream.open_to_mpi()?) } else { None };
+        let open_for = |side: &Side<'_>| open.filter(|_| side.is_direct);
+        let [out_bytes, in_bytes] =
+            [&sent, &received].map(|sides| sides.iter().map(|side| side.staged_bytes).sum());
 
         with_slots(stream, |[outbox, inbox]| {
             outbox.reserve(stream, out_bytes)?;
             inbox.reserve(stream, in_bytes)?;
-            outbox.download(stream, sent_staged.map(|memory| (0, memory)))?;
-            let data = &*outbox.bytes(out_bytes)?;
-            let send =
-                send.map(|buffer| Outgoing { shape: buffer.shape(), data, device: from_device });
-            let data = inbox.bytes(in_bytes)?;
-            let receive =
-                receive.map(|buffer| Incoming { shape: buffer.shape(), data, device: into_device });
-            let arrival = self.transfer(call, site, peers, send, receive)?;
-            let received_staged =
-                received.filter(|_| arrival.is_some_and(|arrival| !arrival.is_on_device));
-            inbox.upload(stream, received_staged.map(|memory| (0, memory)))?;
-            let is_staged = sent_staged.is_some() || received_staged.is_some();
-            Ok((Some(if is_staged { DeviceRoute::Staged } else { DeviceRoute::Direct }), arrival))
+            let is_downloaded = |side: &&Side<'_>| !side.is_direct && side.peer != Some(NOBODY);
+            outbox.download(stream, sent.iter().filter(is_downloaded).map(Side::piece))?;
+            let staged = &*outbox.bytes(out_bytes)?;
+            let outgoing = sent.iter().map(|side| Outgoing {
+                to: side.peer.unwrap_or(NOBODY),
+                shape: side.buffer.shape(),
+                data: &staged[side.offset..][..side.staged_bytes],
+                device: open_for(side).map(|open| open.span(Memory::of(&side.buffer))),
+            });
+            let mut room = inbox.bytes(in_bytes)?;
+            let incoming = received.iter().map(|side| Incoming {
+                from: side.peer,
+                shape: side.buffer.shape(),
+                data: room.split_off_mut(..side.staged_bytes).unwrap_or_default(),
+                device: open_for(side).map(|open| open.span_mut(Memory::of(&side.buffer))),
+            });
+            let mut uploads = Vec::new();
+            self.transfer(call, site, outgoing, incoming, |index, arrival| {
+                if !arrival.is_on_device {
+                    uploads.push(received[index].piece());
+                }
+                arrived(index, arrival);
+            })?;
+            let is_staged = !uploads.is_empty() || sent.iter().any(|side| is_downloaded(&side));
+            inbox.upload(stream, uploads)?;
+            Ok(Some(if is_staged { DeviceRoute::Staged } else { DeviceRoute::Direct }))
         })
+    }
+
+    /// Gives messages their places in the host's memory, one after another.
+    fn lay_out<'a>(
+        &self,
+        messages: &[(Option<i32>, Buffer<'a>)],
+        may_be_direct: bool,
+        direct_ones_need_room: bool,
+    ) -> Vec<Side<'a>> {
+        let mut sides = Vec::new();
+        let mut offset = 0;
+        for &(peer, buffer) in messages {
+            let bytes = if peer == Some(NOBODY) { 0 } else { buffer.shape().bytes() };
+            let is_direct = may_be_direct && self.reaches_mpi_whole(peer, bytes);
+            let staged_bytes = if is_direct && !direct_ones_need_room { 0 } else { bytes };
+            sides.push(Side { peer, buffer, is_direct, offset, staged_bytes });
+            offset += staged_bytes;
+        }
+        sides
+    }
+}
+
+impl<'a> Side<'a> {
+    fn piece(&self) -> (usize, Memory<'a>) {
+        (self.offset, Memory::of(&self.buffer))
     }
 }

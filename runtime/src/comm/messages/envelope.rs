@@ -1,22 +1,15 @@
 //! What precedes every message, so that the receiver can match it and check it.
 
 use bytemuck::{Pod, Zeroable};
-use hlolink_contract::{DType, Mpi};
+use hlolink_contract::DType;
+use strum::FromRepr;
 
 use crate::buffer::Shape;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::pairing::{ONE_SIDED_DERIVATIVE, RankName, Thread, derivative_role};
 use crate::text;
 
-pub const ENVELOPE: usize = size_of::<Envelope>();
-/// With its envelope, this still goes out at once under both families.
-pub const MOST_INLINE: usize = 3 << 10;
-
-// MPI's tags, for an envelope, for the data after it, and for asking a peer to say when it leaves.
-pub const ENVELOPE_TAG: i32 = 0;
-pub const PAYLOAD_TAG: i32 = 1;
-pub const QUESTION_TAG: i32 = 2;
-
+/// With its lane's notice and 16 bytes of data, it fills one cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Envelope {
@@ -24,14 +17,22 @@ pub struct Envelope {
     pub context: u64,
     pub tag: i64,
     pub bytes: u64,
-    dtype: i16,
-    pub kind: u16,
+    derivative: Mark,
     thread: u32,
-    /// The end of the call's mark of differentiation.
-    derivative: [u8; 8],
-    /// The end of the sender's source position, or a farewell's reason.
-    text: [u8; 64],
+    dtype: i16,
+    pub kind: u8,
+    carriage: u8,
 }
+
+/// The end of the sender's source position, or of a farewell's reason. Only errors read it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Label([u8; 64]);
+
+/// The end of a call's mark of differentiation.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Mark([u8; 8]);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -43,74 +44,112 @@ pub enum Kind {
     Farewell,
 }
 
+/// How a message's data travels.
+#[derive(Clone, Copy, PartialEq, Eq, FromRepr)]
+#[repr(u8)]
+pub enum Carriage {
+    /// In the parcel, after its envelope.
+    Enclosed,
+    /// As a message of MPI's, from the sender's buffer to the receiver's.
+    ByMpi,
+    /// As the next parcels of the lane, which hold nothing else.
+    Streamed,
+    /// The parcel says where it is, and the receiver has the kernel copy it from there.
+    Offered,
+}
+
 impl Envelope {
     #[inline]
-    pub fn new(context: u64, call: &Mpi<'_>, shape: Shape<'_>, site: &str, thread: Thread) -> Self {
+    pub fn new(context: u64, tag: i64, shape: Shape<'_>, derivative: Mark, thread: Thread) -> Self {
         Self {
             context,
-            tag: call.send_tag,
+            tag,
             bytes: shape.bytes() as u64,
-            dtype: shape.dtype as i16,
-            kind: Kind::Message as u16,
+            derivative,
             thread: thread.0,
-            derivative: end_of(call.derivative),
-            text: end_of(site),
+            dtype: shape.dtype as i16,
+            kind: Kind::Message as u8,
+            carriage: Carriage::Enclosed as u8,
         }
     }
 
-    pub fn greeting(context: u64) -> Self {
-        Self { context, kind: Kind::Greeting as u16, ..Self::zeroed() }
+    /// One of the runtime's own, which has no data.
+    pub fn note(kind: Kind, context: u64) -> Self {
+        Self { context, kind: kind as u8, ..Self::zeroed() }
     }
 
-    pub fn farewell(reason: &str) -> Self {
-        Self { kind: Kind::Farewell as u16, text: end_of(reason), ..Self::zeroed() }
-    }
-
-    /// The envelope that some bytes begin with.
     #[inline]
-    pub fn read(bytes: &[u8]) -> Self {
-        bytemuck::pod_read_unaligned(&bytes[..size_of::<Self>()])
+    pub fn carried(self, carriage: Carriage) -> Self {
+        Self { carriage: carriage as u8, ..self }
     }
 
-    pub fn to_vec(self) -> Vec<u8> {
-        bytemuck::bytes_of(&self).into()
+    #[inline]
+    pub fn carriage(&self) -> Carriage {
+        Carriage::from_repr(self.carriage).expect("the ranks run one version of hlolink")
     }
 
     #[inline]
     pub fn is(&self, kind: Kind) -> bool {
-        self.kind == kind as u16
+        self.kind == kind as u8
     }
 
     pub fn thread(&self) -> Thread {
         Thread(self.thread)
     }
 
-    pub fn text(&self) -> String {
-        text::read(&self.text)
+    /// Whether a receive of this type, and with this mark of differentiation, may take the message.
+    #[inline]
+    pub fn suits(&self, shape: Shape<'_>, derivative: Mark) -> bool {
+        let is_alike = (self.dtype, self.bytes) == (shape.dtype as i16, shape.bytes() as u64);
+        !self.is(Kind::Message) || (is_alike && self.derivative == derivative)
     }
 
-    /// Fails unless a receive of this type, and with this mark of differentiation, may take the message.
-    #[inline]
-    pub fn check(&self, from: RankName<'_>, shape: Shape<'_>, derivative: &str) -> Result<()> {
-        if self.derivative != end_of(derivative) {
-            let wanted = derivative_role(derivative);
-            let sent = derivative_role(&text::read(&self.derivative));
-            return Err(Error::Mismatch(format!(
-                "it expects {wanted}, but {from} sent {sent} at {}; {ONE_SIDED_DERIVATIVE}",
-                self.text()
-            )));
+    /// The error of a receive that it does not suit.
+    #[cold]
+    pub fn refusal(
+        &self,
+        from: RankName<'_>,
+        label: &Label,
+        shape: Shape<'_>,
+        derivative: Mark,
+    ) -> Error {
+        if self.derivative == derivative {
+            let sent = self.describe(label);
+            return Error::Mismatch(format!("it expects {shape}, but {from} sent {sent}"));
         }
-        if (self.dtype, self.bytes) != (shape.dtype as i16, shape.bytes() as u64) {
-            let sent = self.describe();
-            return Err(Error::Mismatch(format!("it expects {shape}, but {from} sent {sent}")));
-        }
-        Ok(())
+        let (wanted, sent) = (derivative.role(), self.derivative.role());
+        Error::Mismatch(format!(
+            "it expects {wanted}, but {from} sent {sent} at {}; {ONE_SIDED_DERIVATIVE}",
+            label.text()
+        ))
     }
 
     /// `3 elements of f32 at halo.mlir:9:3`.
-    pub fn describe(&self) -> String {
+    pub fn describe(&self, label: &Label) -> String {
         let dtype = DType::from_repr(self.dtype.into()).unwrap_or(DType::UI8);
-        format!("{} elements of {dtype} at {}", self.bytes / dtype.size() as u64, self.text())
+        format!("{} elements of {dtype} at {}", self.bytes / dtype.size() as u64, label.text())
+    }
+}
+
+impl Label {
+    #[inline]
+    pub fn new(text: &str) -> Self {
+        Self(end_of(text))
+    }
+
+    pub fn text(&self) -> String {
+        text::read(&self.0)
+    }
+}
+
+impl Mark {
+    #[inline]
+    pub fn new(derivative: &str) -> Self {
+        if derivative.is_empty() { Self::zeroed() } else { Self(end_of(derivative)) }
+    }
+
+    fn role(self) -> &'static str {
+        derivative_role(&text::read(&self.0))
     }
 }
 

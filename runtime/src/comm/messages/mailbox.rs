@@ -1,18 +1,22 @@
 //! All the messages of one root: sends and receives them, and at the end finds those that were lost.
 
-use super::envelope::{ENVELOPE, ENVELOPE_TAG, Envelope, Kind, MOST_INLINE, PAYLOAD_TAG};
+use super::carriers::{Carrier, Carriers};
+use super::envelope::{Envelope, Kind, Label};
 use super::inbox::Inbox;
-use super::matcher::Early;
-use super::wanted::{Arrival, Wanted};
+use super::parcel::Letter;
+use super::post::QUESTION_TAG;
+use super::receiving::Receiving;
+use super::transfer::{Party, Transfer};
+use super::wanted::Wanted;
 use crate::error::{Error, Result};
-use crate::mpi::{Comm, Pending, Span};
+use crate::mpi::Pending;
 use crate::pairing::{Crossings, Names, Thread};
 use crate::settings::Settings;
 
 pub struct Mailbox {
     pub(super) settings: &'static Settings,
     /// `None` for a rank that is alone.
-    comm: Option<Comm>,
+    carriers: Option<Carriers>,
     pub(super) rank: usize,
     pub(super) size: usize,
     /// The host's thread that its calls are for.
@@ -21,34 +25,29 @@ pub struct Mailbox {
     pub is_freed: bool,
     pub(super) crossings: Crossings,
     inbox: Inbox,
-    outgoing: Vec<u8>,
     /// The messages that this rank has sent, less those that it has received.
     pub(super) balance: i64,
     /// While the ranks add up their balances.
     tally: Option<Pending<i64>>,
 }
 
-/// A message that is ready to go, with its peer in the mailbox's numbering.
-pub(super) struct Letter<'a> {
-    pub to: usize,
-    pub envelope: Envelope,
-    pub data: &'a [u8],
-    pub device: Option<Span<'a>>,
-}
-
 impl Mailbox {
-    pub fn new(comm: Option<Comm>, names: Names, settings: &'static Settings) -> Result<Self> {
-        let (rank, size) = comm.as_ref().map_or(Ok((0, 1)), Comm::place)?;
+    pub fn new(
+        carriers: Option<Carriers>,
+        names: Names,
+        settings: &'static Settings,
+    ) -> Result<Self> {
+        let (rank, size) =
+            carriers.as_ref().map_or(Ok((0, 1)), |carriers| carriers.comm().place())?;
         Ok(Self {
             settings,
-            comm,
+            carriers,
             rank,
             size,
             thread: Thread::default(),
             is_freed: false,
             crossings: Crossings::default(),
             inbox: Inbox::new(names),
-            outgoing: vec![0; ENVELOPE + MOST_INLINE],
             balance: 0,
             tally: None,
         })
@@ -57,8 +56,11 @@ impl Mailbox {
     /// For a rank that has left: tells peers that wait for it, and fails if a message has come that it
     /// will never receive. Gives true once it expects no word from any peer.
     pub fn answer_peers(&mut self, reason: &str) -> Result<bool> {
-        if let Some(comm) = &self.comm {
-            self.inbox.answer(comm, reason)?;
+        if let Some(carriers) = &mut self.carriers {
+            while let Some((peer, _)) = carriers.comm().try_receive(None, QUESTION_TAG)? {
+                carriers.send_note(peer, Envelope::note(Kind::Farewell, 0), Label::new(reason))?;
+            }
+            take_in(carriers, &mut self.inbox)?;
         }
         let mut lost = self.inbox.early.iter().filter(|early| early.envelope.is(Kind::Message));
         let Some(first) = lost.next() else { return Ok(self.inbox.is_answered()) };
@@ -66,7 +68,7 @@ impl Mailbox {
             "{}; {} sent {} with tag {}",
             self.never_received(1 + lost.count() as i64),
             self.inbox.names.of(first.from),
-            first.envelope.describe(),
+            first.envelope.describe(&first.label),
             first.envelope.tag
         )))
     }
@@ -74,14 +76,14 @@ impl Mailbox {
     /// One step of adding up the ranks' balances, which shows a lost message that is still on its way.
     /// Gives true once every rank has got here.
     pub fn tally(&mut self) -> Result<bool> {
-        let Some(comm) = &self.comm else { return Ok(true) };
+        let Some(carriers) = &mut self.carriers else { return Ok(true) };
         let tally = match &mut self.tally {
             Some(tally) => tally,
             // No op makes a collective on this duplicate, so this can match none of a peer's.
-            unstarted => unstarted.insert(comm.start_sum(self.balance)?),
+            unstarted => unstarted.insert(carriers.comm().start_sum(self.balance)?),
         };
         match tally.sum()? {
-            Some(0) if self.inbox.has_sent_notes()? => {
+            Some(0) if carriers.streams.post.is_idle()? => {
                 self.tally = None;
                 Ok(true)
             }
@@ -96,45 +98,28 @@ impl Mailbox {
     }
 
     pub(super) fn greet(&mut self, to: usize, context: u64) -> Result<()> {
-        let Some(comm) = &self.comm else { return Ok(()) };
-        self.inbox.send_note(comm, to, Envelope::greeting(context))
+        let Some(carriers) = &mut self.carriers else { return Ok(()) };
+        carriers.send_note(to, Envelope::note(Kind::Greeting, context), Label::new(""))
     }
 
     /// Sends and receives at once. A receive from any source waits for the `group`, or else for all ranks.
     #[inline]
     pub(super) fn transfer(
         &mut self,
-        letter: Option<Letter<'_>>,
-        mut wanted: Option<Wanted<'_>>,
+        site: &str,
+        letters: &mut [Letter<'_>],
+        wanted: &mut [Wanted<'_>],
         group: Option<&[i64]>,
-    ) -> Result<Option<Arrival>> {
-        let Self { ref comm, rank, size, ref mut inbox, ref mut outgoing, .. } = *self;
-        let receive = |inbox: &mut Inbox, wanted: Option<Wanted<'_>>| {
-            wanted
-                .map(|wanted| receive(comm.as_ref(), inbox, wanted, (rank, size), group))
-                .transpose()
-        };
-        let Some(Letter { to, envelope, data, device }) = letter else {
-            return receive(inbox, wanted);
-        };
-        let Some(comm) = comm.as_ref().filter(|_| to != rank) else {
-            if let Some(wanted) = &mut wanted
-                && inbox.early.is_empty()
-                && wanted.pattern.matches(rank, &envelope)
-            {
-                return wanted.fill(inbox.names.of(rank), &envelope, data).map(Some);
-            }
-            inbox.early.add(Early { from: rank, envelope, data: data.into() });
-            return receive(inbox, wanted);
-        };
-        let (inline, after) = data.split_at(if data.len() <= MOST_INLINE { data.len() } else { 0 });
-        outgoing[..ENVELOPE].copy_from_slice(bytemuck::bytes_of(&envelope));
-        outgoing[ENVELOPE..][..inline.len()].copy_from_slice(inline);
-        let parts = [
-            (ENVELOPE_TAG, outgoing[..ENVELOPE + inline.len()].into()),
-            (PAYLOAD_TAG, device.unwrap_or(after.into())),
-        ];
-        comm.send_during(to, &parts, || receive(inbox, wanted))
+    ) -> Result<Carrier> {
+        // The sort is stable, so a peer's letters keep their order.
+        letters.sort_by_key(|letter| letter.to);
+        let party = Party { rank: self.rank, size: self.size, group };
+        let transfer = Transfer { party, label: &Label::new(site), letters, wanted };
+        transfer.run(&mut self.inbox, self.carriers.as_mut())?;
+        Ok(self
+            .carriers
+            .as_mut()
+            .map_or(Carrier::Memory, |carriers| carriers.streams.take_slowest()))
     }
 
     fn never_received(&self, count: i64) -> String {
@@ -144,29 +129,20 @@ impl Mailbox {
     }
 }
 
-#[inline]
-fn receive(
-    comm: Option<&Comm>,
-    inbox: &mut Inbox,
-    mut wanted: Wanted<'_>,
-    (rank, size): (usize, usize),
-    group: Option<&[i64]>,
-) -> Result<Arrival> {
-    if let Some(arrival) = inbox.take_early(&mut wanted) {
-        return arrival;
+/// Moves what has come to the inbox. It stops short of a peer that never stops sending.
+fn take_in(Carriers { waiter, streams }: &mut Carriers, inbox: &mut Inbox) -> Result<()> {
+    const MOST_PARCELS: usize = 4096;
+    let mut receiving = Receiving::new(inbox, &mut []);
+    let mut pace = waiter.pace();
+    let (mut parcels, mut misses) = (0, 0);
+    // MPI's first miss says nothing.
+    while (parcels < MOST_PARCELS && misses < 2) || !receiving.is_done() {
+        if receiving.take_from(&waiter.comm, streams, None)? {
+            (parcels, misses) = (parcels + 1, 0);
+        } else {
+            misses += 1;
+            pace.pause(true)?;
+        }
     }
-    // Those who could send it are a range of the mailbox's ranks, or else some that are listed.
-    let (range, listed) = match (wanted.pattern.from, group) {
-        (Some(from), _) => (from..from + 1, &[][..]),
-        (None, Some(members)) => (0..0, members),
-        (None, None) => (0..size, &[][..]),
-    };
-    let listed = listed.iter().map(|&member| member as usize);
-    let senders = range.chain(listed).filter(|&peer| peer != rank);
-    match comm {
-        Some(comm) if senders.clone().next().is_some() => inbox.await_from(comm, wanted, senders),
-        _ => Err(Error::Mismatch(
-            "it would wait for ever: only this rank could send the message, and it has not".into(),
-        )),
-    }
+    Ok(())
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::envelope::{Envelope, Kind};
+use super::envelope::{Envelope, Kind, Label};
 
 /// Which messages a receive takes. `None` stands for any.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
-    kind: u16,
+    kind: u8,
     context: u64,
     pub from: Option<usize>,
     tag: Option<i64>,
@@ -16,6 +16,7 @@ pub struct Pattern {
 pub struct Early {
     pub from: usize,
     pub envelope: Envelope,
+    pub label: Label,
     pub data: Vec<u8>,
 }
 
@@ -31,7 +32,7 @@ pub struct Matcher {
 impl Pattern {
     #[inline]
     pub fn new(kind: Kind, context: u64, from: Option<usize>, tag: Option<i64>) -> Self {
-        Self { kind: kind as u16, context, from, tag }
+        Self { kind: kind as u8, context, from, tag }
     }
 
     #[inline]
@@ -93,9 +94,9 @@ mod tests {
 
     /// Its data is its number.
     fn message(number: u32, context: u64, from: usize, tag: i64) -> Early {
-        let mut envelope = Envelope::greeting(context);
+        let mut envelope = Envelope::note(Kind::Greeting, context);
         envelope.tag = tag;
-        Early { from, envelope, data: number.to_ne_bytes().into() }
+        Early { from, envelope, label: Label::new(""), data: number.to_ne_bytes().into() }
     }
 
     #[test]

@@ -2,18 +2,28 @@
 //!
 //! Matching is done here and not by MPI's tags. That lets groups share the world's communicator, gives
 //! tags their whole range under every MPI, and lets a receiver name a sender that disagrees with it.
-//! A short message travels with its envelope, and a long one straight after it.
+//!
+//! Each message has an envelope, and one call's envelopes for a peer travel together in parcels. A rank's
+//! parcels to a peer keep their order, whether shared memory or MPI carries them.
 
 #![forbid(unsafe_code)]
 
+mod carriers;
 mod channel;
 mod device;
 mod envelope;
 mod inbox;
 mod mailbox;
 mod matcher;
+mod parcel;
+mod post;
+mod receiving;
+mod sending;
+mod transfer;
 mod wanted;
 
-pub use channel::{Channel, Incoming, Outgoing, Peers};
+pub use carriers::Carrier;
+pub(super) use carriers::Carriers;
+pub use channel::{Channel, Incoming, Outgoing};
 pub(super) use mailbox::Mailbox;
 pub use wanted::Arrival;

@@ -2,20 +2,23 @@
 
 use hlolink_contract::DType;
 
-use super::envelope::{Envelope, Kind};
+use super::envelope::{Kind, Mark};
 use super::matcher::Pattern;
 use crate::buffer::Shape;
-use crate::error::Result;
 use crate::mpi::SpanMut;
-use crate::pairing::{RankName, Thread};
+use crate::pairing::Thread;
 
 /// What a receive waits for, with its source in the mailbox's numbering.
 pub struct Wanted<'a> {
     pub pattern: Pattern,
     pub shape: Shape<'a>,
-    pub derivative: &'a str,
+    pub derivative: Mark,
     pub data: &'a mut [u8],
     pub device: Option<SpanMut<'a>>,
+    /// Which of its call's results it is.
+    pub result: usize,
+    /// Once a message has matched it.
+    pub arrival: Option<Arrival>,
 }
 
 /// How a message was received.
@@ -34,37 +37,11 @@ impl Wanted<'_> {
         Self {
             pattern: Pattern::new(Kind::Greeting, context, Some(from), None),
             shape: Shape { dtype: DType::UI8, dims: &[0] },
-            derivative: "",
+            derivative: Mark::new(""),
             data: &mut [],
             device: None,
+            result: 0,
+            arrival: None,
         }
-    }
-
-    /// Fails if a message that matches is not what this receive expects.
-    #[inline]
-    pub fn check(&self, from: RankName<'_>, envelope: &Envelope) -> Result<()> {
-        if envelope.is(Kind::Message) {
-            envelope.check(from, self.shape, self.derivative)
-        } else {
-            Ok(())
-        }
-    }
-
-    #[inline]
-    pub fn fill(
-        &mut self,
-        from: RankName<'_>,
-        envelope: &Envelope,
-        data: &[u8],
-    ) -> Result<Arrival> {
-        self.check(from, envelope)?;
-        self.data.copy_from_slice(data);
-        Ok(Arrival::new(from.rank, envelope, false))
-    }
-}
-
-impl Arrival {
-    pub(super) fn new(from: usize, envelope: &Envelope, is_on_device: bool) -> Self {
-        Self { from, tag: envelope.tag, is_on_device, thread: envelope.thread() }
     }
 }

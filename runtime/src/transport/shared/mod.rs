@@ -1,7 +1,10 @@
-//! Collectives through memory that the ranks of one node share.
+//! Collectives and messages through memory that the ranks of one node share.
 
 mod blocks;
 mod collectives;
+mod lanes;
+mod links;
+mod mapping;
 mod protocol;
 mod reductions;
 mod region;
@@ -12,7 +15,10 @@ mod single_copy;
 mod wait;
 
 pub use collectives::{Layout, choose, run};
+pub use links::{Link, Links, MOST_IN_PARCEL};
 pub use reductions::one_shot_of_all;
 pub use region::CAPACITY;
+pub use remote::Remote;
 pub use segment::{Exchange, Segment};
-pub use setup::{Nodes, open};
+pub use setup::{Nodes, open, open_links};
+pub use wait::Waiter;

@@ -68,7 +68,7 @@ impl Word for AtomicU64 {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use loom::cell::UnsafeCell;
     use loom::sync::Arc;
 
@@ -76,7 +76,7 @@ mod tests {
 
     /// With `IS_WEAK`, it drops the orderings that it is asked for.
     #[derive(Default)]
-    struct Modelled<const IS_WEAK: bool>(loom::sync::atomic::AtomicU64);
+    pub struct Modelled<const IS_WEAK: bool>(loom::sync::atomic::AtomicU64);
 
     impl<const IS_WEAK: bool> Word for Modelled<IS_WEAK> {
         fn get(&self, order: Ordering) -> u64 {

@@ -2,6 +2,7 @@
 
 use hlolink_contract::Reduction;
 
+use super::links::Links;
 use super::region::{CAPACITY, Region};
 use super::remote::Remote;
 use super::segment::Segment;
@@ -32,11 +33,11 @@ impl Nodes {
 pub fn open(comm: &Comm, names: &Names) -> Result<Nodes> {
     let (rank, size) = comm.place()?;
     let leaders = comm.nodes()?;
-    let members: Vec<_> = (0..size).filter(|&peer| leaders[peer] == leaders[rank]).collect();
+    let members = on_node_of(rank, &leaders);
     let mut nodes = Nodes { leaders, segment: None, can_copy_once: false };
     // Some algorithms give each rank a cache line of every slot.
     if (2..=CAPACITY / LINE).contains(&members.len()) {
-        let node = if members.len() == size { comm.clone() } else { comm.subset(&members)? };
+        let node = among(comm, &members)?;
         if let Some(region) = Region::open(&node)? {
             let (place, _) = node.place()?;
             let names = members.iter().map(|&member| names.of(member).to_string()).collect();
@@ -48,6 +49,26 @@ pub fn open(comm: &Comm, names: &Names) -> Result<Nodes> {
     }
     let is_served = nodes.segment.is_some() || members.len() == 1;
     Ok(if comm.all(is_served)? { nodes } else { Nodes::apart(size) })
+}
+
+/// The links between the caller and the other ranks of its node, if it can have them. Every rank must
+/// call this, with the `leaders` that [`open`] found.
+pub fn open_links(comm: &Comm, leaders: &[usize], can_copy_once: bool) -> Result<Option<Links>> {
+    let (rank, _) = comm.place()?;
+    let members = on_node_of(rank, leaders);
+    if members.len() == 1 {
+        return Ok(None);
+    }
+    Links::open(&among(comm, &members)?, members, can_copy_once)
+}
+
+fn on_node_of(rank: usize, leaders: &[usize]) -> Vec<usize> {
+    (0..leaders.len()).filter(|&peer| leaders[peer] == leaders[rank]).collect()
+}
+
+fn among(comm: &Comm, members: &[usize]) -> Result<Comm> {
+    let (_, size) = comm.place()?;
+    if members.len() == size { Ok(comm.clone()) } else { comm.subset(members) }
 }
 
 /// Tries it. Containers and security modules forbid it, or give a process id another meaning.

@@ -1,0 +1,235 @@
+//! One call's receives. A message goes to the first of them that it matches, or else to the inbox.
+
+use smallvec::SmallVec;
+
+use super::carriers::Streams;
+use super::envelope::{Carriage, Envelope, Label};
+use super::inbox::Inbox;
+use super::matcher::Early;
+use super::parcel;
+use super::post::DATA_TAG;
+use super::wanted::{Arrival, Wanted};
+use crate::error::{Error, Result};
+use crate::memory::copy_part;
+use crate::mpi::Comm;
+use crate::transport::shared::Remote;
+
+pub struct Receiving<'r, 'a> {
+    pub inbox: &'r mut Inbox,
+    wanted: &'r mut [Wanted<'a>],
+    /// All the receives before this one are matched.
+    first_open: usize,
+    /// Each source, or `None` for any, with the number of its receives that are not.
+    sources: SmallVec<[(Option<usize>, usize); 8]>,
+    /// A streamed message is taken whole before any other. Its sender needs nothing else to finish it.
+    stream: Option<Stream>,
+    /// Why the call has failed. It then takes no further message.
+    pub fault: Option<Error>,
+}
+
+/// Where a message's data goes.
+enum Target {
+    /// To the receive with this index.
+    Wanted(usize),
+    Inbox(Box<Early>),
+}
+
+struct Stream {
+    from: usize,
+    target: Target,
+    filled: usize,
+}
+
+impl<'r, 'a> Receiving<'r, 'a> {
+    #[inline]
+    pub fn new(inbox: &'r mut Inbox, wanted: &'r mut [Wanted<'a>]) -> Self {
+        Self { inbox, wanted, first_open: 0, sources: SmallVec::new(), stream: None, fault: None }
+    }
+
+    /// Gives each receive its message if that came early, and else lists its source.
+    #[inline]
+    pub fn start(&mut self) {
+        for index in 0..self.wanted.len() {
+            let pattern = self.wanted[index].pattern;
+            match self.sources.iter_mut().find(|(source, _)| *source == pattern.from) {
+                Some((_, open)) => *open += 1,
+                None => self.sources.push((pattern.from, 1)),
+            }
+            if let Some(Early { from, envelope, label, data }) = self.inbox.early.take(pattern)
+                && self.claim(index, from, &envelope, &label)
+            {
+                self.wanted[index].data.copy_from_slice(&data);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.stream.is_none() && self.sources().next().is_none()
+    }
+
+    /// The sources that it still waits for.
+    #[inline]
+    pub fn sources(&self) -> impl Iterator<Item = Option<usize>> {
+        let open = self.sources.iter().filter(|&&(_, open)| open > 0 && self.fault.is_none());
+        open.map(|&(source, _)| source)
+    }
+
+    /// Takes a parcel from each source that has sent one. Gives false if none has.
+    #[inline]
+    pub fn advance(&mut self, comm: &Comm, streams: &mut Streams) -> Result<bool> {
+        if self.stream.is_some() {
+            return self.take_from(comm, streams, None);
+        }
+        let mut has_moved = false;
+        for index in 0..self.sources.len() {
+            let (source, open) = self.sources[index];
+            if open > 0 && self.stream.is_none() && self.fault.is_none() {
+                has_moved |= self.take_from(comm, streams, source)?;
+            }
+        }
+        Ok(has_moved)
+    }
+
+    /// Takes the next part of the stream, or if there is none a parcel from `source`. Gives false if that
+    /// has not come.
+    #[inline]
+    pub fn take_from(
+        &mut self,
+        comm: &Comm,
+        streams: &mut Streams,
+        source: Option<usize>,
+    ) -> Result<bool> {
+        if let Some(stream) = &self.stream {
+            let link = streams.link(stream.from);
+            return Ok(link.and_then(|mut link| link.receive(|part| self.pour(part))).is_some());
+        }
+        streams.receive(comm, source, |from, parcel| {
+            let (label, mut contents) = parcel::open(parcel);
+            contents.try_for_each(|(envelope, body)| self.take(comm, from, &envelope, label, body))
+        })
+    }
+
+    /// Takes a message whose data is at hand.
+    #[inline]
+    pub fn deliver(&mut self, from: usize, envelope: &Envelope, label: &Label, data: &[u8]) {
+        let mut target = self.target_of(from, envelope, label);
+        self.bytes(&mut target).copy_from_slice(data);
+        self.finish(target);
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        comm: &Comm,
+        from: usize,
+        envelope: &Envelope,
+        label: &Label,
+        body: &[u8],
+    ) -> Result<()> {
+        match envelope.carriage() {
+            Carriage::Enclosed => self.deliver(from, envelope, label, body),
+            Carriage::ByMpi => {
+                let target = self.target_of(from, envelope, label);
+                self.fetch_by_mpi(comm, from, target)?;
+            }
+            Carriage::Streamed => {
+                let target = self.target_of(from, envelope, label);
+                self.stream = Some(Stream { from, target, filled: 0 });
+            }
+            Carriage::Offered => {
+                let target = self.target_of(from, envelope, label);
+                self.fetch_offered(from, bytemuck::pod_read_unaligned(body), target)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fetch_by_mpi(&mut self, comm: &Comm, from: usize, mut target: Target) -> Result<()> {
+        if let Target::Wanted(index) = target
+            && let Wanted { device, arrival: Some(arrival), .. } = &mut self.wanted[index]
+            && let Some(device) = device.take()
+        {
+            arrival.is_on_device = true;
+            return comm.receive(from, DATA_TAG, device);
+        }
+        comm.receive(from, DATA_TAG, self.bytes(&mut target).into())?;
+        self.finish(target);
+        Ok(())
+    }
+
+    fn fetch_offered(&mut self, from: usize, offer: Remote, mut target: Target) -> Result<()> {
+        offer.read(0, self.bytes(&mut target)).map_err(|error| {
+            let sender = self.inbox.names.of(from);
+            Error::Unavailable(format!("it could not reach the buffer of {sender}: {error}"))
+        })?;
+        self.finish(target);
+        Ok(())
+    }
+
+    fn pour(&mut self, part: &[u8]) {
+        let Some(mut stream) = self.stream.take() else { return };
+        let whole = self.bytes(&mut stream.target);
+        copy_part(whole, stream.filled, part);
+        let length = whole.len();
+        stream.filled += part.len();
+        if stream.filled == length {
+            self.finish(stream.target);
+        } else {
+            self.stream = Some(stream);
+        }
+    }
+
+    /// Even a message that is refused is taken whole, so that its sender can go on to its own error.
+    #[inline]
+    fn target_of(&mut self, from: usize, envelope: &Envelope, label: &Label) -> Target {
+        let takes = |wanted: &Wanted<'_>| {
+            wanted.arrival.is_none() && wanted.pattern.matches(from, envelope)
+        };
+        let found = self.wanted[self.first_open..].iter().position(takes);
+        match found.map(|offset| self.first_open + offset) {
+            Some(index) if self.claim(index, from, envelope, label) => Target::Wanted(index),
+            _ => {
+                let data = vec![0; envelope.bytes as usize];
+                Target::Inbox(Early { from, envelope: *envelope, label: *label, data }.into())
+            }
+        }
+    }
+
+    /// Matches a receive with a message. Gives false if that is not what it expects.
+    #[inline]
+    fn claim(&mut self, index: usize, from: usize, envelope: &Envelope, label: &Label) -> bool {
+        let wanted = &mut self.wanted[index];
+        let (tag, thread) = (envelope.tag, envelope.thread());
+        wanted.arrival = Some(Arrival { from, tag, is_on_device: false, thread });
+        let Wanted { pattern, shape, derivative, .. } = *wanted;
+        if let Some((_, open)) = self.sources.iter_mut().find(|(source, _)| *source == pattern.from)
+        {
+            *open -= 1;
+        }
+        while self.wanted.get(self.first_open).is_some_and(|wanted| wanted.arrival.is_some()) {
+            self.first_open += 1;
+        }
+        let suits = envelope.suits(shape, derivative);
+        if !suits {
+            let sender = self.inbox.names.of(from);
+            self.fault.get_or_insert(envelope.refusal(sender, label, shape, derivative));
+        }
+        suits
+    }
+
+    #[inline]
+    fn bytes<'t>(&'t mut self, target: &'t mut Target) -> &'t mut [u8] {
+        match target {
+            Target::Wanted(index) => self.wanted[*index].data,
+            Target::Inbox(early) => &mut early.data,
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, target: Target) {
+        if let Target::Inbox(early) = target {
+            self.inbox.keep(*early);
+        }
+    }
+}

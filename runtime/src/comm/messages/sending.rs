@@ -1,0 +1,167 @@
+//! One call's sends. Each peer has a queue, and none waits for another.
+
+use smallvec::SmallVec;
+
+use super::carriers::Streams;
+use super::envelope::{Carriage, Label};
+use super::parcel::{Letter, Packing, WRAPPING};
+use super::post::{DATA_TAG, MOST_ENCLOSED};
+use crate::error::Result;
+use crate::memory::LINE;
+use crate::mpi::{Comm, Sends};
+use crate::transport::shared::{Link, MOST_IN_PARCEL};
+
+pub struct Sending<'a> {
+    queues: SmallVec<[Queue<'a>; 8]>,
+    label: &'a Label,
+    /// From this length on, a letter in a lane is offered and not streamed.
+    least_offered: usize,
+}
+
+struct Queue<'a> {
+    to: usize,
+    /// Those whose envelopes have yet to go.
+    letters: &'a [Letter<'a>],
+    /// What must happen to the last letter's data before they can.
+    holdup: Holdup<'a>,
+}
+
+enum Holdup<'a> {
+    None,
+    /// The rest of it.
+    Streaming(&'a [u8]),
+    Offered,
+}
+
+impl<'a> Sending<'a> {
+    #[inline]
+    pub fn new(label: &'a Label, least_offered: usize) -> Self {
+        Self { queues: SmallVec::new(), label, least_offered }
+    }
+
+    /// These must be all the letters for one other rank.
+    #[inline]
+    pub fn add(&mut self, to: usize, letters: &'a [Letter<'a>]) {
+        self.queues.push(Queue { to, letters, holdup: Holdup::None });
+    }
+
+    /// Whether no letter needs this rank any more, apart from those that MPI has.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.queues.is_empty()
+    }
+
+    /// Sends a parcel to each peer that has room for one. Gives false if nothing has changed.
+    ///
+    /// Once it `is_impatient`, a letter that MPI might take at once no longer waits for room in a lane.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        comm: &Comm,
+        streams: &mut Streams,
+        sends: &mut Sends<'a>,
+        is_impatient: bool,
+    ) -> Result<bool> {
+        let mut has_moved = false;
+        for queue in &mut self.queues {
+            let first = queue.letters.first().filter(|_| matches!(queue.holdup, Holdup::None));
+            let needs_mpi = first.is_some_and(|letter| letter.device.is_some());
+            let link = if needs_mpi { None } else { streams.enter_lane(comm, queue.to)? };
+            if let Some(mut link) = link {
+                if queue.send_in_lane(&mut link, self.label, self.least_offered) {
+                    has_moved = true;
+                    continue;
+                }
+                if !(is_impatient && first.is_some_and(fits_parcel)) {
+                    continue;
+                }
+            }
+            queue.send_by_mpi(comm, streams, sends, self.label)?;
+            has_moved = true;
+        }
+        if has_moved {
+            self.queues.retain(|queue| !queue.is_done());
+        }
+        Ok(has_moved)
+    }
+}
+
+impl<'a> Queue<'a> {
+    #[inline]
+    fn is_done(&self) -> bool {
+        self.letters.is_empty() && matches!(self.holdup, Holdup::None)
+    }
+
+    /// Gives false if it has to wait for the peer.
+    #[inline]
+    fn send_in_lane(&mut self, link: &mut Link<'_>, label: &Label, least_offered: usize) -> bool {
+        match self.holdup {
+            Holdup::None => self.pack_in_lane(link, label, least_offered),
+            // Slots are slower than blocks. But a peer that has taken everything will give no block back.
+            Holdup::Streaming(data) if link.room() == MOST_IN_PARCEL || link.is_drained() => {
+                let (part, rest) = data.split_at(data.len().min(link.room() / LINE * LINE));
+                link.send(part.len(), |parcel| parcel.copy_from_slice(part));
+                self.holdup = if rest.is_empty() { Holdup::None } else { Holdup::Streaming(rest) };
+                true
+            }
+            Holdup::Offered if link.is_drained() => {
+                self.holdup = Holdup::None;
+                true
+            }
+            Holdup::Streaming(_) | Holdup::Offered => false,
+        }
+    }
+
+    #[inline]
+    fn pack_in_lane(&mut self, link: &mut Link<'_>, label: &Label, least_offered: usize) -> bool {
+        let carriage_of = |letter: &Letter<'_>| {
+            if fits_parcel(letter) {
+                Carriage::Enclosed
+            } else if letter.data.len() < least_offered {
+                Carriage::Streamed
+            } else {
+                Carriage::Offered
+            }
+        };
+        // A parcel has no more letters than it has room for envelopes, so this need not look further.
+        let on_host = self.letters.iter().take(MOST_IN_PARCEL / WRAPPING);
+        let count = on_host.take_while(|letter| letter.device.is_none()).count();
+        let packing = Packing::new(&self.letters[..count], link.room(), carriage_of);
+        let Some(last) = packing.letters.last() else { return false };
+        link.send(packing.length, |parcel| packing.write(parcel, label));
+        self.letters = &self.letters[packing.letters.len()..];
+        self.holdup = match carriage_of(last) {
+            Carriage::Streamed => Holdup::Streaming(last.data),
+            Carriage::Offered => Holdup::Offered,
+            Carriage::Enclosed | Carriage::ByMpi => Holdup::None,
+        };
+        true
+    }
+
+    fn send_by_mpi(
+        &mut self,
+        comm: &Comm,
+        streams: &mut Streams,
+        sends: &mut Sends<'a>,
+        label: &Label,
+    ) -> Result<()> {
+        let is_enclosed =
+            |letter: &Letter<'_>| letter.device.is_none() && letter.data.len() <= MOST_ENCLOSED;
+        let packing = Packing::new(self.letters, MOST_IN_PARCEL, |letter| {
+            if is_enclosed(letter) { Carriage::Enclosed } else { Carriage::ByMpi }
+        });
+        let mut parcel = vec![0; packing.length];
+        packing.write(&mut parcel, label);
+        streams.send_by_mpi(comm, self.to, parcel)?;
+        for letter in packing.letters.iter().filter(|letter| !is_enclosed(letter)) {
+            sends.start(self.to, DATA_TAG, letter.device.unwrap_or(letter.data.into()))?;
+        }
+        self.letters = &self.letters[packing.letters.len()..];
+        Ok(())
+    }
+}
+
+#[inline]
+fn fits_parcel(letter: &Letter<'_>) -> bool {
+    WRAPPING + letter.data.len() <= MOST_IN_PARCEL
+}

@@ -1,0 +1,137 @@
+//! The lanes' rules in every interleaving, and over long random runs.
+
+use std::sync::atomic::AtomicU64;
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+
+use super::*;
+use crate::transport::shared::protocol::tests::Modelled;
+
+const SLOTS: usize = 2;
+
+#[derive(Default)]
+struct Small<W, const SHARE: usize> {
+    notices: [W; SLOTS],
+    taken: W,
+    returned: W,
+}
+
+impl<W: Word, const SHARE: usize> Lane for Small<W, SHARE> {
+    const SLOTS: u64 = SLOTS as u64;
+    const SHARE: usize = SHARE;
+
+    fn notice(&self, slot: usize) -> &impl Word {
+        &self.notices[slot]
+    }
+
+    fn taken(&self) -> &impl Word {
+        &self.taken
+    }
+
+    fn returned(&self) -> &impl Word {
+        &self.returned
+    }
+}
+
+#[derive(Default)]
+struct Pair<const IS_WEAK: bool> {
+    lanes: [Small<Modelled<IS_WEAK>, 1>; 2],
+    slots: [[UnsafeCell<usize>; SLOTS]; 2],
+    blocks: [UnsafeCell<usize>; 2],
+}
+
+impl<const IS_WEAK: bool> Pair<IS_WEAK> {
+    fn bytes(&self, sender: usize, place: Place) -> &UnsafeCell<usize> {
+        match place.block {
+            Some(block) => &self.blocks[usize::from(block)],
+            None => &self.slots[sender][place.slot],
+        }
+    }
+
+    /// Each letter is a step: `s` sends in a slot, `b` sends in a block, and `r` receives.
+    fn run(&self, side: usize, steps: &str) {
+        let (own, theirs) = (&self.lanes[side], &self.lanes[1 - side]);
+        let mut end = End::new::<Small<Modelled<IS_WEAK>, 1>>(side);
+        let (mut sent, mut received) = (0, 0);
+        for step in steps.chars() {
+            if step == 'r' {
+                received += 1;
+                // SAFETY: the model stops at any access that is not ordered.
+                let read = |place| self.bytes(1 - side, place).with(|bytes| unsafe { *bytes });
+                let found = loop {
+                    match end.receive([own, theirs], |place| (place.length, read(place))) {
+                        Some(found) => break found,
+                        None => loom::thread::yield_now(),
+                    }
+                };
+                assert_eq!(found, (received, 10 * received + 1 - side));
+                continue;
+            }
+            while !(end.has_slots(own, 1) && (step == 's' || end.has_block(own))) {
+                loom::thread::yield_now();
+            }
+            sent += 1;
+            end.send(own, sent, step == 'b', |place| {
+                // SAFETY: as above.
+                self.bytes(side, place).with_mut(|bytes| unsafe { *bytes = 10 * sent + side });
+            });
+        }
+    }
+}
+
+fn model<const IS_WEAK: bool>(first: &'static str, second: &'static str) {
+    let mut builder = loom::model::Builder::new();
+    (builder.preemption_bound, builder.max_branches) = (Some(3), 100_000);
+    builder.check(move || {
+        let pair = Arc::new(Pair::<IS_WEAK>::default());
+        let shared = pair.clone();
+        let other = loom::thread::spawn(move || shared.run(1, second));
+        pair.run(0, first);
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn parcels_come_whole_and_in_order() {
+    // The ring goes round, a block is given back, blocks are traded, and both happen in one run.
+    model::<false>("sss", "rrr");
+    model::<false>("bb", "rr");
+    model::<false>("brbr", "brbr");
+    model::<false>("brb", "rbr");
+}
+
+#[test]
+#[should_panic]
+fn the_model_notices_a_missing_acquire() {
+    model::<true>("b", "r");
+}
+
+#[test]
+fn each_rank_has_its_share_of_the_blocks_whenever_the_lanes_are_empty() {
+    type Plain = Small<AtomicU64, 2>;
+    let mut random = fastrand::Rng::with_seed(1);
+    let lanes = [Plain::default(), Plain::default()];
+    let mut ends = [0, 1].map(End::new::<Plain>);
+    let mut checks = 0;
+    for _ in 0..20_000 {
+        let side = random.usize(..2);
+        let (end, own, theirs) = (&mut ends[side], &lanes[side], &lanes[1 - side]);
+        if random.bool() {
+            end.receive([own, theirs], drop);
+        } else if end.has_slots(own, 1) && end.has_block(own) {
+            end.send(own, 1, true, drop);
+        }
+        // Looking changes what an end knows, so this looks only now and then.
+        if random.u8(..10) == 0
+            && [0, 1].iter().all(|&one| ends[one].sent == ends[1 - one].received)
+        {
+            ends.iter_mut().zip(&lanes).for_each(|(end, own)| end.collect(own));
+            let mut held: Vec<_> = ends.iter().flat_map(|end| end.held.clone()).collect();
+            held.sort_unstable();
+            assert_eq!((ends[0].held.len(), held), (2, vec![0, 1, 2, 3]));
+            checks += 1;
+        }
+    }
+    assert!(checks > 100);
+}
