@@ -2,12 +2,12 @@
 /// `--kernel-to-stablehlo`. Options go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`. Lowering a lowered module changes
 /// nothing.
 ///
-/// Each call keeps its op's location, and carries the file's name, line and column for run-time messages.
+/// Each call keeps its op's location under a name for XLA's profiler, and carries the file's name, line and column for run-time messages.
 
 // RUN: hlolink-opt %s --hlolink-lower --mlir-print-debuginfo --mlir-print-local-scope | FileCheck %s
 
-// CHECK: stablehlo.custom_call @hlolink_cpu_comm_rank(){{.*}} loc("{{.*}}pipeline.mlir":[[@LINE+3]]:11)
-// CHECK: stablehlo.custom_call @hlolink_cpu_allreduce({{.*}}site = "model.py:12:4"{{.*}} loc("/home/model.py":12:4)
+// CHECK: stablehlo.custom_call @hlolink_cpu_comm_rank(){{.*}} loc("comm_rank"("{{.*}}pipeline.mlir":[[@LINE+3]]:11))
+// CHECK: stablehlo.custom_call @hlolink_cpu_allreduce({{.*}}site = "model.py:12:4"{{.*}} loc("allreduce"("/home/model.py":12:4))
 func.func @main() -> tensor<i32> {
   %rank = mpi.comm_rank : tensor<i32>
   %last = mpi.allreduce max %rank : tensor<i32> loc("/home/model.py":12:4)

@@ -13,7 +13,7 @@ use melior::ir::{Attribute, ValueLike};
 
 use crate::rewriter::Rewriter;
 use crate::site::site;
-use crate::{Options, build};
+use crate::{Options, build, label};
 
 pub const NAME: &str = "stablehlo.custom_call";
 
@@ -125,6 +125,10 @@ impl<'a, 'c> Emitter<'a, 'c> {
         }
 
         let new = build::insert(op, NAME, &operands, &results, &named);
+        match call.action {
+            Action::Mpi(mpi) => label::set(new, mpi.op.into()),
+            Action::Kernel(kernel) => label::set(new, kernel.symbol),
+        }
         for (name, value) in attributes::discardable(op) {
             attributes::set(new, name.as_string_ref().as_str().unwrap_or_default(), value);
         }

@@ -24,6 +24,7 @@ mod custom_call;
 mod entry;
 pub mod export;
 mod kernel;
+mod label;
 pub mod messages;
 mod mpi;
 mod options;

@@ -95,13 +95,17 @@ def tensor(aval: Any) -> Any:
 
 def custom_call(
     ctx: mlir.LoweringRuleContext,
+    name: str,
     named: dict[str, Any],
     operands: Sequence[Any],
     aliases: Sequence[tuple[int, int]],
     is_ordered: bool,
     scratch: Sequence[Any] = (),
 ) -> list[Any]:
-    """Writes the call of `attributes`, and gives its results. Each alias is (result, operand)."""
+    """Writes the call of `attributes`, and gives its results. Each alias is (result, operand).
+
+    JAX's profiler shows the call as `name`.
+    """
     _native.check_limits([one.type.rank for one in operands], [one.ndim for one in ctx.avals_out])
     token = [ctx.tokens_in.get(EFFECT)] if is_ordered else []
     operands = [*operands, *token]
@@ -125,7 +129,10 @@ def custom_call(
         named["output_operand_aliases"] = ir.ArrayAttr.get([alias(*pair) for pair in aliases])
     if is_ordered:
         named["has_side_effect"] = ir.BoolAttr.get(True)
-    values = list(ir.Operation.create("stablehlo.custom_call", results, operands, named).results)
+    # XLA names an instruction after its location. JAX adds its scopes and traceback to this one.
+    with ir.Location.name(name):
+        op = ir.Operation.create("stablehlo.custom_call", results, operands, named)
+    values = list(op.results)
     if is_ordered:
         ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({EFFECT: values[-1]})))
     return values[: len(ctx.avals_out)]

@@ -24,7 +24,7 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
         operands = operands[1:]
     aliases = _aliases(ctx.avals_out) if facts.works_in_place else []
     named = _lowering.attributes(_native.encode_mpi(call, platform))
-    return _lowering.custom_call(ctx, named, operands, aliases, is_ordered=not facts.is_query)
+    return _lowering.custom_call(ctx, call.op, named, operands, aliases, not facts.is_query)
 
 
 def _aliases(arrays: Sequence[Any]) -> list[tuple[int, int]]:

@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
         value
     }
 
-    /// Adds an instruction with the other fields of `rest`.
+    /// Adds an instruction with the other fields of `rest`. Its name is made of that one's, or else its opcode.
     pub fn add_with(
         &mut self,
         opcode: &str,
@@ -95,12 +95,14 @@ impl<'a> Builder<'a> {
         operands: &[Value],
         rest: Instruction,
     ) -> Value {
+        // XLA's profiler shows the name.
+        let label = if rest.name.is_empty() { opcode } else { &rest.name };
         let id = self.next_value;
         self.next_value += 1;
         let local_id = id & ((1 << LOCAL_ID_BITS) - 1);
         self.keep(Instruction {
             id,
-            name: format!("hlolink_{opcode}_{}.{local_id}", self.computation.id),
+            name: format!("hlolink_{label}_{}.{local_id}", self.computation.id),
             opcode: opcode.into(),
             shape: MessageField::some(shape),
             operand_ids: operands.to_vec(),

@@ -100,6 +100,7 @@ impl Calls<'_, '_> {
             aliases.extend((0..results.len()).map(|index| alias(index, index)));
         }
         let rest = Instruction {
+            name: mpi.op.to_string(),
             target: Target { platform: Platform::Cpu, abi: Abi::Ffi, op: mpi.op }.to_string(),
             api_version: Abi::Ffi.api_version(),
             backend_config: dictionary(&Call { site: self.site, action: Action::Mpi(mpi) }).into(),

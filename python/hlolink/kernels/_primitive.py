@@ -1,6 +1,7 @@
 """The primitive behind every kernel: its lowering, and its way to the user's rules."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from .. import _jax_internals, _lowering, _mesh, _native
@@ -99,8 +101,14 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
     named, code, scratch = call.kernel.implementation(platform).lower(request)
     operands = (*operands, *map(mlir.ir_constant, call.arrays), *code)
     return _lowering.custom_call(
-        ctx, named, operands, request.aliases, request.side_effect, scratch
+        ctx, _name(named), named, operands, request.aliases, request.side_effect, scratch
     )
+
+
+def _name(named: dict[str, Any]) -> str:
+    """A call's symbol, without the hash that ends that of a numba function."""
+    symbol = ir.StringAttr(ir.DictAttr(named["backend_config"])["symbol"]).value
+    return re.sub(r"\.[0-9a-f]{32}$", "", symbol)
 
 
 def _bind_shards(call: Call, splits: Splits, *shards: Any) -> list[Any]:
