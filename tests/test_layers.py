@@ -7,7 +7,7 @@ import rust_modules
 from jobs import ROOT
 
 # The runtime's layers, from the top, as docs/architecture.md draws them. Its other modules are the base.
-LAYERS = ["abi", "handlers", "comm", "kernel", "transport", "pairing", "device", "mpi"]
+LAYERS = ["abi", "handlers", "comm", "kernel", "transport", "pairing", "device", "trace", "mpi"]
 
 
 def graph_of(source):

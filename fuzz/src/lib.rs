@@ -7,6 +7,7 @@ mod grammar;
 mod mutate;
 mod plan;
 mod taichi;
+mod trace;
 
 pub use mutate::mutate;
 
@@ -22,7 +23,7 @@ pub struct Target {
 #[macro_export]
 macro_rules! with_targets {
     ($then:ident) => {
-        $then! { grammar, descriptor, attributes, plan, cache, taichi }
+        $then! { grammar, descriptor, attributes, plan, cache, taichi, trace }
     };
 }
 

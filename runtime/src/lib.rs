@@ -17,6 +17,8 @@ mod pairing;
 
 mod device;
 
+mod trace;
+
 mod mpi;
 
 mod buffer;

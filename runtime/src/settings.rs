@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -13,6 +14,10 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub check: bool,
     pub log: bool,
+    /// The folder that every call is recorded in.
+    pub trace: Option<PathBuf>,
+    /// Whether calls are logged or traced. A call that is neither pays for one test of this.
+    pub is_observed: bool,
     pub gpu_route: GpuRoute,
 }
 
@@ -39,11 +44,15 @@ pub fn settings() -> Result<&'static Settings> {
             _ => None,
         };
         let is_on = |name| variable(name, "1 or 0", switch).map(Option::unwrap_or_default);
+        let log = is_on("HLOLINK_LOG")?;
+        let trace = std::env::var_os("HLOLINK_TRACE").filter(|folder| !folder.is_empty());
         Ok(Settings {
             plan: variable("HLOLINK_PLAN", "a plan", |text| Some(text.into()))?,
             timeout: variable("HLOLINK_TIMEOUT", "a positive number of seconds", seconds)?,
             check: is_on("HLOLINK_CHECK")?,
-            log: is_on("HLOLINK_LOG")?,
+            log,
+            is_observed: log || trace.is_some(),
+            trace: trace.map(PathBuf::from),
             gpu_route: variable("HLOLINK_GPU_ROUTE", "auto, nccl, direct or staged", |text| {
                 text.parse().ok()
             })?

@@ -14,6 +14,7 @@ mod progress;
 pub mod run;
 mod runtime;
 mod shard;
+pub mod trace;
 
 use std::io::{Read, Write};
 use std::path::Path;

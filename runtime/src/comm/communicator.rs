@@ -220,12 +220,16 @@ impl Communicator {
 fn agree_on(settings: &Settings, comm: &Comm) -> Result<()> {
     let plan = hash(settings.plan.as_deref().unwrap_or_default().as_bytes());
     let own = plan ^ u64::from(settings.check);
-    let mut all = [own, !own];
+    let traces = u64::from(settings.trace.is_some());
+    let mut all = [own, !own, traces, !traces];
     comm.allreduce(&mut all, Reduction::And)?;
     if all[0] != !all[1] {
         return Err(Error::Mismatch(
             "HLOLINK_PLAN or HLOLINK_CHECK differs between the ranks".into(),
         ));
+    }
+    if all[2] != !all[3] {
+        return Err(Error::Mismatch("HLOLINK_TRACE is set on only some of the ranks".into()));
     }
     Ok(())
 }

@@ -138,7 +138,12 @@ fn wait_for_all(
             ANNOUNCE.call_once(|| mpi::announce(job, departure));
         }
         root::settle(roots)
-    })
+    })?;
+    match roots.first() {
+        // That is the world, which every rank has now left.
+        Some(world) if has_world => world.compare_clocks(),
+        _ => Ok(()),
+    }
 }
 
 /// For a rank that fails before MPI has started. A helper that a rank started must not take its place.

@@ -18,6 +18,7 @@ use super::watchdog::{Limit, watch};
 use crate::error::{Error, Result, guard};
 use crate::mpi::{self, Comm, Job};
 use crate::settings::settings;
+use crate::trace;
 
 /// What messages about a long wait, or a later refusal, call a request.
 type What<'a> = &'a (dyn Display + Sync);
@@ -74,7 +75,9 @@ pub fn register_ranks(name: &str, ranks: &[i32]) -> Result<()> {
 }
 
 pub fn alias(alias: &str, name: &str) -> Result<()> {
-    SESSION.alias(alias, name)
+    SESSION.alias(alias, name)?;
+    trace::alias(alias, name);
+    Ok(())
 }
 
 pub fn free(name: &str) -> Result<()> {

@@ -11,6 +11,7 @@ use super::messages::{Channel, Mailbox};
 use crate::error::Result;
 use crate::mpi::{self, Comm};
 use crate::pairing::{Names, Thread};
+use crate::trace;
 
 /// How many of a rank's groups get shared memory. The collectives of later ones go through MPI.
 const MOST_SHARING_GROUPS: usize = 16;
@@ -32,6 +33,8 @@ pub struct Root {
 impl Root {
     /// Every rank of `host` must call this. A rank that is alone needs none.
     pub(super) fn new(context: Context, host: Option<Comm>, names: Names) -> Result<Self> {
+        // The file then has this rank's number, even if a peer never comes.
+        context.settings.trace.as_deref().map_or(Ok(()), trace::open)?;
         let (_, size) = host.as_ref().map_or(Ok((0, 1)), Comm::place)?;
         let host = host.filter(|_| size > 1);
         host.as_ref().map_or(Ok(()), mpi::meet)?;
@@ -40,6 +43,10 @@ impl Root {
         let mut for_messages = duplicate()?;
         if let (Some(comm), Some(segment)) = (&mut for_messages, &whole.segment) {
             comm.is_crowded = segment.is_crowded();
+        }
+        if context.settings.trace.is_some() {
+            let name = if let Names::Hosted(name) = &names { Some(name.as_str()) } else { None };
+            trace::set_up(whole.comm.as_ref(), name)?;
         }
         Ok(Self {
             context,
@@ -79,6 +86,14 @@ impl Root {
     pub fn set_thread(&mut self, thread: Thread) {
         self.communicators().for_each(|communicator| communicator.thread = thread);
         self.mailbox.thread = thread;
+    }
+
+    /// For a trace, has the ranks compare their clocks again. Every rank must call this.
+    pub(super) fn compare_clocks(&self) -> Result<()> {
+        match (&self.context.settings.trace, &self.whole.comm) {
+            (Some(_), Some(comm)) => trace::meet(Some(comm)).map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// Notes that this rank will make no further call. Peers on its node see that at once.

@@ -10,7 +10,7 @@ mod host;
 use std::fmt;
 use std::time::Instant;
 
-use hlolink_contract::{Action, Call, Op};
+use hlolink_contract::{Action, Call, Op, Platform};
 
 use self::common::{MpiCall, Taken};
 use crate::buffer::{Buffer, Frame};
@@ -18,9 +18,12 @@ use crate::comm::process;
 use crate::device::{DeviceFrame, Stream};
 use crate::error::{Error, Result, guard, report};
 use crate::kernel::{self, Services};
-use crate::mpi;
 use crate::pairing::ONE_SIDED_DERIVATIVE;
 use crate::settings::settings;
+use crate::{mpi, trace};
+
+/// A call's operands and its results.
+type Buffers<'a> = [&'a [Buffer<'a>]; 2];
 
 /// Displays as `mpi.allreduce at halo.mlir:9:3`.
 struct Located<'a>(&'a Call<'a>);
@@ -28,7 +31,7 @@ struct Located<'a>(&'a Call<'a>);
 /// Runs a call on the host's buffers. An error comes back as the message for XLA.
 #[inline(always)]
 pub fn run(call: &Call<'_>, frame: &mut Frame<'_>, services: Services<'_>) -> Result<(), String> {
-    answer(call, [frame.operands, frame.results], || match &call.action {
+    answer(call, [frame.operands, frame.results], Platform::Cpu, || match &call.action {
         Action::Mpi(parameters) => {
             host::run(MpiCall { parameters, site: call.site }, frame).map(Taken::Host)
         }
@@ -44,7 +47,7 @@ pub fn run_on_device(
     results: &[Buffer<'_>],
     enter: impl FnOnce() -> Result<Stream>,
 ) -> Result<(), String> {
-    answer(call, [operands, results], || {
+    answer(call, [operands, results], Platform::Cuda, || {
         let frame = DeviceFrame { operands, results, stream: &enter()? };
         match &call.action {
             Action::Mpi(parameters) => device::run(MpiCall { parameters, site: call.site }, &frame),
@@ -58,11 +61,13 @@ pub fn run_on_device(
 #[inline(always)]
 fn answer(
     call: &Call<'_>,
-    buffers: [&[Buffer<'_>]; 2],
+    buffers: Buffers<'_>,
+    platform: Platform,
     handle: impl FnOnce() -> Result<Taken>,
 ) -> Result<(), String> {
     let body = || {
-        let start = settings()?.log.then(Instant::now);
+        let start =
+            if settings()?.is_observed { Some(observe(call, buffers, platform)?) } else { None };
         let taken = handle()?;
         if let Some(start) = start {
             log(call, buffers, &taken, start);
@@ -70,6 +75,7 @@ fn answer(
         Ok(())
     };
     guard(body).map_err(|error| {
+        trace::failed(&error);
         let cuts_short = match call.action {
             Action::Kernel(kernel) => kernel.amid_communication,
             // A query fails only where communication would, and XLA then skips that.
@@ -91,24 +97,42 @@ pub fn undecodable(op: Op, error: &Error) -> String {
     fail(op.source_name(), error, true)
 }
 
+/// Starts a call that is logged or traced.
 #[cold]
-fn log(call: &Call<'_>, [operands, results]: [&[Buffer<'_>]; 2], taken: &Taken, start: Instant) {
-    let time = start.elapsed();
+fn observe(call: &Call<'_>, buffers: Buffers<'_>, platform: Platform) -> Result<Instant> {
+    if let Some(folder) = &settings()?.trace {
+        trace::begin(folder, call, platform != Platform::Cpu, bytes(call, buffers))?;
+    }
+    Ok(Instant::now())
+}
+
+/// Ends such a call.
+#[cold]
+fn log(call: &Call<'_>, buffers: Buffers<'_>, taken: &Taken, start: Instant) {
+    trace::end(taken);
+    if settings().is_ok_and(|settings| settings.log) {
+        let time = start.elapsed();
+        let bytes = bytes(call, buffers);
+        let rank = mpi::started_job().map_or(0, |job| job.rank);
+        report(&format!(
+            "hlolink: rank {rank}: {}: {bytes} bytes, plan {taken}, {time:.1?}",
+            Located(call)
+        ));
+    }
+}
+
+/// The size of a call's data. Nothing has checked its buffers yet.
+fn bytes(call: &Call<'_>, [operands, results]: Buffers<'_>) -> usize {
     let op = call.action.op();
     let buffers = if op.sends() {
         // Its other operands are its peers.
-        &operands[..1]
+        operands.get(..1).unwrap_or_default()
     } else if op.takes_tensor() {
         operands
     } else {
         results
     };
-    let bytes: usize = buffers.iter().map(|buffer| buffer.shape().bytes()).sum();
-    let rank = mpi::started_job().map_or(0, |job| job.rank);
-    report(&format!(
-        "hlolink: rank {rank}: {}: {bytes} bytes, plan {taken}, {time:.1?}",
-        Located(call)
-    ));
+    buffers.iter().map(|buffer| buffer.shape().bytes()).sum()
 }
 
 #[cold]

@@ -19,6 +19,8 @@ enum Command {
     /// Build, check and read the plans that collectives run by
     #[command(subcommand)]
     Plan(hlolink::plan::Action),
+    /// Merge what HLOLINK_TRACE recorded into one timeline, and print where the time went
+    Trace(hlolink::trace::Arguments),
     /// Print a shell's completions; in bash, load them with `source <(hlolink completions bash)`
     Completions {
         shell: clap_complete::Shell,
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         Command::Doctor => hlolink::doctor::main(),
         Command::Cache(action) => hlolink::exit_with(hlolink::cache::run(&action)),
         Command::Plan(action) => hlolink::exit_with(hlolink::plan::run(&action)),
+        Command::Trace(arguments) => hlolink::exit_with(hlolink::trace::run(&arguments)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "hlolink", &mut script);

@@ -11,6 +11,7 @@ use crate::buffer::Shape;
 use crate::error::{Error, Result};
 use crate::hash::mix;
 use crate::mpi::{Span, SpanMut};
+use crate::trace;
 
 pub struct Channel<'a> {
     pub(super) mailbox: &'a mut Mailbox,
@@ -75,8 +76,9 @@ impl<'a> Channel<'a> {
             && to != Peers::NOBODY
         {
             let envelope = Envelope::new(context, call, shape, site, self.mailbox.thread);
-            letter =
-                Some(Letter { to: self.in_mailbox("destination", to)?, envelope, data, device });
+            let to = self.in_mailbox("destination", to)?;
+            trace::sent(self.mailbox.settings, to, context, call.send_tag, shape);
+            letter = Some(Letter { to, envelope, data, device });
         }
         let wanted = match receive {
             None => None,
@@ -92,9 +94,13 @@ impl<'a> Channel<'a> {
             }
         };
         self.mailbox.balance += i64::from(letter.is_some()) - i64::from(wanted.is_some());
+        let shape = wanted.as_ref().map(|wanted| wanted.shape);
         let Some(arrival) = self.mailbox.transfer(letter, wanted, self.members)? else {
             return Ok(None);
         };
+        if let Some(shape) = shape {
+            trace::received(self.mailbox.settings, arrival.from, context, arrival.tag, shape);
+        }
         let lane = mix(mix(context, arrival.from as u64), arrival.tag as u64);
         self.mailbox.crossings.meet(lane, self.mailbox.thread, arrival.thread)?;
         Ok(Some(Arrival { from: self.in_channel(arrival.from), ..arrival }))
