@@ -1,4 +1,4 @@
-"""A halo exchange in an XLA loop: six fields, each with an edge of 2 KiB for each of two neighbours.
+"""A halo exchange in an XLA loop: six fields, with an edge of 2 KiB for each of two neighbours.
 
 The ranks form a ring. mpi4jax makes twelve calls, and hlolink makes twelve or one.
 """

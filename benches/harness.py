@@ -79,12 +79,24 @@ def hlolink_loop(body: str, data: Floats, result: Floats | None = None, prelude:
     return on(lambda *arguments: executable.execute(arguments)[0], data)
 
 
-def jax_loop(body: Callable[[jax.Array], jax.Array], data: Floats, chained: bool = True) -> Loop:
-    """`body` takes the last trip's result if the loop is `chained`, and else the data."""
+def jax_loop(
+    body: Callable[[jax.Array], jax.Array],
+    data: Floats,
+    chained: bool = True,
+    is_fresh: bool = False,
+) -> Loop:
+    """`body` takes the last trip's result if the loop is `chained`, and else the data.
+
+    If that `is_fresh`, each trip computes a copy of it.
+    """
 
     def loop(trips: jax.Array, data: jax.Array) -> Any:
+        def trip(number: jax.Array, last: jax.Array) -> jax.Array:
+            operand = last if chained else data
+            return body(operand + jax.lax.div(number, trips) if is_fresh else operand)
+
         first = data if chained else jax.numpy.zeros_like(jax.eval_shape(body, data))
-        return jax.lax.fori_loop(0, trips, lambda _, last: body(last if chained else data), first)
+        return jax.lax.fori_loop(0, trips, trip, first)
 
     return on(jax.jit(loop), data)
 

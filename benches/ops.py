@@ -1,10 +1,12 @@
 """Each op on two ranks in an XLA loop, beside mpi4jax's. The bytes are those of one rank's block.
 
-`line_ns` is the cores' distance during a row: the time in which they swap a cache line.
+An operand either stays as it is from trip to trip, or is fresh: each trip computes it anew, as in a real
+program, and that counts in both times. `line_ns` is the cores' distance during a row: the time in which they swap a cache line.
 
-usage: ops.py [OP...]
+usage: ops.py [--fresh] [OP...]
 """
 
+import argparse
 import statistics
 import sys
 from collections.abc import Callable
@@ -49,6 +51,12 @@ def barrier(x: jax.Array) -> jax.Array:
 
 TO_PEER = f"%peer = stablehlo.constant dense<{PEER}> : tensor<i32>\n"
 SEND, RECV = "mpi.send %data to %peer : {0}\n", "%y = mpi.recv from %peer : {0}\n"
+# It adds a zero that XLA cannot foresee, as `harness.jax_loop` does.
+FRESH = """%whole = stablehlo.divide %trip, %trips : tensor<i32>
+    %none = stablehlo.convert %whole : (tensor<i32>) -> tensor<f32>
+    %zeros = stablehlo.broadcast_in_dim %none, dims = [] : (tensor<f32>) -> {0}
+    %fresh = stablehlo.add %data, %zeros : {0}
+"""
 CASES = {
     "allreduce": Case(
         "%y = mpi.allreduce sum %data : {0}", lambda x: mpi4jax.allreduce(x, MPI.SUM), np.add
@@ -103,14 +111,17 @@ CASES = {
 }
 
 
-def compare(name: str, size: int) -> tuple[float, int]:
+def compare(name: str, size: int, is_fresh: bool) -> tuple[float, int]:
     """Shows a row, and gives its ratio and its wrong elements."""
     case = CASES[name]
     pattern = np.arange(size // 4 * (1 + case.is_cut), dtype=np.float32) % 251 + 1
     operands = [pattern.reshape(-1, size // 4) * np.float32(1 << rank) for rank in range(2)]
     data, expected = operands[RANK], case.expected(*operands)
-    ours = harness.hlolink_loop(case.ours.format(tensor(data), tensor(expected)), data, expected)
-    theirs = harness.jax_loop(case.theirs, data, chained=False)
+    body = case.ours.format(tensor(data), tensor(expected))
+    if is_fresh:
+        body = FRESH.format(tensor(data)) + body.replace("%data", "%fresh")
+    ours = harness.hlolink_loop(body, data, expected)
+    theirs = harness.jax_loop(case.theirs, data, chained=False, is_fresh=is_fresh)
     wrong = harness.count_wrong([ours], 3, expected)
     peer_us, ours_us, line_us = harness.microseconds([theirs, ours, native.floor(8)])
     show(name, size, peer_us, ours_us, peer_us / ours_us, wrong, round(1000 * line_us))
@@ -118,12 +129,16 @@ def compare(name: str, size: int) -> tuple[float, int]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--fresh", action="store_true", help="compute the operand in each trip")
+    parser.add_argument("ops", nargs="*", default=CASES)
+    arguments = parser.parse_args()
     harness.load_runtime()
     show("op", "bytes", "mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "line_ns")
     all_wrong = 0
-    for name in sys.argv[1:] or CASES:
+    for name in arguments.ops:
         sizes = {"barrier": [8], "sendrecv": sorted({*SIZES, *HEADLINE})}.get(name, SIZES)
-        ratios, wrong = zip(*(compare(name, size) for size in sizes), strict=True)
+        ratios, wrong = zip(*(compare(name, size, arguments.fresh) for size in sizes), strict=True)
         show(name, f"mean of {len(ratios)}", "", "", statistics.geometric_mean(ratios))
         all_wrong += sum(wrong)
     return int(all_wrong > 0)

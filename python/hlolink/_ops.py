@@ -215,7 +215,8 @@ def _call(op: str, comm: Comm, plan: str | None = None, hints: Hints = None, **m
 def _array(x: Any, reduction: str | None = None) -> Array:
     if not jax.tree_util.all_leaves([x]):
         raise TypeError(
-            f"expected an array, not a {type(x).__name__}; only allreduce and sendrecv take a pytree"
+            f"expected an array, not a {type(x).__name__}; "
+            "only allreduce and sendrecv take a pytree"
         )
     array = x if isinstance(x, Array) else jnp.asarray(x)
     array_type(array, reduction)

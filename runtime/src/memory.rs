@@ -1,4 +1,4 @@
-//! Hints and copies that suit how processors move memory. None of them changes a result.
+//! Hints and copies that suit how processors move memory.
 
 /// A cache line, which is also a whole number of elements of any type.
 pub const LINE: usize = 64;
@@ -26,6 +26,13 @@ pub fn prefetch_to_write(address: *const u8) {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
     _ = address;
+}
+
+/// Spoils bytes that another core will write next. Taking a line that this core has written is several
+/// times as quick for that one as invalidating a line that both hold.
+#[inline]
+pub fn give_up_lines(bytes: &mut [u8]) {
+    bytes.iter_mut().step_by(LINE).for_each(|byte| *byte = 0);
 }
 
 /// Copies bytes into a result, from `start` on, in the way that suits the result's length.

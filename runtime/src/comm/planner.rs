@@ -98,10 +98,6 @@ impl Planner {
         &self.nodes
     }
 
-    pub fn can_copy_once(&self) -> bool {
-        self.layout.can_copy_once
-    }
-
     fn is_one_node(&self) -> bool {
         self.layout.ranks_per_node == self.layout.ranks
     }

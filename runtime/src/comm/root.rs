@@ -11,6 +11,7 @@ use super::messages::{Carriers, Channel, Mailbox};
 use crate::error::Result;
 use crate::mpi::{self, Comm};
 use crate::pairing::{Names, Thread};
+use crate::trace;
 use crate::transport::shared;
 
 /// How many of a rank's groups get shared memory. The collectives of later ones go through MPI.
@@ -33,12 +34,18 @@ pub struct Root {
 impl Root {
     /// Every rank of `host` must call this. A rank that is alone needs none.
     pub(super) fn new(context: Context, host: Option<Comm>, names: Names) -> Result<Self> {
+        // The file then has this rank's number, even if a peer never comes.
+        context.settings.trace.as_deref().map_or(Ok(()), trace::open)?;
         let (_, size) = host.as_ref().map_or(Ok((0, 1)), Comm::place)?;
         let host = host.filter(|_| size > 1);
         host.as_ref().map_or(Ok(()), mpi::meet)?;
         let duplicate = || host.as_ref().map(Comm::duplicate).transpose();
         let whole = Communicator::new(context, duplicate()?, names.clone(), true)?;
         let carriers = duplicate()?.map(|comm| carriers(comm, &whole)).transpose()?;
+        if context.settings.trace.is_some() {
+            let name = if let Names::Hosted(name) = &names { Some(name.as_str()) } else { None };
+            trace::set_up(whole.comm.as_ref(), name)?;
+        }
         Ok(Self {
             context,
             whole,
@@ -77,6 +84,14 @@ impl Root {
     pub fn set_thread(&mut self, thread: Thread) {
         self.communicators().for_each(|communicator| communicator.thread = thread);
         self.mailbox.thread = thread;
+    }
+
+    /// For a trace, has the ranks compare their clocks again. Every rank must call this.
+    pub(super) fn compare_clocks(&self) -> Result<()> {
+        match (&self.context.settings.trace, &self.whole.comm) {
+            (Some(_), Some(comm)) => trace::meet(Some(comm)).map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// Notes that this rank will make no further call. Peers on its node see that at once.
@@ -122,7 +137,7 @@ fn carriers(mut comm: Comm, whole: &Communicator) -> Result<Carriers> {
     comm.is_crowded = whole.segment.as_ref().is_some_and(shared::Segment::is_crowded);
     let links = match whole.settings.plan.as_deref() {
         Some("mpi") => None,
-        _ => shared::open_links(&comm, whole.planner.leaders(), whole.planner.can_copy_once())?,
+        _ => shared::open_links(&comm, whole.planner.leaders())?,
     };
     Ok(Carriers::new(comm, links))
 }

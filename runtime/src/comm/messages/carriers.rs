@@ -47,12 +47,6 @@ impl Carriers {
         &self.waiter.comm
     }
 
-    /// Whether the ranks of its node may read one another's own memory.
-    #[inline]
-    pub(super) fn can_copy_once(&self) -> bool {
-        self.streams.links.as_ref().is_some_and(|links| links.can_copy_once)
-    }
-
     /// Sends one of the runtime's own envelopes, behind all earlier messages and without waiting.
     pub(super) fn send_note(&mut self, to: usize, envelope: Envelope, label: Label) -> Result<()> {
         self.streams.leave_lane(to);

@@ -15,6 +15,7 @@ use crate::buffer::Shape;
 use crate::error::{Error, Result};
 use crate::hash::mix;
 use crate::mpi::{Span, SpanMut};
+use crate::trace;
 
 /// The peer that a message to does nothing, and a message from is zeros. MPI never sees this number, which
 /// its two families read differently.
@@ -77,12 +78,9 @@ impl<'a> Channel<'a> {
         for (Outgoing { to, shape, data, device }, &tag) in sends.zip(call.tags_sent()) {
             if to != NOBODY {
                 let envelope = Envelope::new(context, tag, shape, derivative, thread);
-                letters.push(Letter {
-                    to: self.in_mailbox("destination", to)?,
-                    envelope,
-                    data,
-                    device,
-                });
+                let to = self.in_mailbox("destination", to)?;
+                trace::sent(self.mailbox.settings, to, context, tag, shape);
+                letters.push(Letter { to, envelope, data, device });
             }
         }
         let mut wanted = Several::new();
@@ -101,6 +99,13 @@ impl<'a> Channel<'a> {
         let carrier = self.mailbox.transfer(site, &mut letters, &mut wanted, self.members)?;
         for wanted in &wanted {
             let Some(arrival) = wanted.arrival else { continue };
+            trace::received(
+                self.mailbox.settings,
+                arrival.from,
+                context,
+                arrival.tag,
+                wanted.shape,
+            );
             let lane = mix(mix(context, arrival.from as u64), arrival.tag as u64);
             self.mailbox.crossings.meet(lane, thread, arrival.thread)?;
             arrived(wanted.result, Arrival { from: self.in_channel(arrival.from), ..arrival });

@@ -54,8 +54,6 @@ pub enum Carriage {
     ByMpi,
     /// As the next parcels of the lane, which hold nothing else.
     Streamed,
-    /// The parcel says where it is, and the receiver has the kernel copy it from there.
-    Offered,
 }
 
 impl Envelope {

@@ -12,7 +12,6 @@ use super::wanted::{Arrival, Wanted};
 use crate::error::{Error, Result};
 use crate::memory::copy_part;
 use crate::mpi::Comm;
-use crate::transport::shared::Remote;
 
 pub struct Receiving<'r, 'a> {
     pub inbox: &'r mut Inbox,
@@ -137,10 +136,6 @@ impl<'r, 'a> Receiving<'r, 'a> {
                 let target = self.target_of(from, envelope, label);
                 self.stream = Some(Stream { from, target, filled: 0 });
             }
-            Carriage::Offered => {
-                let target = self.target_of(from, envelope, label);
-                self.fetch_offered(from, bytemuck::pod_read_unaligned(body), target)?;
-            }
         }
         Ok(())
     }
@@ -154,15 +149,6 @@ impl<'r, 'a> Receiving<'r, 'a> {
             return comm.receive(from, DATA_TAG, device);
         }
         comm.receive(from, DATA_TAG, self.bytes(&mut target).into())?;
-        self.finish(target);
-        Ok(())
-    }
-
-    fn fetch_offered(&mut self, from: usize, offer: Remote, mut target: Target) -> Result<()> {
-        offer.read(0, self.bytes(&mut target)).map_err(|error| {
-            let sender = self.inbox.names.of(from);
-            Error::Unavailable(format!("it could not reach the buffer of {sender}: {error}"))
-        })?;
         self.finish(target);
         Ok(())
     }

@@ -1,4 +1,7 @@
 //! One call's sends. Each peer has a queue, and none waits for another.
+//!
+//! A long message is copied twice, through the lane's blocks. The kernel could copy it once, but the sender's
+//! next write to that buffer would then have to take each line back from the receiver's cache, which costs more.
 
 use smallvec::SmallVec;
 
@@ -14,35 +17,26 @@ use crate::transport::shared::{Link, MOST_IN_PARCEL};
 pub struct Sending<'a> {
     queues: SmallVec<[Queue<'a>; 8]>,
     label: &'a Label,
-    /// From this length on, a letter in a lane is offered and not streamed.
-    least_offered: usize,
 }
 
 struct Queue<'a> {
     to: usize,
     /// Those whose envelopes have yet to go.
     letters: &'a [Letter<'a>],
-    /// What must happen to the last letter's data before they can.
-    holdup: Holdup<'a>,
-}
-
-enum Holdup<'a> {
-    None,
-    /// The rest of it.
-    Streaming(&'a [u8]),
-    Offered,
+    /// The rest of a streamed letter, which must go before they do.
+    stream: &'a [u8],
 }
 
 impl<'a> Sending<'a> {
     #[inline]
-    pub fn new(label: &'a Label, least_offered: usize) -> Self {
-        Self { queues: SmallVec::new(), label, least_offered }
+    pub fn new(label: &'a Label) -> Self {
+        Self { queues: SmallVec::new(), label }
     }
 
     /// These must be all the letters for one other rank.
     #[inline]
     pub fn add(&mut self, to: usize, letters: &'a [Letter<'a>]) {
-        self.queues.push(Queue { to, letters, holdup: Holdup::None });
+        self.queues.push(Queue { to, letters, stream: &[] });
     }
 
     /// Whether no letter needs this rank any more, apart from those that MPI has.
@@ -64,11 +58,11 @@ impl<'a> Sending<'a> {
     ) -> Result<bool> {
         let mut has_moved = false;
         for queue in &mut self.queues {
-            let first = queue.letters.first().filter(|_| matches!(queue.holdup, Holdup::None));
+            let first = queue.letters.first().filter(|_| queue.stream.is_empty());
             let needs_mpi = first.is_some_and(|letter| letter.device.is_some());
             let link = if needs_mpi { None } else { streams.enter_lane(comm, queue.to)? };
             if let Some(mut link) = link {
-                if queue.send_in_lane(&mut link, self.label, self.least_offered) {
+                if queue.send_in_lane(&mut link, self.label) {
                     has_moved = true;
                     continue;
                 }
@@ -89,39 +83,29 @@ impl<'a> Sending<'a> {
 impl<'a> Queue<'a> {
     #[inline]
     fn is_done(&self) -> bool {
-        self.letters.is_empty() && matches!(self.holdup, Holdup::None)
+        self.letters.is_empty() && self.stream.is_empty()
     }
 
     /// Gives false if it has to wait for the peer.
     #[inline]
-    fn send_in_lane(&mut self, link: &mut Link<'_>, label: &Label, least_offered: usize) -> bool {
-        match self.holdup {
-            Holdup::None => self.pack_in_lane(link, label, least_offered),
-            // Slots are slower than blocks. But a peer that has taken everything will give no block back.
-            Holdup::Streaming(data) if link.room() == MOST_IN_PARCEL || link.is_drained() => {
-                let (part, rest) = data.split_at(data.len().min(link.room() / LINE * LINE));
-                link.send(part.len(), |parcel| parcel.copy_from_slice(part));
-                self.holdup = if rest.is_empty() { Holdup::None } else { Holdup::Streaming(rest) };
-                true
-            }
-            Holdup::Offered if link.is_drained() => {
-                self.holdup = Holdup::None;
-                true
-            }
-            Holdup::Streaming(_) | Holdup::Offered => false,
+    fn send_in_lane(&mut self, link: &mut Link<'_>, label: &Label) -> bool {
+        if self.stream.is_empty() {
+            return self.pack_in_lane(link, label);
         }
+        // Slots are slower than blocks. But a peer that has taken everything will give no block back.
+        if link.room() < MOST_IN_PARCEL && !link.is_drained() {
+            return false;
+        }
+        let (part, rest) = self.stream.split_at(self.stream.len().min(link.room() / LINE * LINE));
+        link.send(part.len(), |parcel| parcel.copy_from_slice(part));
+        self.stream = rest;
+        true
     }
 
     #[inline]
-    fn pack_in_lane(&mut self, link: &mut Link<'_>, label: &Label, least_offered: usize) -> bool {
+    fn pack_in_lane(&mut self, link: &mut Link<'_>, label: &Label) -> bool {
         let carriage_of = |letter: &Letter<'_>| {
-            if fits_parcel(letter) {
-                Carriage::Enclosed
-            } else if letter.data.len() < least_offered {
-                Carriage::Streamed
-            } else {
-                Carriage::Offered
-            }
+            if fits_parcel(letter) { Carriage::Enclosed } else { Carriage::Streamed }
         };
         // A parcel has no more letters than it has room for envelopes, so this need not look further.
         let on_host = self.letters.iter().take(MOST_IN_PARCEL / WRAPPING);
@@ -130,11 +114,9 @@ impl<'a> Queue<'a> {
         let Some(last) = packing.letters.last() else { return false };
         link.send(packing.length, |parcel| packing.write(parcel, label));
         self.letters = &self.letters[packing.letters.len()..];
-        self.holdup = match carriage_of(last) {
-            Carriage::Streamed => Holdup::Streaming(last.data),
-            Carriage::Offered => Holdup::Offered,
-            Carriage::Enclosed | Carriage::ByMpi => Holdup::None,
-        };
+        if !fits_parcel(last) {
+            self.stream = last.data;
+        }
         true
     }
 

@@ -43,8 +43,7 @@ impl Transfer<'_, '_> {
         let Self { party, label, letters, wanted } = self;
         let mut receiving = Receiving::new(inbox, wanted);
         receiving.start();
-        let can_copy_once = carriers.as_ref().is_some_and(|carriers| carriers.can_copy_once());
-        let mut sending = Sending::new(label, if can_copy_once { tuned() } else { usize::MAX });
+        let mut sending = Sending::new(label);
         for queue in letters.chunk_by(|one, next| one.to == next.to) {
             if queue[0].to != party.rank {
                 sending.add(queue[0].to, queue);
@@ -59,7 +58,7 @@ impl Transfer<'_, '_> {
                 let outcome = waiter.comm.with_sends(|sends| {
                     drive(party, waiter, streams, sends, &mut sending, &mut receiving)
                 });
-                // A peer may be about to read an offered buffer, or wait for the rest of a stream.
+                // A peer may wait for the rest of a stream, which nothing else must pass for.
                 outcome.map_err(|error| if sending.is_done() { error } else { error.fatal() })
             }
             None => {
@@ -68,13 +67,6 @@ impl Transfer<'_, '_> {
             }
         }
     }
-}
-
-fn tuned() -> usize {
-    static V: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-        std::env::var("X_OFFER").map_or(usize::MAX, |v| v.parse().unwrap())
-    });
-    *V
 }
 
 #[inline]

@@ -92,12 +92,13 @@ impl End {
         own.notice(slot).set(notice, Release);
     }
 
-    /// Shows `read` the other's next parcel, if that has come, and then frees its place.
+    /// Shows `read` the other's next parcel, if that has come, and then frees its place. `read` also learns
+    /// whether the parcel's block goes back to the sender.
     #[inline]
     pub fn receive<L: Lane, T>(
         &mut self,
         [own, theirs]: [&L; 2],
-        read: impl FnOnce(Place) -> T,
+        read: impl FnOnce(Place, bool) -> T,
     ) -> Option<T> {
         let slot = (self.received % L::SLOTS) as usize;
         let notice = theirs.notice(slot).get(Acquire);
@@ -105,9 +106,15 @@ impl End {
             return None;
         }
         let block = Some(notice as u8).filter(|&block| block != u8::MAX);
-        let value = read(Place { slot, block, length: (notice as u32 >> 8) as usize });
-        if let Some(block) = block {
-            self.keep_or_return([own, theirs], block);
+        let goes_back = block.is_some() && self.holds_share(own);
+        let value = read(Place { slot, block, length: (notice as u32 >> 8) as usize }, goes_back);
+        match block {
+            Some(block) if goes_back => {
+                self.returned ^= 1 << block;
+                theirs.returned().set(self.returned, Release);
+            }
+            Some(block) => self.held.push(block),
+            None => {}
         }
         self.received += 1;
         theirs.taken().set(self.received, Release);
@@ -116,16 +123,11 @@ impl End {
 
     /// A rank that has never sent holds its share, so this does not touch a lane that was never used.
     #[inline]
-    fn keep_or_return<L: Lane>(&mut self, [own, theirs]: [&L; 2], block: u8) {
+    fn holds_share<L: Lane>(&mut self, own: &L) -> bool {
         if self.held.len() < L::SHARE {
             self.collect(own);
         }
-        if self.held.len() < L::SHARE {
-            self.held.push(block);
-        } else {
-            self.returned ^= 1 << block;
-            theirs.returned().set(self.returned, Release);
-        }
+        self.held.len() >= L::SHARE
     }
 
     /// Takes the blocks that the other has given back.

@@ -9,6 +9,7 @@ use super::mapping::Mapping;
 use super::protocol::Word;
 use super::region::Line;
 use crate::error::Result;
+use crate::memory::give_up_lines;
 use crate::mpi::Comm;
 
 /// The length of a block.
@@ -45,8 +46,6 @@ pub struct Links {
     /// By the peer's place.
     states: Vec<State>,
     opened: usize,
-    /// Whether the ranks may read one another's own memory.
-    pub can_copy_once: bool,
 }
 
 struct State {
@@ -70,11 +69,7 @@ pub struct Link<'a> {
 
 impl Links {
     /// Gives links to all the `members` of a node or to none. All must call this, in `node`.
-    pub(super) fn open(
-        node: &Comm,
-        members: Vec<usize>,
-        can_copy_once: bool,
-    ) -> Result<Option<Self>> {
+    pub(super) fn open(node: &Comm, members: Vec<usize>) -> Result<Option<Self>> {
         let (place, size) = node.place()?;
         let state = |peer| State {
             end: End::new::<Lane>(usize::from(place > peer)),
@@ -84,14 +79,7 @@ impl Links {
         };
         let states = (0..size).map(state).collect();
         let mapping = Mapping::open(node, size * size * size_of::<Lane>(), 0..0)?;
-        Ok(mapping.map(|mapping| Self {
-            mapping,
-            members,
-            place,
-            states,
-            opened: 0,
-            can_copy_once,
-        }))
+        Ok(mapping.map(|mapping| Self { mapping, members, place, states, opened: 0 }))
     }
 
     /// The node's ranks, with the caller's own.
@@ -197,10 +185,14 @@ impl Link<'_> {
             return None;
         }
         let (theirs, by_rank) = (self.lanes[1], self.by_rank);
-        let value = self.state.end.receive(self.lanes, |place| match place.length {
-            0 => None,
+        let value = self.state.end.receive(self.lanes, |place, goes_back| {
             // SAFETY: the peer has published this place, and leaves it alone until this returns.
-            _ => Some(read(unsafe { &*bytes(theirs, by_rank, place) })),
+            let parcel = unsafe { &mut *bytes(theirs, by_rank, place) };
+            let value = if parcel.is_empty() { None } else { Some(read(parcel)) };
+            if goes_back {
+                give_up_lines(parcel);
+            }
+            value
         })?;
         self.state.is_listening = value.is_some();
         value

@@ -6,7 +6,7 @@ use super::protocol;
 use super::region::{Area, CAPACITY, INLINE, Region, Slot};
 use super::wait::Waiter;
 use crate::error::{Error, Result};
-use crate::memory::{LINE, prefetch_to_write};
+use crate::memory::{LINE, give_up_lines, prefetch_to_write};
 use crate::pairing::{Crossings, Description, Stamp, Thread};
 use crate::text;
 use crate::transport::blocks::parts;
@@ -180,11 +180,12 @@ impl Exchange<'_> {
     /// A round in which this rank has nothing to publish.
     #[inline]
     pub fn listen(&mut self, length: usize) -> Result<Round<'_>> {
-        // Of two ranks, the peer writes this payload next. Taking a line that this core has written is
-        // much quicker for it than invalidating one that both cores hold.
+        // Of two ranks, the peer writes this payload next.
         let is_traded = self.segment.size() == 2 && length > INLINE;
         self.round(length, |slot| {
-            slot.iter_mut().step_by(LINE).take_while(|_| is_traded).for_each(|byte| *byte = 0)
+            if is_traded {
+                give_up_lines(slot);
+            }
         })
     }
 

@@ -57,10 +57,10 @@ impl<const IS_WEAK: bool> Pair<IS_WEAK> {
         for step in steps.chars() {
             if step == 'r' {
                 received += 1;
-                // SAFETY: the model stops at any access that is not ordered.
-                let read = |place| self.bytes(1 - side, place).with(|bytes| unsafe { *bytes });
+                // SAFETY: the model stops at any access that is not ordered. A receiver may write too.
+                let read = |place| self.bytes(1 - side, place).with_mut(|bytes| unsafe { *bytes });
                 let found = loop {
-                    match end.receive([own, theirs], |place| (place.length, read(place))) {
+                    match end.receive([own, theirs], |place, _| (place.length, read(place))) {
                         Some(found) => break found,
                         None => loom::thread::yield_now(),
                     }
@@ -118,7 +118,7 @@ fn each_rank_has_its_share_of_the_blocks_whenever_the_lanes_are_empty() {
         let side = random.usize(..2);
         let (end, own, theirs) = (&mut ends[side], &lanes[side], &lanes[1 - side]);
         if random.bool() {
-            end.receive([own, theirs], drop);
+            end.receive([own, theirs], |_, _| ());
         } else if end.has_slots(own, 1) && end.has_block(own) {
             end.send(own, 1, true, drop);
         }
