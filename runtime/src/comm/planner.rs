@@ -293,7 +293,7 @@ mod tests {
 
     #[test]
     fn a_remembered_route_is_not_given_to_blocks_that_lie_otherwise() {
-        let mut planner = planner(&[0, 0]);
+        let mut planner = planner(&ONE_NODE);
         planner.context.plans.change(|_| {});
         let mut name = |bytes, is_contiguous| {
             route(&mut planner, Mpi::new(Op::Scatter), bytes, is_contiguous)
@@ -302,7 +302,7 @@ mod tests {
                 .to_owned()
         };
         assert_eq!(name(1 << 20, true), "single-copy");
-        assert_eq!(name(1 << 20, false), "one-shot");
+        assert_eq!(name(1 << 20, false), "mpi");
         assert_eq!(name(16, true), "one-shot");
     }
 

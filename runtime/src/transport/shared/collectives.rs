@@ -17,8 +17,8 @@ const MOST_ONE_SHOT_READ: usize = 16 << 10;
 /// Past this, data between a root and several ranks is left to MPI, which can copy it once and not twice.
 const MOST_ONE_WAY: usize = 4 << 10;
 
-/// From here on, sparing a copy is worth a system call and a second wait, where data flows one way. Where
-/// every rank both sends and receives, two copies through the cache are faster than the kernel's one.
+/// From here on, sparing a copy is worth a system call and a second wait, between a root and several ranks.
+/// Between two ranks, or where all send and receive, two copies through the cache beat the kernel's one.
 const LEAST_SINGLE_COPY: usize = 32 << 10;
 
 /// What all ranks of a communicator know about where they are.
@@ -48,12 +48,12 @@ pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguou
             }
         }
         Collective::Bcast { .. } | Collective::Gather { .. } | Collective::Scatter { .. } => {
-            if bytes >= LEAST_SINGLE_COPY && is_contiguous && layout.can_copy_once {
-                Route::Shared(OnNode::SingleCopy)
-            } else if layout.ranks > 2 && bytes > MOST_ONE_WAY {
-                Route::Mpi
-            } else {
+            if layout.ranks <= 2 || bytes <= MOST_ONE_WAY {
                 Route::Shared(OnNode::OneShot)
+            } else if bytes >= LEAST_SINGLE_COPY && is_contiguous && layout.can_copy_once {
+                Route::Shared(OnNode::SingleCopy)
+            } else {
+                Route::Mpi
             }
         }
         Collective::Allgather

@@ -73,6 +73,11 @@ impl End {
         !self.held.is_empty()
     }
 
+    #[inline]
+    pub fn next_slot<L: Lane>(&self) -> usize {
+        (self.sent % L::SLOTS) as usize
+    }
+
     /// Has `fill` write a parcel, and publishes that. A slot must be free, and a block too if it is `in_block`.
     #[inline]
     pub fn send<L: Lane>(
@@ -84,7 +89,7 @@ impl End {
     ) {
         assert!(self.has_slots(own, 1) && length <= usize::from(u16::MAX) << 8);
         let block = if in_block { Some(self.held.pop().expect("it holds a block")) } else { None };
-        let slot = (self.sent % L::SLOTS) as usize;
+        let slot = self.next_slot::<L>();
         fill(Place { slot, block, length });
         self.sent += 1;
         // The number tells this notice from the one that the slot had before, even once it wraps.

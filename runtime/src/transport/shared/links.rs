@@ -9,7 +9,7 @@ use super::mapping::Mapping;
 use super::protocol::Word;
 use super::region::Line;
 use crate::error::Result;
-use crate::memory::give_up_lines;
+use crate::memory::{LINE, give_up_lines, prefetch_to_write};
 use crate::mpi::Comm;
 
 /// The length of a block.
@@ -162,6 +162,10 @@ impl Link<'_> {
         // SAFETY: the rules give this place to this rank alone until it publishes the parcel.
         let fill = |place| fill(unsafe { &mut *bytes(own, by_rank, place) });
         self.state.end.send(own, length, in_block, fill);
+        // The peer still has the next slot's lines from the last time round. Taking them now hides that wait.
+        let next = std::ptr::from_ref(&own.slots[self.state.end.next_slot::<Lane>()]).cast::<u8>();
+        prefetch_to_write(next);
+        prefetch_to_write(next.wrapping_add(LINE));
     }
 
     /// Tells the peer, by an empty parcel, that the next will come through MPI. This never waits.
