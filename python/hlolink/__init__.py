@@ -5,8 +5,9 @@ Importing it registers the runtime's targets with XLA. MPI starts at the first c
 
 import atexit
 
-from . import _exit, _native, _ops, _threads, cache, distributed, plans
+from . import _eager, _exit, _native, _ops, _threads, cache, distributed, plans
 from ._comm import Comm, init, rank, size
+from ._jit import jit
 from ._lowering import export_checks
 from ._ops import *  # noqa: F403
 from ._runtime import Error, cuda_device, get_include, get_lib, register_targets
@@ -29,6 +30,7 @@ __all__ = [
     "get_include",
     "get_lib",
     "init",
+    "jit",
     "kernel",
     "plans",
     "rank",
@@ -37,6 +39,7 @@ __all__ = [
 __all__ += _ops.__all__
 
 register_targets()
+_eager.install()
 # Exit handlers run in reverse. The status must be known before any of them waits, and every
 # thread's work must be done before the rank finishes.
 atexit.register(distributed._leave)

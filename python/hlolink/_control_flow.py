@@ -5,7 +5,7 @@ A loop or a branch that does not call hlolink is left to JAX.
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,41 +16,29 @@ from jax.extend.core.primitives import cond_p, while_p
 from jax.interpreters import mlir
 
 from . import _jax_internals, _mesh
+from ._equations import ordered_calls
 from ._jax_internals import Rule
-from ._lowering import EFFECT, Communication
 from ._mpi import mpi_p
 from ._rules import MappedPeerError
 from ._transposes import is_local
 from .kernels._primitive import kernel_p
 
 
-def _ordered_calls(*bodies: Any) -> Iterator[Any]:
-    """The equations of these jaxprs, at any depth, that have hlolink's effect of their own."""
-    for body in bodies:
-        if EFFECT not in body.effects:
-            continue
-        for equation in body.eqns:
-            if inner := list(core.jaxprs_in_params(equation.params)):
-                yield from _ordered_calls(*inner)
-            elif any(isinstance(effect, Communication) for effect in equation.effects):
-                yield equation
-
-
 def _calls_hlolink(*bodies: Any) -> bool:
-    return any(True for _ in _ordered_calls(*bodies))
+    return any(True for _ in ordered_calls(*bodies))
 
 
 def _communicates(*bodies: Any) -> bool:
     """A loaded export counts, since its calls cannot be seen."""
     return any(
         equation.primitive is not kernel_p and not _is_local(equation)
-        for equation in _ordered_calls(*bodies)
+        for equation in ordered_calls(*bodies)
     )
 
 
 def _acts(*bodies: Any) -> bool:
     """Whether it matters how often they run."""
-    return not all(map(_is_local, _ordered_calls(*bodies)))
+    return not all(map(_is_local, ordered_calls(*bodies)))
 
 
 def _is_local(equation: Any) -> bool:
@@ -60,7 +48,7 @@ def _is_local(equation: Any) -> bool:
 def _has_derivative_calls(params: Any) -> bool:
     return any(
         equation.primitive is mpi_p and equation.params["call"].derivative
-        for equation in _ordered_calls(*core.jaxprs_in_params(params))
+        for equation in ordered_calls(*core.jaxprs_in_params(params))
     )
 
 

@@ -5,12 +5,24 @@ argument, and must hand it every program that does not call hlolink.
 """
 
 import functools
+import itertools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import jax
-from jax._src import cache_key, compiler, core, dispatch, distributed, effects, xla_bridge
+from jax._src import (
+    cache_key,
+    compiler,
+    config,
+    core,
+    dispatch,
+    distributed,
+    effects,
+    util,
+    xla_bridge,
+)
 from jax._src.interpreters import batching, mlir, partial_eval, pxla
 from jax._src.lax.control_flow import loops
 from jax.extend.core import Primitive
@@ -21,9 +33,61 @@ Rule: TypeAlias = Callable[..., Any]
 _insert_casts: Rule = vars(core).get("auto_insert_reshard") or vars(core)["standard_insert_pvary"]
 
 
-def eager(primitive: Primitive) -> Rule:
-    """The rule that runs a primitive outside `jit`, as a computation of its own."""
-    return functools.partial(dispatch.apply_primitive, primitive)
+def run_alone(primitive: Primitive, *operands: Any, **params: Any) -> Any:
+    """Runs a primitive as JAX does outside `jit`, as a computation of its own."""
+    return dispatch.apply_primitive(primitive, *operands, **params)
+
+
+def cache(function: Rule) -> Rule:
+    """Remembers a function's latest results, until `jax.clear_caches`."""
+    return util.cache(trace_context_in_key=False)(function)  # type: ignore[no-any-return]
+
+
+def without_constant_folding() -> AbstractContextManager[Any]:
+    """Has a trace record a primitive with no traced operand, even in `ensure_compile_time_eval`."""
+    return config.eager_constant_folding(False)  # type: ignore[no-any-return]
+
+
+def dispatches_directly() -> bool:
+    """Whether a call of a `jit` would now just run its computation.
+
+    It would not under a transformation, or in a mode that may run the function op by op.
+    """
+    return core.trace_ctx.is_top_level() and not (
+        config.disable_jit.value or config.debug_nans.value or config.debug_infs.value
+    )
+
+
+def argument_options(jitted: Any) -> dict[str, Any]:
+    """A `jit`'s static and donated arguments, each by number and by name."""
+    names = ["static_argnums", "static_argnames", "donate_argnums", "donate_argnames"]
+    return {name: getattr(jitted._jit_info, name) for name in names}
+
+
+def options_key(jitted: Any) -> Hashable:
+    """It is equal for two `jit`s of one function if their options are."""
+    return tuple(jitted._jit_info._replace(fun_signature=None))
+
+
+def without_constants_or_dead_code(traced: Any) -> tuple[Any, list[Any]]:
+    """Has a trace with no arguments take the constants that it needs. Gives it, and those."""
+    whole = partial_eval.convert_constvars_jaxpr(traced.jaxpr)
+    live, is_used = partial_eval.dce_jaxpr(whole, [True] * len(whole.outvars))
+    return partial_eval.close_jaxpr(live), list(itertools.compress(traced.consts, is_used))
+
+
+def uncommitted(scalar: Any) -> jax.Array:
+    """The same buffer on one device, as an array that JAX may move and that belongs to no mesh."""
+    if not scalar._committed:
+        return scalar  # type: ignore[no-any-return]
+    aval, sharding = _placed_alone(scalar.dtype, scalar.sharding)
+    return _jax.ArrayImpl(aval, sharding, [scalar], committed=False, _skip_checks=True)  # type: ignore[no-any-return]
+
+
+@functools.lru_cache
+def _placed_alone(dtype: Any, sharding: Any) -> tuple[Any, Any]:
+    [device] = sharding.device_set
+    return core.ShapedArray((), dtype), jax.sharding.SingleDeviceSharding(device)
 
 
 def register_ordered_effect(kind: type[effects.Effect]) -> None:
@@ -179,6 +243,16 @@ def hlo_text(computation: Any) -> str:
 def last_token(effect: effects.Effect) -> Any:
     """It is ready once this thread's last computation with the effect is done."""
     return dispatch.runtime_tokens.current_tokens.get(effect)
+
+
+def set_token(effect: effects.Effect, array: Any) -> Any:
+    """Makes an array the token that JAX waits for, and gives that token."""
+    token = dispatch.runtime_tokens.current_tokens[effect] = core.Token(array)
+    return token
+
+
+def pop_token(effect: effects.Effect) -> Any:
+    return dispatch.runtime_tokens.current_tokens.pop(effect)
 
 
 def is_ready(token: Any) -> bool:

@@ -1,6 +1,7 @@
 """What the two primitives share: the effect that orders calls, and the writing of a custom call."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -71,10 +72,22 @@ def site() -> str:
 
 def array_type(value: Any, reduction: str | None = None) -> Any:
     """The plain type of an array that a call can take."""
-    _native.check_element(str(value.dtype), reduction)
-    if not all(isinstance(dim, int | np.integer) for dim in value.shape):
-        raise TypeError(f"hlolink needs static shapes, not {value.shape}")
+    check_array(value, reduction)
     return jax.core.ShapedArray(tuple(value.shape), value.dtype)
+
+
+def check_array(value: Any, reduction: str | None = None) -> None:
+    """Raises an error unless a call can take such an array."""
+    _check_element(value.dtype, reduction)
+    for dim in value.shape:
+        if not isinstance(dim, (int, np.integer)):
+            raise TypeError(f"hlolink needs static shapes, not {value.shape}")
+
+
+@functools.cache
+def _check_element(dtype: Any, reduction: str | None) -> None:
+    """NumPy takes microseconds to name a dtype."""
+    _native.check_element(str(dtype), reduction)
 
 
 def attributes(encoded: _native.Encoded) -> dict[str, Any]:

@@ -51,7 +51,6 @@ class Call(NamedTuple):
 
 mpi_p = Primitive("hlolink_mpi")
 mpi_p.multiple_results = True
-mpi_p.def_impl(_jax_internals.eager(mpi_p))
 
 
 def bind(call: Call, *operands: Any) -> list[jax.Array]:

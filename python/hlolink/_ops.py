@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 # Importing these gives JAX the primitive's rules.
 from . import _control_flow, _mpi_lowering, _rules  # noqa: F401
 from ._comm import Comm, resolve
-from ._lowering import array_type, site
+from ._lowering import array_type, check_array, site
 from ._mpi import ANY_TAG, Call, bind
 
 # The package exports these.
@@ -196,7 +196,7 @@ def _array(x: Any, reduction: str | None = None) -> Array:
             f"expected an array, not a {type(x).__name__}; only allreduce takes a pytree"
         )
     array = x if isinstance(x, Array) else jnp.asarray(x)
-    array_type(array, reduction)
+    check_array(array, reduction)
     return array
 
 

@@ -9,7 +9,7 @@ import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,7 +37,7 @@ _communicators: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDic
 
 
 def install() -> None:
-    _jax_internals.wrap_dispatch(Communication, _run_in_turn)
+    _jax_internals.wrap_dispatch(Communication, _run_computation)
     atexit.register(_wait_for_other_threads)
 
 
@@ -63,17 +63,47 @@ def before_next_use(name: str, set_up: Callable[[], None]) -> None:
     _turns[name] = Turn(set_up=set_up)
 
 
-def _run_in_turn(run: Callable[[], Any], computation: Any) -> Any:
+def run_in_turn(run: Callable[[], Any], names: Sequence[str]) -> Any:
+    """Dispatches a computation once it is this thread's turn on these sorted communicators."""
     thread = threading.current_thread()
     # A callback runs on a thread of XLA's, within a computation that may hold the turn.
     if _thread_names.is_in_callback(thread):
         return run()
     with contextlib.ExitStack() as held:
-        turns = [_take_turn(name, thread, held) for name in _used_by(computation)]
+        turns = [_take_turn(name, thread, held) for name in names]
         results = run()
         for turn in turns:
             turn.token = _jax_internals.last_token(EFFECT)
         return results
+
+
+def hold_if_own(names: Sequence[str]) -> list[Turn] | None:
+    """Locks the turns if all are this thread's already, and never waits. Then `let_go` of them."""
+    thread = threading.current_thread()
+    held: list[Turn] = []
+    for name in names:
+        turn = _turns.get(name)
+        if turn is None or not turn.lock.acquire(False):
+            break
+        held.append(turn)
+        if turn.thread is not thread or turn.set_up is not None:
+            break
+    else:
+        return held
+    let_go(held, None)
+    return None
+
+
+def let_go(turns: list[Turn], token: Any) -> None:
+    """The token is that of the computation that was dispatched meanwhile, if one was."""
+    for turn in turns:
+        if token is not None:
+            turn.token = token
+        turn.lock.release()
+
+
+def _run_computation(run: Callable[[], Any], computation: Any) -> Any:
+    return run_in_turn(run, _used_by(computation))
 
 
 def _used_by(computation: Any) -> list[str]:

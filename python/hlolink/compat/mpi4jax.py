@@ -37,7 +37,7 @@ _LOGICAL_OPS = [(MPI.LAND, "and"), (MPI.LOR, "or"), (MPI.LXOR, "xor")]
 
 def allgather(x: ArrayLike, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Array:
     """All ranks' `x`, stacked."""
-    return hlolink.allgather(jnp.asarray(x)[None], comm=_comm(comm, token))
+    return hlolink.allgather(_array(x)[None], comm=_comm(comm, token))
 
 
 def allreduce(
@@ -68,7 +68,7 @@ def bcast(
 def gather(x: ArrayLike, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Any:
     """On the root all ranks' `x`, stacked; elsewhere `x`."""
     comm = _comm(comm, token)
-    stacked = hlolink.gather(jnp.asarray(x)[None], root, comm=comm)
+    stacked = hlolink.gather(_array(x)[None], root, comm=comm)
     return stacked if comm.Get_rank() == root else x
 
 
@@ -155,11 +155,16 @@ def _comm(comm: MPI.Comm | None, token: Any) -> MPI.Comm:
     return MPI.COMM_WORLD if comm is None else comm
 
 
-def _reduced(function: Callable[[Any, str], Any], x: ArrayLike, op: MPI.Op) -> Array:
-    x = jnp.asarray(x)
+def _array(x: ArrayLike) -> Array:
+    """Even for an array, `jnp.asarray` takes nearly as long as a small eager call."""
+    return x if isinstance(x, Array) else jnp.asarray(x)
+
+
+def _reduced(function: Callable[[Any, str], Array], x: ArrayLike, op: MPI.Op) -> Array:
+    x = _array(x)
     for known, name in _OPS:
         if op == known:
-            return jnp.asarray(function(x, name))
+            return function(x, name)
     for known, name in _LOGICAL_OPS:
         if op == known:
             return jnp.asarray(function(x != 0, name), x.dtype)
@@ -200,7 +205,7 @@ def _received(
         else:
             fill(envelope)
     # MPI leaves the buffer as it is.
-    return jnp.asarray(like if source == hlolink.NOBODY else data)
+    return _array(like if source == hlolink.NOBODY else data)
 
 
 def _fill(status: MPI.Status, nbytes: int, envelope: Any) -> None:

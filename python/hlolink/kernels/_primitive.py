@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxlib.mlir.dialects import stablehlo
 
-from .. import _jax_internals, _lowering, _mesh, _native
+from .. import _jax_internals, _lowering, _mesh, _native, _sealed
 from . import _automatic, _explicit
 from ._call import Implementation, Request
 from ._sharding_rule import Splits
@@ -72,7 +72,6 @@ class Call:
 
 kernel_p = Primitive("hlolink_kernel")
 kernel_p.multiple_results = True
-kernel_p.def_impl(_jax_internals.eager(kernel_p))
 
 
 def bind(call: Call, *operands: Any) -> Any:
@@ -122,6 +121,8 @@ def _identity(ctx: mlir.LoweringRuleContext, call: Call, platform: str) -> str:
 
 def _may_communicate(ctx: mlir.LoweringRuleContext) -> bool:
     """A program with any ordered effect takes a token. In a sharded one, XLA adds collectives."""
+    if _sealed.is_in_module(ctx):
+        return True
     if _mesh.device_count(ctx) > 1 and jax.process_count() > 1:
         return True
     functions = ctx.module_context.symbol_table

@@ -1,0 +1,129 @@
+"""Calls made in every way stay in program order, though the ranks' operands come late.
+
+With the argument `mpi4jax`, the real mpi4jax is one of the ways.
+"""
+
+import functools
+import itertools
+import random
+import sys
+import threading
+
+import hlolink
+import jax
+import numpy as np
+from lateness import late
+from mpi4py import MPI
+
+jax.config.update("jax_num_cpu_devices", 2)
+RANK, SIZE = hlolink.rank(), hlolink.size()
+AFTER = (RANK + 1) % SIZE
+DEVICES = jax.devices()
+hlolink.init()
+
+
+def with_callback(f):
+    def noisy(x):
+        jax.debug.callback(lambda: None)
+        return f(x)
+
+    return hlolink.jit(noisy)
+
+
+def ways(f):
+    """Each runs `f`, which takes a number."""
+    return [f, hlolink.jit(f), jax.jit(f), with_callback(f)]
+
+
+def operand(number, is_late, device=None):
+    return late(jax.device_put(np.float32(number), device), 100 * is_late)
+
+
+def test_sums():
+    """All calls have one type, so only the numbers show two that have changed places."""
+    sums = ways(hlolink.allreduce)
+    if "mpi4jax" in sys.argv:
+        import mpi4jax
+
+        sums += ways(lambda x: mpi4jax.allreduce(x, MPI.SUM))[:3]
+    # The first round compiles, which hides a race.
+    pairs = 2 * list(itertools.product(sums, repeat=2))
+    for first, second in pairs:
+        totals = [first(operand(1, RANK == 0)), second(np.float32(100))]
+        assert jax.device_get(totals) == [SIZE, 100 * SIZE]
+
+    shared, own = random.Random(0), random.Random(RANK + 1)
+    totals = {}
+    for number in range(300):
+        x = operand(number, own.random() < 0.2, own.choice([None, None, *DEVICES]))
+        # The ranks must use the same library for a call, but not in the same way.
+        total = (shared if "mpi4jax" in sys.argv else own).choice(sums)(x)
+        if own.random() < 0.5:
+            totals[number] = total
+    assert jax.device_get(totals) == {number: SIZE * number for number in totals}
+
+
+def test_messages_that_have_no_result():
+    sends = ways(lambda x: hlolink.send(x, AFTER))
+    order = [*itertools.chain(*itertools.product(sends, repeat=2))]
+    for _ in range(2):
+        if RANK == 0:
+            for number, send in enumerate(order):
+                send(operand(number, number % 2 == 0))
+        if RANK == 1:
+            received = [hlolink.recv(np.float32(0), 0) for _ in order]
+            assert jax.device_get(received) == list(range(len(order)))
+
+
+def test_the_barrier_waits():
+    for call in 2 * ways(hlolink.allreduce):
+        total = call(operand(1, True))
+        jax.effects_barrier()
+        assert total.is_ready()
+
+
+def in_thread(work, name):
+    thread = threading.Thread(target=work, name=name)
+    thread.start()
+    return thread
+
+
+def test_a_thread_hands_over():
+    def twice(call, totals):
+        totals.extend(call(operand(number, RANK == 0)) for number in [1, 10])
+
+    for first, second in itertools.product(ways(hlolink.allreduce)[:3], repeat=2):
+        totals = []
+        in_thread(functools.partial(twice, first, totals), "worker").join()
+        totals.append(second(np.float32(100)))
+        assert jax.device_get(totals) == [SIZE, 10 * SIZE, 100 * SIZE]
+
+
+def test_threads_share_a_function_but_no_communicator():
+    comms = [MPI.COMM_WORLD.Dup() for _ in range(2)]
+    step = hlolink.jit(lambda x, index: hlolink.allreduce(x, comm=comms[index]), static_argnums=1)
+    for comm in comms:
+        hlolink.init(comm)
+    totals = [[], []]
+
+    def work(index):
+        totals[index] += [int(step(number + index, index)) for number in range(50)]
+
+    for thread in [in_thread(functools.partial(work, i), f"worker {i}") for i in range(2)]:
+        thread.join()
+    assert totals == [[SIZE * (number + index) for number in range(50)] for index in range(2)]
+
+
+def test_a_function_outlives_its_communicator():
+    comm = MPI.COMM_WORLD.Dup()
+    step = hlolink.jit(lambda x: hlolink.allreduce(x, comm=comm))
+    totals = [step(operand(number, True)) for number in range(3)]
+    comm.Free()
+    totals += [step(operand(number, False)) for number in range(3, 6)]
+    assert jax.device_get(totals) == [SIZE * number for number in range(6)]
+
+
+for name, test in list(globals().items()):
+    if name.startswith("test_"):
+        test()
+print("done")
