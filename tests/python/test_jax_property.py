@@ -1,5 +1,6 @@
 """Random compositions of JAX's transformations give, on real ranks, what a simulation gives.
 
+They run under `jax.jit`, under `hlolink.jit` and eagerly, in mixtures that differ between ranks.
 HLOLINK_TEST_SEEDS=START:STOP chooses the programs. Each job runs a hundred at most.
 """
 

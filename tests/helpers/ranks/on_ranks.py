@@ -1,9 +1,11 @@
 """Runs random_programs.py's seeds from one argument to before the other, with hlolink.
 
-Each rank adds a line of JSON for each program to a file of its own.
+Each rank chooses for itself between `jax.jit` and `hlolink.jit`, and runs a program amid other calls.
+It adds a line of JSON for each program to a file of its own.
 """
 
 import json
+import random
 import sys
 
 import c_kernels
@@ -14,7 +16,8 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
-from random_programs import Program, function
+from lateness import late
+from random_programs import LENGTH, Program, function
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
@@ -23,13 +26,18 @@ ROOT = SIZE - 1
 WEIGHTS = 1.0 / np.arange(1, SIZE + 1)[:, None]
 WEIGHT = 1.0 / (RANK + 1)
 AFTER, BEFORE = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+SUMS = [hlolink.allreduce, hlolink.jit(hlolink.allreduce), jax.jit(hlolink.allreduce)]
 
 
 class Ranks:
     """The methods of simulation.py, for one rank's row."""
 
-    def __init__(self, is_sharded):
+    def __init__(self, is_sharded, choices):
         self.is_sharded = is_sharded
+        self.choices = choices
+
+    def jit(self, f):
+        return self.choices.choice([jax.jit, hlolink.jit])(f)
 
     def allreduce(self, v):
         return hlolink.varying(jnp.cos(hlolink.allreduce(v))) * WEIGHT
@@ -134,7 +142,7 @@ class Ranks:
         value, linear = jax.linearize(f, *primals)
         return value, linear(*tangents)
 
-    jit, cond, scan_loop = map(staticmethod, [jax.jit, lax.cond, lax.scan])
+    cond, scan_loop = map(staticmethod, [lax.cond, lax.scan])
     while_loop, fori_loop = map(staticmethod, [lax.while_loop, lax.fori_loop])
 
 
@@ -144,22 +152,54 @@ def meet():
     jax.effects_barrier()
 
 
+def amid_other_calls(f, x, c, choices):
+    """Runs `f` between sums of its calls' type. Any operand may be late, and any sum unread."""
+    totals = {}
+
+    def perhaps_late(v):
+        return late(v, choices.choice([0, 40]))
+
+    def add(number):
+        total = choices.choice(SUMS)(perhaps_late(np.full(LENGTH, number)))
+        if choices.random() < 0.5:
+            totals[number] = total
+
+    add(1.0)
+    add(2.0)
+    result = f(perhaps_late(x), c)
+    add(3.0)
+    add(4.0)
+    for number, total in totals.items():
+        assert total.tolist() == LENGTH * [SIZE * number], f"sum {number} gave {total}"
+    return result
+
+
 def outcome(program):
     if program.is_sharded and program.seed % SIZE != RANK:
         return {}
-    f = function(program.root, Ranks(program.is_sharded))
+    choices = random.Random(f"{program.seed} on {RANK}")
+    f = function(program.root, Ranks(program.is_sharded, choices))
     inputs = program.inputs(1)[:, 0] if program.is_sharded else program.inputs(SIZE)[:, RANK]
     if program.route == "jit" or (program.route == "mixed" and RANK > 0):
         try:
-            f = jax.jit(f).lower(*inputs).compile()
+            if choices.random() < 0.5:
+                f = jax.jit(f).lower(*inputs).compile()
+            else:
+                f = hlolink.jit(f)
+                # A refusal must come before the other ranks wait for this one.
+                f.lower(*inputs)
         except Exception as error:
             return {"error": f"{type(error).__name__}: {error}"}
+    x, c = map(jnp.asarray, inputs)
     if program.is_sharded:
-        return {"values": f(*map(jnp.asarray, inputs)).tolist()}
+        return {"values": f(x, c).tolist()}
     meet()
-    values = f(*map(jnp.asarray, inputs)).tolist()
+    values = f(x, c).tolist()
     # A call that only some ranks made is found here.
     meet()
+    if program.route == "jit":
+        # Now nothing is compiled, which would hide a race.
+        assert amid_other_calls(f, x, c, choices).tolist() == values
     return {"values": values}
 
 
