@@ -8,7 +8,7 @@ from jax import Array
 SIZE = 64
 
 
-@jax.jit
+@hlolink.jit
 def solve(rows: Array, b: Array) -> Array:
     """Solves (1 + AᵀA) x = b, where each rank has some rows of A, and all have the vectors."""
 

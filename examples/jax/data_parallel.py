@@ -16,7 +16,7 @@ def loss(weights: Weights, x: Array, y: Array) -> Array:
     return jnp.sum((hidden @ weights["out"] - y) ** 2) / SAMPLES
 
 
-@jax.jit
+@hlolink.jit
 def step(weights: Weights, x: Array, y: Array) -> tuple[Weights, Array]:
     # The error and all the gradients travel as one call.
     error, gradients = hlolink.allreduce(jax.value_and_grad(loss)(weights, x, y))

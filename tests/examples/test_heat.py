@@ -1,9 +1,11 @@
 """The heat solver agrees with NumPy."""
 
+import re
+
 import heat
 import numpy as np
 import pytest
-from jobs import FAMILIES
+from jobs import FAMILIES, ROOT, python, succeeded
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -14,3 +16,10 @@ def test_any_rank_count(job, ranks, family):
     plate, steps = heat.solve_with_numpy(heat.heaters())
     np.testing.assert_allclose(results[0][0], plate, rtol=1e-12)
     assert [taken for _, taken in results] == [steps] * ranks
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_jax_program(ranks):
+    printed = succeeded(python("openmpi", ranks, ROOT / "examples/heat/heat_in_jax.py"))
+    steps, error = re.search(r"(\d+) steps.*difference (\S+)", printed).groups()
+    assert int(steps) == heat.solve_with_numpy(heat.heaters())[1] and float(error) < 1e-10
