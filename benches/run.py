@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import plot
 from sizes import HEADLINE
 
@@ -88,7 +89,35 @@ def netket() -> None:
         sys.exit(f"the energies differ: {energy} and gloo's {gloo_energy}")
 
 
+def veros() -> None:
+    """A process has one module named mpi4jax, so the two do not take turns."""
+    runs = []
+    with tempfile.TemporaryDirectory() as folder:
+        for library in ["mpi4jax", "hlolink"]:
+            command = [*on_ranks(2), sys.executable, str(HERE / "veros_steps.py"), library, folder]
+            # Veros logs much, and XLA warns of each of its tridiagonal solves.
+            done = subprocess.run(command, capture_output=True, text=True, timeout=1800)
+            if done.returncode != 0:
+                sys.exit(f"Veros failed with {library}:\n{done.stdout}{done.stderr}")
+            ranks = [dict(np.load(f"{folder}/{library}{rank}.npz")) for rank in range(2)]
+            runs.append({name: np.stack([rank[name] for rank in ranks]) for name in ranks[0]})
+    peer_ms, ms = (1000 * np.median(run.pop("seconds").max(axis=0)) for run in runs)
+    print(f"Veros's ACC, a step: mpi4jax {peer_ms:.1f} ms, hlolink {ms:.1f} ms: ", end="")
+    print(f"{peer_ms / ms:.2f} times as fast")
+    theirs, ours = runs
+    for name, field in theirs.items():
+        if not np.allclose(ours[name], field, rtol=0, atol=1e-9 * np.abs(field).max()):
+            sys.exit(f"Veros's {name} differs from that with mpi4jax")
+
+
+def programs() -> None:
+    script(on_ranks(2), "heat_steps.py")
+    veros()
+
+
 BENCHMARKS: dict[str, Callable[[], None]] = {
+    "programs": programs,
+    "steps": lambda: script(on_ranks(2), "steps.py"),
     "collectives": collectives,
     "others": others,
     "crowded": crowded,

@@ -8,7 +8,7 @@
 #        setup.sh long            those of base, and the libraries that the long tests use hlolink with
 #        setup.sh memcheck        those of base, and valgrind
 #        setup.sh apps            those of base, and in .venv/apps NetKet and other sharded programs
-#        setup.sh bench           those of apps, and mpi4jax
+#        setup.sh bench           those of apps, and mpi4jax and Veros
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -136,4 +136,5 @@ fi
 if [[ $1 == apps || $1 == bench ]]; then
   install_python .venv/apps "${PYTHON:-python3}" tests/requirements-apps.txt
 fi
+[[ $1 != bench ]] || install_python .venv "${PYTHON:-python3}" benches/requirements-veros.txt
 [[ $1 != long ]] || install_python .venv "${PYTHON:-python3}" tests/requirements-long.txt
