@@ -30,7 +30,7 @@ def shifted(row: Array, dest: int, source: int) -> Array:
     return received
 
 
-@jax.jit
+@jax.jit(donate_argnums=0)
 def their_step(plate: Array, heat: Array) -> tuple[Array, Array]:
     above, below = WORLD.rank - 1, WORLD.rank + 1
     top = shifted(plate[-1:], dest=below, source=above)
@@ -39,24 +39,30 @@ def their_step(plate: Array, heat: Array) -> tuple[Array, Array]:
     return new, mpi4jax.allreduce(change, MPI.MAX)
 
 
-def solver(step: heat_in_jax.Step) -> Loop:
+def solver(step: heat_in_jax.Step, stride: int) -> Loop:
     """Every cell is heated, so that each halo matters from the first step on."""
     whole = np.random.default_rng(0).uniform(size=(SIDE, SIDE))
     heat = jnp.asarray(np.split(whole, WORLD.size)[WORLD.rank])
 
     def loop(trips: int) -> Array:
-        plate, steps = heat_in_jax.solve(step, heat, trips)
+        plate, steps = heat_in_jax.solve(step, heat, trips, stride)
         if steps < trips:
             sys.exit(f"the plate settled after {steps} of {trips} steps")
+        plate.block_until_ready()
         return plate
 
     return loop
 
 
-if __name__ == "__main__":
-    theirs, ours = solver(their_step), solver(heat_in_jax.step)
+def compare(stride: int) -> int:
+    """Python reads the change after each `stride` steps. Gives the number of wrong cells."""
+    theirs, ours = solver(their_step, stride), solver(heat_in_jax.step, stride)
     wrong = harness.count_wrong([ours], CHECKED_STEPS, np.asarray(theirs(CHECKED_STEPS)))
     peer_us, our_us = harness.microseconds([theirs, ours])
-    show("program", "grid", "mpi4jax_us", "ours_us", "ratio", "n_wrong")
-    show("heat", f"{SIDE}x{SIDE}", peer_us, our_us, peer_us / our_us, wrong)
-    sys.exit(int(wrong > 0))
+    show(f"heat {SIDE}x{SIDE}", stride, peer_us, our_us, peer_us / our_us, wrong)
+    return wrong
+
+
+if __name__ == "__main__":
+    show("a step of", "read_every", "mpi4jax_us", "ours_us", "ratio", "n_wrong")
+    sys.exit(int(compare(heat_in_jax.STRIDE) + compare(1) > 0))

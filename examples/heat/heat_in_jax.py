@@ -14,6 +14,9 @@ from jax import Array
 
 jax.config.update("jax_enable_x64", True)
 
+# Python waits for a step when it reads the change, so it reads only that of every so many.
+STRIDE = 10
+
 # From this rank's rows and their heat: the new rows, and the largest change on any rank.
 Step = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -26,7 +29,7 @@ def relax(plate: Array, top: Array, bottom: Array, heat: Array) -> tuple[Array, 
     return new, jnp.abs(new - plate).max()
 
 
-@hlolink.jit
+@hlolink.jit(donate_argnums=0)
 def step(plate: Array, heat: Array) -> tuple[Array, Array]:
     # Past the first and last rank there is nobody, which gives zeros.
     rank = hlolink.rank()
@@ -38,12 +41,12 @@ def step(plate: Array, heat: Array) -> tuple[Array, Array]:
     return new, hlolink.allreduce(change, "max")
 
 
-def solve(step: Step, heat: Array, most_steps: int) -> tuple[Array, int]:
+def solve(step: Step, heat: Array, most_steps: int, stride: int = STRIDE) -> tuple[Array, int]:
     """This rank's rows once the plate has settled, and the number of steps."""
     plate = jnp.zeros_like(heat)
     for steps in range(1, most_steps + 1):
         plate, change = step(plate, heat)
-        if float(change) <= TOLERANCE:
+        if steps % stride == 0 and float(change) <= TOLERANCE:
             return plate, steps
     return plate, most_steps
 

@@ -22,4 +22,6 @@ def test_any_rank_count(job, ranks, family):
 def test_the_jax_program(ranks):
     printed = succeeded(python("openmpi", ranks, ROOT / "examples/heat/heat_in_jax.py"))
     steps, error = re.search(r"(\d+) steps.*difference (\S+)", printed).groups()
-    assert int(steps) == heat.solve_with_numpy(heat.heaters())[1] and float(error) < 1e-10
+    # It tests for the end after every tenth step, and each further step moves a cell very little.
+    further = int(steps) - heat.solve_with_numpy(heat.heaters())[1]
+    assert 0 <= further < 10 and float(error) <= (further + 0.1) * heat.TOLERANCE
