@@ -4,7 +4,6 @@ JAX waits for whatever is there before it runs a plain `jit` with the effect, in
 `jax.effects_barrier`, and at exit. So one order holds for sealed computations and all others.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -25,7 +24,12 @@ def wait() -> jax.Array:
     baton = at_hand()
     if baton is not None:
         return baton
-    _jax_internals.pop_token(EFFECT).block_until_ready()
+    try:
+        _jax_internals.last_token(EFFECT).block_until_ready()
+    except Exception:
+        # That computation is over, and its error is raised once.
+        _jax_internals.drop_token(EFFECT)
+        raise
     return _first()
 
 
@@ -38,6 +42,6 @@ def pass_on(baton: jax.Array) -> Any:
     return token
 
 
-@functools.cache
+@_jax_internals.cache
 def _first() -> jax.Array:
     return _jax_internals.uncommitted(jax.device_put(np.uint8(0), jax.local_devices()[0]))

@@ -9,7 +9,7 @@ import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 from jax._src import (
@@ -29,6 +29,7 @@ from jax.extend.core import Primitive
 from jaxlib import _jax
 
 Rule: TypeAlias = Callable[..., Any]
+Result = TypeVar("Result")
 # The second is its name in JAX 0.10.0.
 _insert_casts: Rule = vars(core).get("auto_insert_reshard") or vars(core)["standard_insert_pvary"]
 
@@ -38,7 +39,7 @@ def run_alone(primitive: Primitive, *operands: Any, **params: Any) -> Any:
     return dispatch.apply_primitive(primitive, *operands, **params)
 
 
-def cache(function: Rule) -> Rule:
+def cache(function: Callable[..., Result]) -> Callable[..., Result]:
     """Remembers a function's latest results, until `jax.clear_caches`."""
     return util.cache(trace_context_in_key=False)(function)  # type: ignore[no-any-return]
 
@@ -84,7 +85,7 @@ def uncommitted(scalar: Any) -> jax.Array:
     return _jax.ArrayImpl(aval, sharding, [scalar], committed=False, _skip_checks=True)  # type: ignore[no-any-return]
 
 
-@functools.lru_cache
+@cache
 def _placed_alone(dtype: Any, sharding: Any) -> tuple[Any, Any]:
     [device] = sharding.device_set
     return core.ShapedArray((), dtype), jax.sharding.SingleDeviceSharding(device)
@@ -251,8 +252,8 @@ def set_token(effect: effects.Effect, array: Any) -> Any:
     return token
 
 
-def pop_token(effect: effects.Effect) -> Any:
-    return dispatch.runtime_tokens.current_tokens.pop(effect)
+def drop_token(effect: effects.Effect) -> None:
+    del dispatch.runtime_tokens.current_tokens[effect]
 
 
 def is_ready(token: Any) -> bool:

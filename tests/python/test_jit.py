@@ -70,6 +70,18 @@ print("refused", flush=True)"""
     assert "refused" in done.stdout and "ending the job" in failed(done)
 
 
+def test_the_next_call_raises_the_error_of_a_plain_jit():
+    text = """hlolink.allreduce(1)
+with pytest.raises(Exception, match="kernel 'fail' returned status 7"):
+    jax.jit(step)(jnp.ones((300, 300)))
+    hlolink.allreduce(1)
+with pytest.raises(Exception, match="out of step"):
+    hlolink.allreduce(1).block_until_ready()
+print("refused", flush=True)"""
+    done = script("openmpi", 2, FAILS + text)
+    assert "refused" in done.stdout and "ending the job" in failed(done)
+
+
 def test_a_failure_that_nobody_reads_ends_the_job():
     assert "status 7" in failed(script("openmpi", 2, FAILS + "step(jnp.ones((300, 300)))"))
 
