@@ -258,6 +258,11 @@ def test_bad_calls():
     step = hlolink.jit(scaled)
     deleted = X + 0
     deleted.delete()
+
+    @hlolink.jit
+    def hiding(x):
+        return scaled(jax.custom_derivatives.linear_call(lambda _, x: scaled(x), lambda _, x: x, (), x))  # fmt: skip
+
     for error, message, call in [
         (TypeError, "takes one function", lambda: hlolink.jit(scaled, 1)),
         (TypeError, "callable", lambda: hlolink.jit(3)),
@@ -266,6 +271,7 @@ def test_bad_calls():
         (TypeError, "scaled.* abstract array", lambda: step("text")),
         (TypeError, r"scaled\(\) missing", step),
         (RuntimeError, "deleted", lambda: step(deleted)),
+        (NotImplementedError, "hides its body's effects", lambda: hiding(X)),
     ]:
         assert step(X).tolist() == (2 * SIZE * X).tolist()
         with pytest.raises(error, match=message):

@@ -36,7 +36,8 @@ def ways(f):
 
 
 def operand(number, is_late, device=None):
-    return late(jax.device_put(np.float32(number), device), 100 * is_late)
+    x = jax.device_put(np.float32(number), device)
+    return late(x, 100) if is_late else x
 
 
 def test_sums():

@@ -157,10 +157,12 @@ def amid_other_calls(f, x, c, choices):
     totals = {}
 
     def perhaps_late(v):
-        return late(v, choices.choice([0, 40]))
+        return late(v, 40) if choices.random() < 0.3 else v
 
     def add(number):
-        total = choices.choice(SUMS)(perhaps_late(np.full(LENGTH, number)))
+        # One device tends to keep the order by itself.
+        v = jax.device_put(np.full(LENGTH, number), choices.choice([None, *jax.devices()]))
+        total = choices.choice(SUMS)(perhaps_late(v))
         if choices.random() < 0.5:
             totals[number] = total
 
