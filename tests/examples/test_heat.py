@@ -1,9 +1,11 @@
 """The heat solver agrees with NumPy."""
 
+import re
+
 import heat
 import numpy as np
 import pytest
-from jobs import FAMILIES
+from jobs import FAMILIES, ROOT, python, succeeded
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -14,3 +16,12 @@ def test_any_rank_count(job, ranks, family):
     plate, steps = heat.solve_with_numpy(heat.heaters())
     np.testing.assert_allclose(results[0][0], plate, rtol=1e-12)
     assert [taken for _, taken in results] == [steps] * ranks
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_jax_program(ranks):
+    printed = succeeded(python("openmpi", ranks, ROOT / "examples/heat/heat_in_jax.py"))
+    steps, error = re.search(r"(\d+) steps.*difference (\S+)", printed).groups()
+    # It tests for the end after every tenth step, and each further step moves a cell very little.
+    further = int(steps) - heat.solve_with_numpy(heat.heaters())[1]
+    assert 0 <= further < 10 and float(error) <= (further + 0.1) * heat.TOLERANCE
