@@ -31,12 +31,12 @@ int main(void) {
   pthread_create(&other, NULL, take_turns, (void *)1);
   take_turns(0);
   pthread_join(other, NULL);
-  printf("one cache line from core to core: %.0f ns\n", 1e9 * (now() - start) / TURNS);
+  printf("a cache line crosses between the cores in %.0f ns, ", 1e9 * (now() - start) / TURNS);
 
   void *(*volatile copy)(void *, const void *, size_t) = memcpy;
   memset(buffers, 1, sizeof buffers);
   start = now();
   for (int index = 0; index < COPIES; index++)
     copy(buffers[index % 2], buffers[1 - index % 2], BYTES);
-  printf("a copy of 16 MiB on one core: %.1f GB/s\n", 1e-9 * BYTES * COPIES / (now() - start));
+  printf("and one core copies 16 MiB at %.1f GB/s\n", 1e-9 * BYTES * COPIES / (now() - start));
 }

@@ -1,4 +1,4 @@
-"""XLA's own psum over gloo, in the same loop as the others. It prints each size's microseconds."""
+"""XLA's own psum over gloo, in the same loop as the others."""
 
 import functools
 import socket
@@ -41,6 +41,6 @@ def loop(size: int) -> harness.Loop:
 if __name__ == "__main__":
     join()
     harness.SAMPLES, harness.FEWEST_TRIPS = 5, 5
-    times = [harness.microseconds([loop(size)])[0] for size in HEADLINE]
-    if WORLD.rank == 0:
-        print("\nmicroseconds", *times)
+    harness.show("bytes", "gloo_us")
+    for size in HEADLINE:
+        harness.show(size, *harness.microseconds([loop(size)]))

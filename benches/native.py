@@ -1,4 +1,4 @@
-"""Loops in C that take their turns beside the others: MPI's own allreduce, and the floor."""
+"""Loops in C that take their turns beside the others: MPI's own calls, and the floor."""
 
 import ctypes
 import functools
@@ -16,6 +16,18 @@ def plain_allreduce(data: Floats) -> Loop:
         values = data.copy()
         _library("plain_mpi.c").allreduce_loop(values.ctypes, values.size, trips)
         return values
+
+    return loop
+
+
+def plain_sendrecv(data: Floats, peer: int) -> Loop:
+    buffers = np.stack([data, data])
+
+    def loop(trips: int) -> Floats:
+        buffers[0] = data
+        _library("plain_mpi.c").sendrecv_loop(buffers.ctypes, data.size, peer, trips)
+        received: Floats = buffers[trips % 2]
+        return received
 
     return loop
 

@@ -1,7 +1,8 @@
 """Each op on two ranks in an XLA loop, beside mpi4jax's. The bytes are those of one rank's block.
 
-An operand either stays as it is from trip to trip, or is fresh: each trip computes it anew, as in a real
-program, and that counts in both times. `line_ns` is the cores' distance during a row: the time in which they swap a cache line.
+An operand either stays as it is from trip to trip, or is fresh: each trip computes it anew, as in a
+real program, and that counts in both times. `line_ns` is the cores' distance during a row: the time
+in which they swap a cache line.
 
 usage: ops.py [--fresh] [OP...]
 """

@@ -1,9 +1,9 @@
 """Runs each benchmark in turn. usage: run.py [NAME...]"""
 
+import functools
 import json
 import math
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import plot
-from sizes import HEADLINE
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests/helpers"))
@@ -30,10 +29,28 @@ def on_ranks(ranks: int) -> list[str]:
     return ["mpirun", "-n", str(ranks)]
 
 
-def built(compiler: str, source: str) -> Path:
-    program = RESULTS / f"{source}.{compiler}"
-    subprocess.run([compiler, "-O2", "-pthread", HERE / source, "-o", program], check=True)
+def on_two_hosts(ranks_each: int, name: str, *arguments: str) -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        two_hosts.launcher(Path(folder), ranks_each) as launcher,
+    ):
+        if launcher is None:
+            print(f"skipped: {two_hosts.NEEDS}")
+        else:
+            script(launcher, name, *arguments)
+
+
+@functools.cache
+def floor_program() -> Path:
+    program = RESULTS / "floor"
+    subprocess.run(["cc", "-O2", "-pthread", HERE / "floor.c", "-o", program], check=True)
     return program
+
+
+def show_distance(when: str) -> None:
+    """A virtual machine's cores can move apart and together while a benchmark runs."""
+    figures = subprocess.check_output([floor_program()], text=True, timeout=600)
+    print(f"{when}: {figures}", end="", flush=True)
 
 
 def collectives() -> None:
@@ -42,21 +59,25 @@ def collectives() -> None:
     (RESULTS / "sweep.svg").write_text(plot.svg(json.loads(saved.read_text())))
 
 
-def others() -> None:
-    """The allreduces that cannot share a process with hlolink's, and the machine's limits."""
-    sizes = list(map(str, HEADLINE))
-    commands: dict[str, list[str | Path]] = {
-        f"plain {family}": [f"mpirun.{family}", "-n", "2", built(mpicc, "plain_mpi.c"), *sizes]
-        for family in ["openmpi", "mpich"]
-        if shutil.which(mpicc := f"mpicc.{family}")
-    }
-    commands["psum over gloo"] = [*on_ranks(2), sys.executable, HERE / "gloo.py"]
-    print(f"{'us at bytes':16}", *(f"{size:>10}" for size in sizes))
-    for name, command in commands.items():
-        output = subprocess.check_output(command, text=True, timeout=600)
-        times = output.split("microseconds")[-1].split()[: len(sizes)]
-        print(f"{name:16}", *(f"{float(time):10.2f}" for time in times), flush=True)
-    subprocess.run([built("cc", "floor.c")], check=True, timeout=600)
+def ops() -> None:
+    script(on_ranks(2), "ops.py")
+    print("With an operand that each trip computes:", flush=True)
+    script(on_ranks(2), "ops.py", "--fresh")
+
+
+def halo() -> None:
+    script(on_ranks(2), "halo.py")
+    print("On two hosts:", flush=True)
+    on_two_hosts(1, "halo.py")
+
+
+def mpis() -> None:
+    """The system's MPI, and then Open MPI 5 and MPICH 5 from their makers' wheels."""
+    script(on_ranks(2), "beside_mpi.py")
+    for name in ["openmpi5", "mpich5"]:
+        prefix = HERE.parent / "target" / name
+        paths = [f"PATH={prefix}/bin:{os.environ['PATH']}", f"LD_LIBRARY_PATH={prefix}/lib"]
+        script(["env", *paths, "mpiexec", "-n", "2"], "beside_mpi.py")
 
 
 def crowded() -> None:
@@ -66,13 +87,7 @@ def crowded() -> None:
 
 def hosts() -> None:
     for ranks_each in [1, 2]:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            two_hosts.launcher(Path(folder), ranks_each) as launcher,
-        ):
-            if launcher is None:
-                return print(f"skipped: {two_hosts.NEEDS}")
-            script(launcher, "collectives.py", "allreduce")
+        on_two_hosts(ranks_each, "collectives.py", "allreduce")
 
 
 def netket() -> None:
@@ -118,11 +133,13 @@ def programs() -> None:
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "programs": programs,
     "steps": lambda: script(on_ranks(2), "steps.py"),
+    "halo": halo,
     "collectives": collectives,
-    "others": others,
+    "ops": ops,
+    "mpis": mpis,
+    "gloo": lambda: script(on_ranks(2), "gloo.py"),
     "crowded": crowded,
     "hosts": hosts,
-    "ops": lambda: script(on_ranks(2), "ops.py"),
     "kernels": lambda: script([], "kernel_calls.py"),
     "jax": lambda: script(on_ranks(2), "from_jax.py"),
     "sharded": lambda: script(on_ranks(2), "from_shard_map.py"),
@@ -139,4 +156,6 @@ if __name__ == "__main__":
     os.environ["BENCH_PROGRESS"] = "1" * sys.stderr.isatty()
     for number, name in enumerate(names, 1):
         print(f"\n== {name} ({number} of {len(names)})", flush=True)
+        show_distance("before")
         BENCHMARKS[name]()
+        show_distance("after")

@@ -73,6 +73,9 @@ mpi_p.multiple_results = True
 
 
 def bind(call: Call, *operands: Any) -> list[jax.Array]:
+    if _jax_internals.dispatches_directly():
+        # JAX's `bind` would only end up here, and take microseconds to do so.
+        return list(mpi_p.impl(*operands, call=call))
     if call.facts.is_message:
         operands = tuple(_jax_internals.vary_alike(operands))
     return list(mpi_p.bind(*operands, call=call))
