@@ -35,6 +35,8 @@ class Call(NamedTuple):
     root: int = 0
     split_axis: int = 0
     concat_axis: int = 0
+    split_counts: tuple[int, ...] = ()
+    concat_counts: tuple[int, ...] = ()
     send_tag: int = 0
     recv_tag: int = 0
     # A batch has these instead, with a tag for each array that it sends, and that it receives.

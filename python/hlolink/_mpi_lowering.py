@@ -23,7 +23,7 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
         # A receive takes its template only so that JAX shows it to the rules, which refuse.
         operands = operands[1:]
     aliases = _aliases(ctx.avals_out) if facts.works_in_place else []
-    named = _lowering.attributes(_native.encode_mpi(call, platform))
+    named = _lowering.attributes(_native.encode_mpi(call, 1, platform))
     return _lowering.custom_call(ctx, call.op, named, operands, aliases, not facts.is_query)
 
 

@@ -28,6 +28,9 @@ pub struct MpiCall {
     root: i64,
     split_axis: i64,
     concat_axis: i64,
+    split_counts: Vec<i64>,
+    concat_counts: Vec<i64>,
+    has_status: bool,
     send_tag: i64,
     recv_tag: i64,
     send_tags: Vec<i64>,
@@ -50,8 +53,14 @@ pub struct NativeKernel {
     code: Option<Vec<u8>>,
 }
 
+/// `arrays` is how many the call moves.
 #[pyfunction]
-pub fn encode_mpi(python: Python<'_>, call: MpiCall, platform: &str) -> PyResult<Encoded> {
+pub fn encode_mpi(
+    python: Python<'_>,
+    call: MpiCall,
+    arrays: usize,
+    platform: &str,
+) -> PyResult<Encoded> {
     let groups = call.groups.as_ref().map(|groups| {
         (groups.concat(), Vec::from_iter(groups.iter().map(|group| group.len() as i64)))
     });
@@ -64,7 +73,7 @@ pub fn encode_mpi(python: Python<'_>, call: MpiCall, platform: &str) -> PyResult
         (_, Some((ranks, sizes))) => Scope::Groups { ranks, sizes },
         _ => Scope::World,
     };
-    let mpi = Mpi { scope, hints: hints.as_deref(), ..call.parameters()? };
+    let mpi = Mpi { scope, hints: hints.as_deref(), ..call.parameters()? }.on_tensors(arrays);
     encode(python, &Call { site: &call.site, action: Action::Mpi(mpi) }, platform)
 }
 
@@ -106,6 +115,19 @@ pub fn result_shape(call: MpiCall, operand: Vec<i64>, ranks: i64) -> PyResult<Ve
             "{op} cannot cut axis {axis} of shape {operand:?} into {ranks} equal blocks"
         ))
     })
+}
+
+/// The same for an op with counts, on one of the ranks.
+#[pyfunction]
+pub fn uneven_result_shape(
+    call: MpiCall,
+    operand: Vec<i64>,
+    rank: usize,
+    ranks: usize,
+    is_padded: bool,
+) -> PyResult<Vec<i64>> {
+    let shape = call.parameters()?.uneven_result_dims(&operand, (rank, ranks), is_padded);
+    shape.map_err(|misfit| invalid(format!("{} {misfit}", call.op)))
 }
 
 /// Refuses an element type, given by its NumPy name, that the runtime cannot move or cannot reduce so.
@@ -184,6 +206,9 @@ impl MpiCall {
             root,
             split_axis,
             concat_axis,
+            split_counts: &self.split_counts,
+            concat_counts: &self.concat_counts,
+            gives_status: self.has_status && op.waits(),
             send_tag,
             recv_tag,
             send_tags: &self.send_tags,

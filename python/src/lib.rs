@@ -18,7 +18,7 @@ mod _native {
     #[pymodule_export]
     use super::calls::{
         Encoded, aliased_arrays, check_element, check_limits, communicators, digest, encode_kernel,
-        encode_mpi, result_shape, targets,
+        encode_mpi, result_shape, targets, uneven_result_shape,
     };
     #[pymodule_export]
     use super::ops::{Facts, facts};

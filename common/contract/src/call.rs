@@ -1,7 +1,7 @@
 //! A call's parameters, and their names.
 
 use crate::params::{check_version, to_json};
-use crate::{Convention, DecodeError, Kernel, Mpi, Op, Params, VERSION, Value};
+use crate::{Convention, DecodeError, Kernel, Mpi, Op, Params, Value};
 
 /// The parameter of a typed call that is a hash of the op's name and the others' JSON. It sorts in front of
 /// them, so a runtime can know a call again without reading those. A call need not have it.
@@ -33,8 +33,18 @@ impl Action<'_> {
 }
 
 impl<'a> Call<'a> {
+    /// The version that it carries: the first that has all that it uses, so that older runtimes run what
+    /// they can.
+    pub const fn version(&self) -> i64 {
+        match &self.action {
+            Action::Mpi(mpi) => mpi.version(),
+            Action::Kernel(_) => 1,
+        }
+    }
+
     pub fn encode(&self) -> Vec<(&'static str, Value<'a>)> {
-        let mut params = vec![("version", Value::Int(VERSION)), ("site", Value::Text(self.site))];
+        let version = Value::Int(self.version());
+        let mut params = vec![("version", version), ("site", Value::Text(self.site))];
         match self.action {
             Action::Mpi(mpi) => mpi.encode(&mut params),
             Action::Kernel(kernel) => kernel.encode(&mut params),

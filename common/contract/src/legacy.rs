@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::params::check_version;
-use crate::{Call, DType, DecodeError, Params, TensorType, VERSION, Value, limits};
+use crate::{Call, DType, DecodeError, Params, TensorType, Value, limits};
 
 /// How many operands the descriptor takes on the CPU.
 pub const LEADING_OPERANDS: usize = 2;
@@ -68,7 +68,7 @@ pub fn encode(
         ordered,
     };
     let json = serde_json::to_string(&wire).expect("every key is a string");
-    format!("{PREFIX}{VERSION}:{json}")
+    format!("{PREFIX}{}:{json}", call.version())
 }
 
 /// A copy of a call that lasts for good.

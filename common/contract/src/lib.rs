@@ -21,6 +21,7 @@ mod op;
 mod params;
 mod reduction;
 mod target;
+mod uneven;
 
 pub use aliases::aliased_tensors;
 pub use call::{Action, Call, ID};
@@ -28,10 +29,14 @@ pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
 pub use kernel::{Code, Convention, Kernel, OBJECT_ENTRY, digest};
 pub use launch::{Launch, Launches, Step};
 pub use mpi::{Mpi, Scope, as_blocks};
-pub use op::{Collective, Facts, Family, Message, Op, Operands, Operation, Query, Ranks, Results};
+pub use op::{Collective, Facts, Family, Message, Nonblocking, Op, Operands, Operation, Query, Ranks, Results};
 pub use params::{DecodeError, Params, Value};
 pub use reduction::Reduction;
 pub use target::{Abi, Platform, SUM_IN_PLACE, Target};
+pub use uneven::{Misfit, Side};
 
-/// The version that every call carries. A runtime serves every version up to its own.
-pub const VERSION: i64 = 1;
+/// The newest version that a call can carry. A runtime serves every version up to its own.
+///
+/// Version 2 adds counts, a root that is an operand, several tensors in every collective, and the
+/// non-blocking ops.
+pub const VERSION: i64 = 2;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{DecodeError, Op, Operation, Params, Reduction, Value};
+use crate::limits::MOST_TENSORS;
+use crate::{DecodeError, Family, Op, Operation, Params, Reduction, Value};
 
 /// An `mpi` op with its parameters. Those that the op lacks keep the values of [`Mpi::new`].
 ///
@@ -11,6 +12,8 @@ use crate::{DecodeError, Op, Operation, Params, Reduction, Value};
 /// On the CPU, a destination or a source may be a table with an entry for each rank.
 ///
 /// A batch has a list of destinations instead, and if it has results a list of sources. It has no status.
+///
+/// A root that is [`Mpi::ROOT_OPERAND`] is a `tensor<i32>` after the tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mpi<'a> {
     pub op: Op,
@@ -21,6 +24,14 @@ pub struct Mpi<'a> {
     pub split_axis: i64,
     /// The result's axis along which the ranks' blocks are joined.
     pub concat_axis: i64,
+    /// Each rank's length along those axes, or nothing if the blocks are equal. An op that both splits and
+    /// joins has both lists or neither.
+    pub split_counts: &'a [i64],
+    pub concat_counts: &'a [i64],
+    /// What [`Mpi::on_tensors`] has set.
+    pub tensors: usize,
+    /// Whether a wait's last result is a status.
+    pub gives_status: bool,
     pub send_tag: i64,
     /// A tag, or [`Mpi::ANY_TAG`].
     pub recv_tag: i64,
@@ -55,6 +66,7 @@ pub enum Scope<'a> {
 
 impl<'a> Mpi<'a> {
     pub const ANY_TAG: i64 = -1;
+    pub const ROOT_OPERAND: i64 = -1;
 
     pub const fn new(op: Op) -> Self {
         Self {
@@ -64,6 +76,10 @@ impl<'a> Mpi<'a> {
             root: 0,
             split_axis: 0,
             concat_axis: 0,
+            split_counts: &[],
+            concat_counts: &[],
+            tensors: 1,
+            gives_status: false,
             send_tag: 0,
             recv_tag: 0,
             send_tags: &[],
@@ -76,13 +92,37 @@ impl<'a> Mpi<'a> {
         }
     }
 
+    /// The call on so many tensors. An `isend` or an `irecv` has a message for each, all with one peer and
+    /// one tag. The count does not travel where the buffers alone tell every runtime.
+    pub const fn on_tensors(self, tensors: usize) -> Self {
+        let travels = match self.op.facts().family {
+            Family::Collective => self.op.takes_tensor() && !matches!(self.op, Op::Allreduce),
+            Family::Nonblocking => self.op.starts(),
+            Family::Message | Family::Query | Family::Kernel => false,
+        };
+        if travels { Self { tensors, ..self } } else { self }
+    }
+
+    /// The first version of the contract that has all that the call uses.
+    pub const fn version(&self) -> i64 {
+        let is_nonblocking = matches!(self.op.facts().family, Family::Nonblocking);
+        let is_new =
+            is_nonblocking || self.is_uneven() || self.tensors != 1 || self.takes_root_operand();
+        if is_new { 2 } else { 1 }
+    }
+
+    #[inline]
+    pub const fn takes_root_operand(&self) -> bool {
+        self.root == Self::ROOT_OPERAND
+    }
+
     /// The call in its typed form, unless its op is a kernel's.
     #[inline]
     pub const fn operation(&self) -> Option<Operation> {
         self.op.typed(self.reduction, self.root as usize, self.any_source)
     }
 
-    /// The tag of each message that it sends. Its first operands are those messages.
+    /// The tag of each message that it sends, or an `isend`'s one tag. Its first operands are those messages.
     #[inline]
     pub fn tags_sent(&self) -> &[i64] {
         match (self.op.is_batch(), self.op.sends()) {
@@ -92,7 +132,7 @@ impl<'a> Mpi<'a> {
         }
     }
 
-    /// The tag of each message that it receives. Its first results are those messages.
+    /// The same for what it receives, which unless it is an `irecv` is its first results.
     #[inline]
     pub fn tags_received(&self) -> &[i64] {
         match (self.op.is_batch(), self.op.receives()) {
@@ -105,7 +145,12 @@ impl<'a> Mpi<'a> {
     /// Which operand holds the destinations, if any does.
     #[inline]
     pub fn destination_operand(&self) -> Option<usize> {
-        if self.op.sends() { Some(self.tags_sent().len()) } else { None }
+        if self.op.sends() { Some(self.messages_sent()) } else { None }
+    }
+
+    #[inline]
+    pub fn messages_sent(&self) -> usize {
+        self.tags_sent().len() * self.tensors
     }
 
     /// Which operand holds the sources, if any does.
@@ -132,6 +177,14 @@ impl<'a> Mpi<'a> {
         if op.is_batch() {
             params.push(("send_tags", Value::Ints(self.send_tags)));
             params.push(("recv_tags", Value::Ints(self.recv_tags)));
+        }
+        params.push(("split_counts", Value::Ints(self.split_counts)));
+        params.push(("concat_counts", Value::Ints(self.concat_counts)));
+        if self.tensors != 1 {
+            params.push(("tensors", Value::Int(self.tensors as i64)));
+        }
+        if self.gives_status {
+            params.push(("gives_status", Value::Int(1)));
         }
         params.extend(self.plan.map(|plan| ("plan", Value::Text(plan))));
         params.extend(self.hints.map(|hints| ("hints", Value::Text(hints))));
@@ -172,6 +225,18 @@ impl<'a> Mpi<'a> {
             .and(read(params, concat))
             .and(read(params, send))
             .and(read(params, recv))?;
+        if op.splits() {
+            call.split_counts = params.ints("split_counts")?;
+        }
+        if op.joins() {
+            call.concat_counts = params.ints("concat_counts")?;
+        }
+        if params.get("tensors").is_some() {
+            let tensors = usize::try_from(params.int("tensors")?).ok();
+            let tensors = tensors.filter(|tensors| (1..=MOST_TENSORS).contains(tensors));
+            call = call.on_tensors(tensors.ok_or(DecodeError::Parameter("tensors"))?);
+        }
+        call.gives_status = op.waits() && params.get("gives_status").is_some();
         call.scope = match (params.optional_text("comm")?, params.ints("group_ranks")?) {
             (Some(name), _) => Scope::Named(name),
             (None, []) => Scope::World,
@@ -196,7 +261,7 @@ impl<'a> Mpi<'a> {
         ]
     }
 
-    /// Checks that an op that splits or joins takes `operand` to `result` on this many ranks.
+    /// Checks that an op that splits or joins equal blocks takes `operand` to `result` on this many ranks.
     #[inline]
     pub fn fits(&self, operand: &[i64], result: &[i64], ranks: i64) -> bool {
         let (operand, result) = (as_blocks(operand), as_blocks(result));
@@ -214,7 +279,7 @@ impl<'a> Mpi<'a> {
     }
 
     #[inline]
-    fn has_axes(&self, operand: &[i64]) -> bool {
+    pub(crate) fn has_axes(&self, operand: &[i64]) -> bool {
         let is_axis = |axis: i64| (0..operand.len() as i64).contains(&axis);
         (!self.op.splits() || is_axis(self.split_axis))
             && (!self.op.joins() || is_axis(self.concat_axis))

@@ -32,6 +32,10 @@ pub enum Op {
     Launch,
     /// Several messages in one call.
     Exchange,
+    Isend,
+    Irecv,
+    Iallreduce,
+    Wait,
 }
 
 /// One row of the table.
@@ -57,17 +61,21 @@ pub enum Family {
     Collective,
     /// It names its peers.
     Message,
+    /// It starts communication and gives a request, or it waits for a request.
+    Nonblocking,
     /// It tells the caller about a communicator, and moves nothing.
     Query,
     Kernel,
 }
 
-/// How many tensors an op takes, apart from its peers.
+/// How many tensors an op takes, apart from its peers and its root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operands {
     None,
     One,
     Several,
+    /// A request, and then any tensors that must be computed before the op starts. Those are not read.
+    Request,
 }
 
 /// What an op gives.
@@ -76,7 +84,8 @@ pub enum Results {
     None,
     /// One for each operand, of its type, and in its buffer if XLA allows.
     InPlace,
-    /// The operand is cut into a block for each rank, or the result is joined from a block of each, or both.
+    /// One for each operand. The operand is cut into a block for each rank, or the result is joined from a
+    /// block of each, or both.
     Blocks {
         splits: bool,
         joins: bool,
@@ -87,6 +96,11 @@ pub enum Results {
     Batch,
     /// A `tensor<i32>`.
     Number,
+    /// A `tensor<i32>` that stands for what the op has started. It is above 0 and below 2^24, so an `f32`
+    /// holds it exactly. 0 stands for nothing, and a wait for that gives zeros.
+    Request,
+    /// The tensors that a request has received or reduced, and if asked for its status.
+    Awaited,
     /// Whatever the call declares.
     Declared,
 }
@@ -106,6 +120,7 @@ pub enum Ranks {
 pub enum Operation {
     Collective(Collective),
     Message(Message),
+    Nonblocking(Nonblocking),
     Query(Query),
 }
 
@@ -134,6 +149,14 @@ pub enum Message {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nonblocking {
+    Isend,
+    Irecv { any_source: bool },
+    Iallreduce { reduction: Reduction },
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Query {
     Rank,
     Size,
@@ -156,19 +179,23 @@ impl Op {
             Self::Allreduce => {
                 Facts::collective(Several, InPlace, All, All).reducing().replicating()
             }
-            Self::Reduce => Facts::collective(One, InPlace, All, Root).reducing(),
-            Self::Scan => Facts::collective(One, InPlace, All, All).reducing(),
-            Self::Bcast => Facts::collective(One, InPlace, Root, All).replicating(),
-            Self::Allgather => Facts::collective(One, JOINED, All, All).replicating(),
-            Self::Gather => Facts::collective(One, JOINED, All, Root),
-            Self::Scatter => Facts::collective(One, SPLIT, Root, All),
-            Self::ReduceScatter => Facts::collective(One, SPLIT, All, All).reducing(),
-            Self::Alltoall => Facts::collective(One, SPLIT_AND_JOINED, All, All),
+            Self::Reduce => Facts::collective(Several, InPlace, All, Root).reducing(),
+            Self::Scan => Facts::collective(Several, InPlace, All, All).reducing(),
+            Self::Bcast => Facts::collective(Several, InPlace, Root, All).replicating(),
+            Self::Allgather => Facts::collective(Several, JOINED, All, All).replicating(),
+            Self::Gather => Facts::collective(Several, JOINED, All, Root),
+            Self::Scatter => Facts::collective(Several, SPLIT, Root, All),
+            Self::ReduceScatter => Facts::collective(Several, SPLIT, All, All).reducing(),
+            Self::Alltoall => Facts::collective(Several, SPLIT_AND_JOINED, All, All),
             Self::Barrier => Facts::collective(Operands::None, Results::None, All, All),
             Self::Send => Facts::message(One, Results::None, Caller, Nobody),
             Self::Recv => Facts::message(Operands::None, Received, Nobody, Caller),
             Self::Sendrecv => Facts::message(One, Received, Caller, Caller),
             Self::Exchange => Facts::message(Several, Results::Batch, Caller, Caller),
+            Self::Isend => Facts::starting(Several, Caller, Nobody),
+            Self::Irecv => Facts::starting(Operands::None, Nobody, Caller),
+            Self::Iallreduce => Facts::starting(Several, All, All).reducing().replicating(),
+            Self::Wait => Facts::local(Family::Nonblocking, Operands::Request, Results::Awaited),
             Self::CommRank | Self::CommSize => {
                 Facts::local(Family::Query, Operands::None, Results::Number)
             }
@@ -199,6 +226,10 @@ impl Op {
             Self::Recv => Operation::Message(Message::Recv { any_source }),
             Self::Sendrecv => Operation::Message(Message::Sendrecv { any_source }),
             Self::Exchange => Operation::Message(Message::Exchange),
+            Self::Isend => Operation::Nonblocking(Nonblocking::Isend),
+            Self::Irecv => Operation::Nonblocking(Nonblocking::Irecv { any_source }),
+            Self::Iallreduce => Operation::Nonblocking(Nonblocking::Iallreduce { reduction }),
+            Self::Wait => Operation::Nonblocking(Nonblocking::Wait),
             Self::CommRank => Operation::Query(Query::Rank),
             Self::CommSize => Operation::Query(Query::Size),
             Self::Kernel | Self::Launch => return None,
@@ -207,7 +238,7 @@ impl Op {
 
     /// Whether the op talks to other ranks, and so is always ordered by a token.
     pub const fn communicates(self) -> bool {
-        matches!(self.facts().family, Family::Collective | Family::Message)
+        matches!(self.facts().family, Family::Collective | Family::Message | Family::Nonblocking)
     }
 
     pub const fn is_kernel(self) -> bool {
@@ -252,8 +283,19 @@ impl Op {
         matches!(self.facts().results, Results::Batch)
     }
 
+    /// Whether its one result is a request.
+    pub const fn starts(self) -> bool {
+        matches!(self.facts().results, Results::Request)
+    }
+
+    /// Whether its first operand is a request.
+    pub const fn waits(self) -> bool {
+        matches!(self.facts().operands, Operands::Request)
+    }
+
+    /// Whether it has an operand that is data.
     pub const fn takes_tensor(self) -> bool {
-        !matches!(self.facts().operands, Operands::None)
+        matches!(self.facts().operands, Operands::One | Operands::Several)
     }
 
     /// Whether each result can be its operand's buffer.
@@ -293,6 +335,10 @@ impl Facts {
         receivers: Ranks,
     ) -> Self {
         Self { senders, receivers, ..Self::local(Family::Message, operands, results) }
+    }
+
+    const fn starting(operands: Operands, senders: Ranks, receivers: Ranks) -> Self {
+        Self { senders, receivers, ..Self::local(Family::Nonblocking, operands, Results::Request) }
     }
 
     const fn local(family: Family, operands: Operands, results: Results) -> Self {
@@ -378,6 +424,7 @@ mod tests {
                     Family::Collective
                 }
                 Some(Operation::Message(_)) => Family::Message,
+                Some(Operation::Nonblocking(_)) => Family::Nonblocking,
                 Some(Operation::Query(_)) => Family::Query,
                 None => Family::Kernel,
             };
