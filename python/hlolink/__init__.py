@@ -9,19 +9,24 @@ from . import _eager, _exit, _native, _ops, _threads, cache, distributed, plans
 from ._comm import Comm, init, rank, size
 from ._jit import jit
 from ._lowering import export_checks
+from ._messages import recv, send, sendrecv
+from ._mpi import NOBODY
 from ._ops import *  # noqa: F403
+from ._requests import Request, iallreduce, irecv, isend, wait
 from ._runtime import Error, cuda_device, get_include, get_lib, register_targets
 from .kernels import Body, CSource, CudaSource, Kernel, Symbol, kernel
 
 __version__ = _native.VERSION
 
 __all__ = [
+    "NOBODY",
     "Body",
     "CSource",
     "Comm",
     "CudaSource",
     "Error",
     "Kernel",
+    "Request",
     "Symbol",
     "cache",
     "cuda_device",
@@ -29,12 +34,19 @@ __all__ = [
     "export_checks",
     "get_include",
     "get_lib",
+    "iallreduce",
     "init",
+    "irecv",
+    "isend",
     "jit",
     "kernel",
     "plans",
     "rank",
+    "recv",
+    "send",
+    "sendrecv",
     "size",
+    "wait",
 ]
 __all__ += _ops.__all__
 

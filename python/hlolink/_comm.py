@@ -62,6 +62,16 @@ def resolve(comm: Comm) -> Scope:
     return Scope(None, groups, len(own))
 
 
+def rank_in(comm: Comm) -> int:
+    """This process's rank in a communicator."""
+    scope = resolve(comm)
+    if scope.name is not None:
+        return comm.Get_rank()  # type: ignore[union-attr]
+    if scope.groups is None:
+        return rank()
+    return next((group.index(rank()) for group in scope.groups if rank() in group), 0)
+
+
 @functools.cache
 def _world() -> Scope:
     _runtime.call("hlolink_init")

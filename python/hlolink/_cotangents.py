@@ -11,14 +11,13 @@ from ._mpi import Call, bind
 
 def compare(call: Call, cotangents: Sequence[Any]) -> None:
     """Fails on every rank of the call, if one of them has other cotangents than the first."""
-    call = call._replace(plan=None, hints=None, root=0, concat_axis=0)
     differences = [
-        _differs(cotangent, bind(call._replace(op="bcast"), cotangent)[0])
+        _differs(cotangent, bind(call.sibling("bcast"), cotangent)[0])
         for cotangent in cotangents
         if cotangent.dtype != jax.dtypes.float0
     ]
     verdict = jnp.any(jnp.array(differences)).astype(jnp.int32)
-    bind(call._replace(op="allreduce", checks_cotangents=True), verdict)
+    bind(call.sibling("allreduce", checks_cotangents=True), verdict)
 
 
 def _differs(own: Any, first: Any) -> Any:

@@ -325,6 +325,19 @@ def keep_when_unused(applies: Callable[[Any], bool]) -> None:
     partial_eval.new_eqn_recipe = keeping  # type: ignore[assignment]
 
 
+def watch_unused_results(primitive: Primitive, notify: Callable[[Any, list[bool]], None]) -> None:
+    """Calls `notify(params, is_used)` on the primitive's equations when JAX removes dead code.
+
+    It does that to each program before it lowers it, but not inside a `while`.
+    """
+
+    def rule(is_used: list[bool], equation: Any) -> Any:
+        notify(equation.params, is_used)
+        return partial_eval._default_dce_rule(is_used, equation)
+
+    partial_eval.dce_rules[primitive] = rule
+
+
 def keep_in_scans(applies: Callable[[Any], bool]) -> None:
     """Stops JAX from moving part of a `scan`'s body ahead of the loop, if `applies(part)`.
 
