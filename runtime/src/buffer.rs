@@ -8,6 +8,7 @@ use hlolink_contract::{DType, TensorType};
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
+use crate::hash::mix;
 
 /// One of XLA's buffers. Mirrors `hlolink_buffer`, so that kernels get these as they are.
 #[derive(Clone, Copy)]
@@ -86,6 +87,13 @@ impl Shape<'_> {
 
     pub fn bytes(&self) -> usize {
         self.count() * self.dtype.size()
+    }
+
+    /// A hash of earlier types, with this one added.
+    pub fn hashed_into(hash: u64, shape: &Self) -> u64 {
+        // With its rank, so that a dimension cannot pass for the next tensor's element type.
+        let kind = (shape.dims.len() as u64) << 8 | shape.dtype as u64;
+        shape.dims.iter().fold(mix(hash, kind), |hash, &dim| mix(hash, dim as u64))
     }
 }
 

@@ -29,7 +29,9 @@ pub use dtype::{DType, Kind, TOKEN_CODE, TensorType};
 pub use kernel::{Code, Convention, Kernel, OBJECT_ENTRY, digest};
 pub use launch::{Launch, Launches, Step};
 pub use mpi::{Mpi, Scope, as_blocks};
-pub use op::{Collective, Facts, Family, Message, Nonblocking, Op, Operands, Operation, Query, Ranks, Results};
+pub use op::{
+    Collective, Facts, Family, Message, Nonblocking, Op, Operands, Operation, Query, Ranks, Results,
+};
 pub use params::{DecodeError, Params, Value};
 pub use reduction::Reduction;
 pub use target::{Abi, Platform, SUM_IN_PLACE, Target};

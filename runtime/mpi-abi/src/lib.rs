@@ -12,7 +12,7 @@ use hlolink_contract::{Collective, Op};
 pub const SYMBOL: &CStr = c"HLOLINK_MPI_ADAPTER";
 
 /// Changes whenever [`Adapter`] does, and with each new op.
-pub const VERSION: u32 = 4 << 16 | Op::ALL.len() as u32;
+pub const VERSION: u32 = 5 << 16 | Op::ALL.len() as u32;
 
 /// MPI's return code. Zero is success.
 pub type Code = c_int;
@@ -73,6 +73,24 @@ pub struct Buffers {
     pub combiner: Combiner,
 }
 
+/// The data of a collective whose blocks differ in length.
+#[repr(C)]
+pub struct UnevenBuffers {
+    pub from: *const u8,
+    pub into: *mut u8,
+    pub sent: Places,
+    pub received: Places,
+    pub combiner: Combiner,
+}
+
+/// Where blocks lie, in the combiner's elements. Both lists have an entry for each rank, or on a side that is
+/// not cut one entry.
+#[repr(C)]
+pub struct Places {
+    pub starts: *const c_int,
+    pub counts: *const c_int,
+}
+
 /// What a function of MPI returned, with its name.
 #[repr(C)]
 pub struct Outcome {
@@ -118,6 +136,8 @@ pub struct Adapter {
     pub progress: unsafe extern "C" fn(Comm) -> Code,
 
     pub collective: unsafe extern "C" fn(Comm, &Collective, &Buffers) -> Outcome,
+    /// For an op that splits or joins.
+    pub uneven_collective: unsafe extern "C" fn(Comm, &Collective, &UnevenBuffers) -> Outcome,
     /// Starts to sum a number over the ranks, in place.
     pub isum: unsafe extern "C" fn(Comm, *mut i64, &mut Request) -> Code,
 

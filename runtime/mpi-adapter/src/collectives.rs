@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use hlolink_contract::Collective;
-use hlolink_mpi_abi::{Buffers, Code, Combiner, Comm, Outcome, Request};
+use hlolink_mpi_abi::{Buffers, Code, Combiner, Comm, Outcome, Places, Request, UnevenBuffers};
 use mpi::ffi;
 
 use crate::communicators::raw;
@@ -51,6 +51,75 @@ pub unsafe extern "C" fn run(comm: Comm, collective: &Collective, buffers: &Buff
             call!(MPI_Alltoall(from, count, datatype, into, count, datatype, comm))
         }
         Collective::Barrier => call!(MPI_Barrier(comm)),
+    }
+}
+
+pub unsafe extern "C" fn run_uneven(
+    comm: Comm,
+    collective: &Collective,
+    buffers: &UnevenBuffers,
+) -> Outcome {
+    let comm = raw(comm);
+    let (datatype, op) = select(buffers.combiner);
+    let (from, into) = (buffers.from.cast(), buffers.into.cast());
+    let Places { starts: from_starts, counts: sent } = buffers.sent;
+    let Places { starts: into_starts, counts: received } = buffers.received;
+    // For a side that is one block.
+    let offset = |starts: *const c_int| *starts as usize * buffers.combiner.size();
+    let own_from = buffers.from.wrapping_add(offset(from_starts)).cast();
+    let own_into = buffers.into.wrapping_add(offset(into_starts)).cast();
+    match *collective {
+        Collective::Allgather => call!(MPI_Allgatherv(
+            own_from,
+            *sent,
+            datatype,
+            into,
+            received,
+            into_starts,
+            datatype,
+            comm
+        )),
+        Collective::Gather { root } => call!(MPI_Gatherv(
+            own_from,
+            *sent,
+            datatype,
+            into,
+            received,
+            into_starts,
+            datatype,
+            root as c_int,
+            comm
+        )),
+        Collective::Scatter { root } => call!(MPI_Scatterv(
+            from,
+            sent,
+            from_starts,
+            datatype,
+            own_into,
+            *received,
+            datatype,
+            root as c_int,
+            comm
+        )),
+        Collective::ReduceScatter { .. } => {
+            call!(MPI_Reduce_scatter(from, own_into, sent, datatype, op, comm))
+        }
+        Collective::Alltoall => call!(MPI_Alltoallv(
+            from,
+            sent,
+            from_starts,
+            datatype,
+            into,
+            received,
+            into_starts,
+            datatype,
+            comm
+        )),
+        Collective::Allreduce { .. }
+        | Collective::Reduce { .. }
+        | Collective::Scan { .. }
+        | Collective::Bcast { .. }
+        | Collective::Barrier => unreachable!("only an op that splits or joins has counts"),
     }
 }
 

@@ -51,6 +51,7 @@ static HLOLINK_MPI_ADAPTER: Adapter = Adapter {
     node_leader: communicators::node_leader,
     progress: communicators::progress,
     collective: collectives::run,
+    uneven_collective: collectives::run_uneven,
     isum: collectives::isum,
     isend: messages::isend,
     wait: messages::wait,

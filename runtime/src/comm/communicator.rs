@@ -14,7 +14,7 @@ use crate::mpi::Comm;
 use crate::pairing::{Monitored, Names, Stamp, Thread};
 use crate::settings::Settings;
 use crate::transport::shared::{self, Nodes, Segment};
-use crate::transport::{self, Request, Route, Work};
+use crate::transport::{self, BlockWork, Request, Route, UnevenWork, Work};
 
 pub struct Communicator {
     pub(super) settings: &'static Settings,
@@ -41,6 +41,37 @@ pub(super) struct Scratch {
     mpi: transport::mpi::Scratch,
     plans: transport::plans::Workspace,
     pub fused: Vec<u8>,
+}
+
+/// The buffers of a collective, with equal blocks or with counts.
+pub trait Routed: BlockWork {
+    /// Whether each block lies in one piece, on every rank.
+    fn lies_alike_in_one_piece(&self) -> bool;
+    fn run_by_route(self, communicator: &mut Communicator, request: &Request<'_>) -> Result<()>;
+}
+
+impl Routed for Work<'_> {
+    #[inline]
+    fn lies_alike_in_one_piece(&self) -> bool {
+        self.is_contiguous()
+    }
+
+    #[inline]
+    fn run_by_route(self, communicator: &mut Communicator, request: &Request<'_>) -> Result<()> {
+        communicator.run_by_route(request, self)
+    }
+}
+
+impl Routed for UnevenWork<'_> {
+    #[inline]
+    fn lies_alike_in_one_piece(&self) -> bool {
+        false
+    }
+
+    #[inline]
+    fn run_by_route(self, communicator: &mut Communicator, request: &Request<'_>) -> Result<()> {
+        communicator.run_uneven_by_route(request, self)
+    }
 }
 
 impl Communicator {
@@ -120,20 +151,17 @@ impl Communicator {
 
     /// Leaves the route that was taken in the request, unless the rank is alone.
     #[inline]
-    pub fn run(&mut self, request: &mut Request<'_>, mut work: Work<'_>) -> Result<()> {
+    pub fn run(&mut self, request: &mut Request<'_>, mut work: impl Routed) -> Result<()> {
+        let bytes = work.block_bytes();
         if self.comm.is_none() {
             self.planner.check_name(request)?;
-            work.into.keep(&work.from, 0, 0..work.from.length);
-            if !request.receives(0) {
-                work.into.data.fill(0);
-            }
+            work.keep(0, 0..bytes);
             return Ok(());
         }
         // The choice is part of what the ranks compare.
-        request.route =
-            Some(self.planner.route(request, work.block_bytes(), work.is_contiguous())?);
+        request.route = Some(self.planner.route(request, bytes, work.lies_alike_in_one_piece())?);
         self.enter_in_ledger(request, self.settings.check).map_err(|error| self.explain(error))?;
-        self.run_by_route(request, work).map_err(|error| self.explain(error))
+        work.run_by_route(self, request).map_err(|error| self.explain(error))
     }
 
     /// Has the ranks compare a call now, without making it.
@@ -190,6 +218,20 @@ impl Communicator {
                 transport::mpi::run(comm, self.rank, &mut self.scratch.mpi, request, work)
             }
         }
+    }
+
+    /// No plan serves an op with counts.
+    #[inline]
+    fn run_uneven_by_route(&mut self, request: &Request<'_>, work: UnevenWork<'_>) -> Result<()> {
+        let (comm, place) = (self.comm.as_ref().expect("the rank is not alone"), self.place());
+        match self.segment.as_mut().map(|segment| segment.begin(request, self.thread)) {
+            Some(exchange) if matches!(request.route, Some(Route::Shared(_))) => {
+                return shared::run_uneven(exchange, work);
+            }
+            Some(mut exchange) if self.ledger.is_none() => exchange.meet()?,
+            Some(_) | None => {}
+        }
+        transport::mpi::run_uneven(comm, place, &mut self.scratch.mpi, request, work)
     }
 
     /// Lists a call for the ranks to compare later, and if need be now too, unless shared memory does that.

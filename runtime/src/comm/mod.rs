@@ -11,12 +11,15 @@ mod groups;
 pub mod meeting_point;
 pub mod messages;
 mod on_device;
+mod packed;
 mod planner;
 pub mod process;
 mod registry;
 mod root;
 mod session;
 mod state;
+mod uneven;
 mod watchdog;
 
 pub use communicator::Communicator;
+pub use packed::packable_runs;

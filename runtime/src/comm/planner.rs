@@ -173,6 +173,9 @@ impl Planner {
         bytes: usize,
     ) -> Option<plans::Request<'a>> {
         let collective = transport::plans::planned_as(request.collective)?;
+        if request.call.is_uneven() {
+            return None;
+        }
         let Layout { ranks, ranks_per_node, .. } = self.layout;
         let call = request.call;
         let [sent, received] = call.op.blocks(ranks);

@@ -2,13 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+use std::sync::{Arc, Mutex};
+
 use hlolink_contract::Scope;
 
 use super::communicator::Communicator;
 use super::context::Context;
 use super::groups::proper_group;
-use super::messages::{Carriers, Channel, Mailbox};
+use super::messages::{Carriers, Channel, Mailbox, Progress};
 use crate::error::Result;
+use crate::lock::lock;
 use crate::mpi::{self, Comm};
 use crate::pairing::{Names, Thread};
 use crate::trace;
@@ -24,7 +27,10 @@ pub struct Root {
     whole: Communicator,
     /// The world's groups that this rank is in, each set up at its first collective.
     groups: Vec<(Vec<i64>, Communicator)>,
-    mailbox: Mailbox,
+    /// It has a lock of its own, so that its requests move on during a collective.
+    mailbox: Arc<Mutex<Mailbox>>,
+    /// From its first request on.
+    progress: Option<Progress>,
     /// Why this rank makes no further call on it, once that is so.
     reason_for_leaving: Option<String>,
     /// Whether all of its ranks have left it, and found nothing amiss.
@@ -50,7 +56,8 @@ impl Root {
             context,
             whole,
             groups: Vec::new(),
-            mailbox: Mailbox::new(carriers, names, context.settings)?,
+            mailbox: Arc::new(Mailbox::new(carriers, names, context.settings)?.into()),
+            progress: None,
             reason_for_leaving: None,
             is_settled: false,
         })
@@ -77,13 +84,27 @@ impl Root {
     /// The channel for messages. A group uses the world's mailbox, so it needs no set-up of its own.
     #[inline]
     pub fn channel<'a>(&'a mut self, scope: Scope<'a>) -> Result<Channel<'a>> {
-        Ok(Channel::new(&mut self.mailbox, proper_group(self.context.job, scope)?))
+        Ok(Channel::new(lock(&self.mailbox), proper_group(self.context.job, scope)?))
+    }
+
+    /// To be called once a request is started. Where MPI lets only one thread in, requests move only during
+    /// messages and waits.
+    #[inline]
+    pub fn keep_requests_moving(&mut self) -> Result<()> {
+        match &self.progress {
+            Some(progress) => progress.wake(),
+            None if self.whole.comm.is_some() && self.context.job.allows_concurrent_calls() => {
+                self.progress = Some(Progress::start(self.mailbox.clone())?);
+            }
+            None => {}
+        }
+        Ok(())
     }
 
     /// Has its later calls count as a thread's.
     pub fn set_thread(&mut self, thread: Thread) {
         self.communicators().for_each(|communicator| communicator.thread = thread);
-        self.mailbox.thread = thread;
+        lock(&self.mailbox).thread = thread;
     }
 
     /// For a trace, has the ranks compare their clocks again. Every rank must call this.
@@ -98,20 +119,21 @@ impl Root {
     pub(super) fn leave(&mut self, reason: &str) {
         self.communicators().for_each(|communicator| communicator.leave(reason));
         self.reason_for_leaving.get_or_insert_with(|| reason.into());
+        self.progress = None;
     }
 
     /// Leaves, and gives back all that settling does not need.
     pub(super) fn free(&mut self) {
         self.leave("it has freed the communicator");
         self.communicators().for_each(Communicator::release);
-        self.mailbox.is_freed = true;
+        lock(&self.mailbox).is_freed = true;
     }
 
     /// The members alone must call this. Gives the group's index.
     #[cold]
     fn add_group(&mut self, group: &[i64]) -> Result<usize> {
         // MPI would wait for good for a member that has finished.
-        Channel::new(&mut self.mailbox, Some(group)).meet()?;
+        Channel::new(lock(&self.mailbox), Some(group)).meet()?;
         let members: Vec<_> = group.iter().map(|&rank| rank as usize).collect();
         let comm = match &self.whole.comm {
             Some(world) if members.len() > 1 => Some(world.subset(&members)?),
@@ -151,9 +173,10 @@ pub(super) fn settle(roots: &mut [&mut Root]) -> Result<bool> {
     }
     for root in roots.iter_mut().filter(|root| !root.is_settled) {
         let reason = root.reason_for_leaving.as_deref().unwrap_or_default();
-        let is_quiet = root.mailbox.answer_peers(reason)?;
+        let mut mailbox = lock(&root.mailbox);
+        let is_quiet = mailbox.answer_peers(reason)?;
         // A rank that joins the tally thereby tells the others that it has found no fault.
-        root.is_settled = is_quiet && calls_agree && root.mailbox.tally()?;
+        root.is_settled = is_quiet && calls_agree && mailbox.tally()?;
     }
     Ok(roots.iter().all(|root| root.is_settled))
 }

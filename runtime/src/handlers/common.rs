@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hlolink_contract::{DType, Mpi, Operation, Query, Scope};
+use hlolink_contract::{DType, Mpi, Op, Operation, Query, Scope};
 
 use crate::buffer::Shape;
 use crate::comm::messages::{Arrival, Carrier};
@@ -61,6 +61,23 @@ pub fn status(shape: Shape<'_>, arrival: Option<Arrival>) -> Result<[i32; 2]> {
         return Err(Error::Malformed(format!("a status must be {STATUS}, not {shape}")));
     }
     Ok(arrival.map_or([-1; 2], |arrival| [arrival.from as i32, arrival.tag as i32]))
+}
+
+/// The call with the root that its operand holds.
+pub fn with_root<'a>(call: &Mpi<'a>, root: i32) -> Result<Mpi<'a>> {
+    if root < 0 {
+        return Err(Error::Mismatch(format!("its root is {root}, but a rank is never negative")));
+    }
+    Ok(Mpi { root: root.into(), ..*call })
+}
+
+/// Checks that a collective has a result for each of its tensors. An allreduce may have any number.
+#[inline]
+pub fn check_results(call: &Mpi<'_>, results: usize) -> Result<()> {
+    if results == call.tensors || call.op == Op::Allreduce {
+        return Ok(());
+    }
+    Err(Error::Malformed(format!("the call has {results} results for {} tensors", call.tensors)))
 }
 
 #[inline]
@@ -124,8 +141,21 @@ pub fn expect_number(shape: Shape<'_>) -> Result<()> {
     if shape == NUMBER {
         Ok(())
     } else {
-        Err(Error::Malformed(format!("a rank or a size must be {NUMBER}, not {shape}")))
+        Err(Error::Malformed(format!("a rank, a size or a request must be {NUMBER}, not {shape}")))
     }
+}
+
+#[inline]
+pub fn read_number((shape, bytes): (Shape<'_>, &[u8])) -> Result<i32> {
+    expect_number(shape)?;
+    Ok(bytemuck::pod_read_unaligned(bytes))
+}
+
+#[inline]
+pub fn write_number((shape, bytes): (Shape<'_>, &mut [u8]), number: i32) -> Result<()> {
+    expect_number(shape)?;
+    bytes.copy_from_slice(&number.to_ne_bytes());
+    Ok(())
 }
 
 impl fmt::Display for MpiCall<'_> {

@@ -3,16 +3,17 @@
 use hlolink_contract::{Collective, Operation};
 
 use super::common::{
-    MpiCall, Taken, check_blocks, check_cotangents, check_root, expect_number, expect_peers,
-    has_status, status,
+    MpiCall, Taken, check_blocks, check_cotangents, check_results, check_root, expect_number,
+    expect_peers, has_status, status, with_root,
 };
+use super::host;
 use crate::buffer::Buffer;
 use crate::comm::messages::Channel;
 use crate::comm::{Communicator, process};
 use crate::device::{DeviceFrame, Memory, Stream, with_slots};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::reduce;
-use crate::transport::{Request, Work};
+use crate::transport::{DeviceRoute, Request, Work, staging};
 
 pub fn run(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
     let scope = call.parameters.scope;
@@ -26,6 +27,16 @@ pub fn run(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
         Operation::Message(_) => {
             process::call(&call, scope, |root| run_messages(root.channel(scope)?, call, frame))
         }
+        Operation::Nonblocking(_) => run_staged(call, frame),
+        Operation::Collective(_) if call.parameters.is_uneven() || call.parameters.tensors > 1 => {
+            run_staged(call, frame)
+        }
+        Operation::Collective(_) if call.parameters.takes_root_operand() => {
+            let root = frame.operand(1)?;
+            expect_number(root.shape())?;
+            let parameters = &with_root(call.parameters, read_numbers(frame.stream, &[root])?[0])?;
+            run(MpiCall { parameters, ..call }, frame)
+        }
         Operation::Collective(collective) => process::call(&call, scope, |root| {
             let taken = run_collective(root.communicator(scope)?, collective, call, frame)?;
             if call.parameters.checks_cotangents {
@@ -36,6 +47,14 @@ pub fn run(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
             Ok(taken)
         }),
     }
+}
+
+/// Runs the host's handler on copies of all that the call reads and writes.
+fn run_staged(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
+    // A wait's other operands are not read.
+    let read = if call.parameters.op.waits() { &[frame.operand(0)?] } else { frame.operands };
+    staging::whole(frame.stream, [read, frame.results], |copies| host::run(call, copies))?;
+    Ok(Taken::Device(Some(DeviceRoute::Staged)))
 }
 
 fn run_collective(
@@ -55,9 +74,7 @@ fn run_collective(
         communicator.run(&mut request, Work::in_place(&mut []))?;
         return Ok(Taken::Host(request.route));
     }
-    if frame.results.len() > 1 && !matches!(collective, Collective::Allreduce { .. }) {
-        return Err(Error::Malformed("the call has more than one result".into()));
-    }
+    check_results(call, frame.results.len())?;
     if call.op.works_in_place() {
         for index in 0..frame.results.len() {
             frame.in_place(index, index)?;

@@ -4,12 +4,13 @@ use hlolink_contract::{Collective, DType, Mpi, Operation};
 use smallvec::SmallVec;
 
 use super::common::{
-    MpiCall, Taken, check_blocks, check_cotangents, check_root, expect_number, expect_peers,
-    has_status, status,
+    MpiCall, Taken, check_blocks, check_cotangents, check_results, check_root, expect_peers,
+    has_status, read_number, status, with_root, write_number,
 };
-use crate::buffer::{Frame, Shape};
+use super::nonblocking;
+use crate::buffer::{Frame, Shape, at};
 use crate::comm::messages::{Carrier, Channel, Incoming, Outgoing};
-use crate::comm::{Communicator, process};
+use crate::comm::{Communicator, packable_runs, process};
 use crate::error::Result;
 use crate::memory::ask_for_huge_pages;
 use crate::transport::{Blocks, Request, Work};
@@ -18,11 +19,14 @@ use crate::transport::{Blocks, Request, Work};
 pub fn run(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Taken> {
     match call.operation()? {
         Operation::Query(query) => {
-            let number = call.query(query)?;
-            let (shape, bytes) = frame.result(0)?;
-            expect_number(shape)?;
-            bytes.copy_from_slice(&number.to_ne_bytes());
+            write_number(frame.result(0)?, call.query(query)?)?;
             Ok(Taken::Host(None))
+        }
+        Operation::Nonblocking(kind) => {
+            nonblocking::run(call, kind, frame).map(|()| Taken::Host(None))
+        }
+        Operation::Collective(_) if call.parameters.takes_root_operand() => {
+            run_with_root_operand(call, frame)
         }
         Operation::Message(_) => process::call(&call, call.parameters.scope, |root| {
             run_messages(root.channel(call.parameters.scope)?, call, frame).map(Taken::Messages)
@@ -41,6 +45,12 @@ pub fn run(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Taken> {
             Ok(Taken::Host(request.route))
         }
     }
+}
+
+#[inline(never)]
+fn run_with_root_operand(call: MpiCall<'_>, frame: &mut Frame<'_>) -> Result<Taken> {
+    let root = read_number(frame.operand(call.parameters.tensors)?)?;
+    run(MpiCall { parameters: &with_root(call.parameters, root)?, ..call }, frame)
 }
 
 #[inline]
@@ -65,13 +75,60 @@ fn run_collective<'a>(
         request.shape = Some(shape);
         return communicator.run(request, Work::reducing(operand, result));
     }
+    check_results(call, frame.results.len())?;
     if call.op.works_in_place() {
-        let (shape, data) = frame.in_place(0, 0)?;
+        // An aliased buffer could be a later tensor's operand too, so all are read first.
+        (0..call.tensors).try_for_each(|index| frame.in_place(index, index).map(drop))?;
+    }
+    if call.tensors == 1 {
+        run_on_tensor(communicator, request, frame, 0)
+    } else {
+        run_on_several(communicator, request, frame)
+    }
+}
+
+#[inline(never)]
+fn run_on_several<'a>(
+    communicator: &mut Communicator,
+    request: &mut Request<'a>,
+    frame: &mut Frame<'a>,
+) -> Result<()> {
+    let (call, (_, size)) = (request.call, communicator.place());
+    at(frame.operands, "operand", call.tensors - 1)?;
+    for run in packable_runs(call, &frame.operands[..call.tensors]) {
+        // An earlier run's route is no part of this one's choice.
+        request.route = None;
+        if run.len() == 1 {
+            run_on_tensor(communicator, request, frame, run.start)?;
+            continue;
+        }
+        for index in run.clone().filter(|_| !call.op.works_in_place()) {
+            check_blocks(call, frame.operands[index].shape(), frame.results[index].shape(), size)?;
+        }
+        communicator.run_packed(request, frame, run)?;
+    }
+    Ok(())
+}
+
+/// For an op that works in place, the result must have its operand's value.
+#[inline(always)]
+fn run_on_tensor<'a>(
+    communicator: &mut Communicator,
+    request: &mut Request<'a>,
+    frame: &mut Frame<'a>,
+    index: usize,
+) -> Result<()> {
+    let (call, (_, size)) = (request.call, communicator.place());
+    if call.op.works_in_place() {
+        let (shape, data) = frame.result(index)?;
         request.shape = Some(shape);
         return communicator.run(request, Work::in_place(data));
     }
+    if call.is_uneven() {
+        return communicator.run_uneven(request, frame, index);
+    }
 
-    let ((operand, from), (result, into)) = frame.apart(0, 0)?;
+    let ((operand, from), (result, into)) = frame.apart(index, index)?;
     check_blocks(call, operand, result, size)?;
     ask_for_huge_pages(into);
     let from = if call.op.splits() {
@@ -148,10 +205,4 @@ fn read_peers(
     expect_peers(call, shape, count)?;
     numbers.iter().for_each(|&number| peers.push(i32::from_ne_bytes(number)));
     Ok(())
-}
-
-#[inline]
-fn read_number((shape, bytes): (Shape<'_>, &[u8])) -> Result<i32> {
-    expect_number(shape)?;
-    Ok(bytemuck::pod_read_unaligned(bytes))
 }

@@ -6,6 +6,7 @@
 mod common;
 mod device;
 mod host;
+mod nonblocking;
 
 use std::fmt;
 use std::time::Instant;
@@ -126,9 +127,15 @@ fn bytes(call: &Call<'_>, [operands, results]: Buffers<'_>) -> usize {
         && op.sends()
     {
         // Its other operands are its peers.
-        operands.get(..mpi.tags_sent().len()).unwrap_or_default()
+        operands.get(..mpi.messages_sent()).unwrap_or_default()
+    } else if let Action::Mpi(mpi) = &call.action
+        && mpi.takes_root_operand()
+    {
+        operands.get(..mpi.tensors).unwrap_or_default()
     } else if op.takes_tensor() {
         operands
+    } else if op.starts() {
+        &[]
     } else {
         results
     };

@@ -1,11 +1,12 @@
 //! MPI's collectives, made to give StableHLO's results on data of any length.
 
 use std::ffi::{CStr, c_int};
+use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use bytemuck::Pod;
 use hlolink_contract::{Collective, DType, Reduction, Results};
-use hlolink_mpi_abi::{Buffers, Combiner};
+use hlolink_mpi_abi::{Buffers, Combiner, Outcome, Places, UnevenBuffers};
 
 use super::comm::{Comm, check};
 use super::span::{MOST_BYTES, Span, SpanMut};
@@ -41,6 +42,44 @@ impl Comm {
         into: SpanMut<'_>,
     ) -> Result<()> {
         self.on_spans(collective, combiner(collective, dtype)?, from, into)
+    }
+
+    /// An op that splits or joins, on blocks at these places. A side that is not cut has one. For a reduction,
+    /// the operand's blocks must follow one another from its start.
+    pub fn uneven_collective(
+        &self,
+        collective: Collective,
+        dtype: DType,
+        (from, sent): (&[u8], &[Range<usize>]),
+        (into, received): (&mut [u8], &[Range<usize>]),
+    ) -> Result<()> {
+        let combiner = combiner(collective, dtype)?;
+        let (_, size) = self.place()?;
+        assert_eq!([sent.len(), received.len()], collective.op().blocks(size));
+        assert!(sent.iter().map(Range::len).sum::<usize>() <= from.len());
+        let in_elements = |places: &[Range<usize>], bytes: usize| -> (Vec<c_int>, Vec<c_int>) {
+            assert!(places.iter().all(|place| place.end <= bytes.min(c_int::MAX as usize)));
+            let elements = |bytes: usize| (bytes / combiner.size()) as c_int;
+            places.iter().map(|place| (elements(place.start), elements(place.len()))).unzip()
+        };
+        let (sent, received) = (in_elements(sent, from.len()), in_elements(received, into.len()));
+        let places = |(starts, counts): &(Vec<c_int>, Vec<c_int>)| Places {
+            starts: starts.as_ptr(),
+            counts: counts.as_ptr(),
+        };
+        // An empty slice may lie at address 1, which is Open MPI's `MPI_IN_PLACE`.
+        let (unread, mut unwritten) = ([0; 16], [0; 16]);
+        let buffers = UnevenBuffers {
+            from: if from.is_empty() { unread.as_ptr() } else { from.as_ptr() },
+            into: if into.is_empty() { unwritten.as_mut_ptr() } else { into.as_mut_ptr() },
+            sent: places(&sent),
+            received: places(&received),
+            combiner,
+        };
+        // SAFETY: see the top of comm.rs. There is a place for each block, and each is within its buffer.
+        self.check_outcome(unsafe {
+            (self.adapter.uneven_collective)(self.raw, &collective, &buffers)
+        })
     }
 
     pub fn bcast(&self, data: &mut [u8], root: usize) -> Result<()> {
@@ -111,7 +150,11 @@ impl Comm {
     #[inline]
     fn call(&self, collective: Collective, buffers: &Buffers) -> Result<()> {
         // SAFETY: see the top of comm.rs. `on_spans` has checked that the buffers hold what MPI will touch.
-        let outcome = unsafe { (self.adapter.collective)(self.raw, &collective, buffers) };
+        self.check_outcome(unsafe { (self.adapter.collective)(self.raw, &collective, buffers) })
+    }
+
+    #[inline]
+    fn check_outcome(&self, outcome: Outcome) -> Result<()> {
         if outcome.code == 0 {
             return Ok(());
         }

@@ -18,7 +18,7 @@ pub struct Description {
     pub text: String,
     /// As the contract spells it.
     pub derivative: String,
-    /// The types of an allreduce that has several tensors. `text` has only the first few.
+    /// The types of a call that has several tensors. `text` has only the first few.
     pub leaves: Vec<String>,
 }
 

@@ -99,7 +99,7 @@ fn site(call: &Call<'_>, is_on_device: bool) -> Site {
     };
     let family = match call.action.op().facts().family {
         Family::Collective => trace::Family::Collective,
-        Family::Message => trace::Family::Message,
+        Family::Message | Family::Nonblocking => trace::Family::Message,
         Family::Query => trace::Family::Query,
         Family::Kernel => trace::Family::Kernel,
     };

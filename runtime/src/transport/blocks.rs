@@ -7,6 +7,24 @@ use std::ops::Range;
 use hlolink_contract::as_blocks;
 
 use crate::memory::copy_part;
+use crate::reduce::Combine;
+
+/// The buffers of an op that splits or joins, whether or not its blocks are equal. Each method takes a part of a
+/// block, and leaves out whatever of that is past the block's end.
+pub trait BlockWork {
+    /// The most bytes that go from any rank to another.
+    fn block_bytes(&self) -> usize;
+    /// Copies from one of the operand's blocks.
+    fn read(&self, block: usize, start: usize, to: &mut [u8]);
+    /// Copies into one of the result's.
+    fn write(&mut self, block: usize, start: usize, from: &[u8]);
+    /// Reduces into a result that is one block.
+    fn fold(&mut self, start: usize, from: &[u8], combine: Combine);
+    /// Copies the block that stays on this rank.
+    fn keep(&mut self, rank: usize, part: Range<usize>);
+    /// Once it has had every part, the whole result is zeros.
+    fn zero(&mut self, part: Range<usize>);
+}
 
 /// The buffers of a collective. Each block of either has one length.
 pub struct Work<'a> {
@@ -45,16 +63,45 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// The bytes that go from one rank to another.
-    #[inline]
-    pub fn block_bytes(&self) -> usize {
-        self.into.length
-    }
-
     /// Whether each block lies in one piece.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
         self.from.is_contiguous() && self.into.is_contiguous()
+    }
+}
+
+impl BlockWork for Work<'_> {
+    #[inline]
+    fn block_bytes(&self) -> usize {
+        self.into.length
+    }
+
+    #[inline]
+    fn read(&self, block: usize, start: usize, to: &mut [u8]) {
+        self.from.read(block, start, to);
+    }
+
+    #[inline]
+    fn write(&mut self, block: usize, start: usize, from: &[u8]) {
+        self.into.write(block, start, from);
+    }
+
+    #[inline]
+    fn fold(&mut self, start: usize, from: &[u8], combine: Combine) {
+        combine(&mut self.into.data[start..][..from.len()], from);
+    }
+
+    #[inline]
+    fn keep(&mut self, rank: usize, part: Range<usize>) {
+        // An op that works in place has no operand of its own.
+        if !self.from.data.is_empty() {
+            self.into.keep(&self.from, rank, part);
+        }
+    }
+
+    #[inline]
+    fn zero(&mut self, part: Range<usize>) {
+        self.into.data[part.start * self.into.count..part.end * self.into.count].fill(0);
     }
 }
 

@@ -13,7 +13,9 @@ mod request;
 mod route;
 pub mod shared;
 pub mod staging;
+mod uneven;
 
-pub use blocks::{Blocks, Work};
+pub use blocks::{BlockWork, Blocks, Work};
 pub use request::Request;
 pub use route::{DeviceRoute, OnNode, Prepared, Route};
+pub use uneven::UnevenWork;

@@ -2,14 +2,18 @@
 
 #![forbid(unsafe_code)]
 
-use super::blocks::{Work, parts};
+use std::ops::Range;
+
+use super::blocks::{BlockWork, Work, parts};
 use super::request::Request;
+use super::uneven::{Block, UnevenWork};
 use crate::error::Result;
 use crate::mpi::{Comm, MOST_BYTES};
 use crate::pairing::{Description, Names};
 
 /// Blocks that MPI cannot take as they lie are packed into about this many bytes at a time.
 const PACKED: usize = 4 << 20;
+const MOST_UNEVEN: usize = 64 << 20;
 const LEAST_PACKED_BLOCK: usize = 16 << 10;
 
 /// Room to pack an operand and a result, kept from call to call.
@@ -36,6 +40,44 @@ pub fn run(
     }
     if !request.receives(rank) {
         work.into.data.fill(0);
+    }
+    Ok(())
+}
+
+/// The same for an op with counts. All ranks make the same number of MPI's calls, however their blocks lie.
+pub fn run_uneven(
+    comm: &Comm,
+    (rank, size): (usize, usize),
+    Scratch { operand, result }: &mut Scratch,
+    request: &Request<'_>,
+    mut work: UnevenWork<'_>,
+) -> Result<()> {
+    let (collective, dtype) = (request.collective, request.dtype());
+    // A rank that packs needs room for a part of each block.
+    let most = (MOST_UNEVEN / size).next_multiple_of(LEAST_PACKED_BLOCK);
+    for part in parts(work.longest, most) {
+        // MPI's reduction takes no places, only lengths.
+        let may_skip = !request.call.op.reduces() || work.longest <= most;
+        let sent_in_place = as_they_lie(&work.sent, &part).filter(|_| may_skip);
+        let received_in_place = as_they_lie(&work.received, &part);
+        let sent = sent_in_place.clone().unwrap_or_else(|| packed(&work.sent, &part, operand));
+        let received =
+            received_in_place.clone().unwrap_or_else(|| packed(&work.received, &part, result));
+        if sent_in_place.is_none() && request.sends(rank) {
+            for (block, place) in sent.iter().enumerate() {
+                work.read(block, part.start, &mut operand[place.clone()]);
+            }
+        }
+        let from = if sent_in_place.is_some() { work.from } else { &operand[..] };
+        let into = if received_in_place.is_some() { &mut *work.into } else { &mut result[..] };
+        comm.uneven_collective(collective, dtype, (from, &sent), (into, &received))?;
+        if !request.receives(rank) {
+            work.zero(part);
+        } else if received_in_place.is_none() {
+            for (block, place) in received.into_iter().enumerate() {
+                work.write(block, part.start, &result[place]);
+            }
+        }
     }
     Ok(())
 }
@@ -88,4 +130,27 @@ fn run_packed(
         }
     }
     Ok(())
+}
+
+/// Where a part of each block lies in its tensor, if MPI can take them from there.
+fn as_they_lie(blocks: &[Block], part: &Range<usize>) -> Option<Vec<Range<usize>>> {
+    let place = |block: &Block| {
+        let Range { start, end } = block.clip(part.clone());
+        let place = if start == end { 0..0 } else { block.start + start..block.start + end };
+        Some(place).filter(|place| block.is_contiguous() && place.end <= MOST_BYTES)
+    };
+    blocks.iter().map(place).collect()
+}
+
+/// Makes room for a part of each block, one after another, and gives their places.
+fn packed(blocks: &[Block], part: &Range<usize>, room: &mut Vec<u8>) -> Vec<Range<usize>> {
+    let mut end = 0;
+    let place = |block: &Block| {
+        let start = end;
+        end += block.clip(part.clone()).len();
+        start..end
+    };
+    let places = blocks.iter().map(place).collect();
+    room.resize(end, 0);
+    places
 }

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use hlolink_contract::{Collective, DType, Mpi};
+use hlolink_contract::{Collective, DType, Mpi, as_blocks};
 
 use super::route::Route;
 use crate::buffer::{Buffer, Shape};
@@ -13,7 +13,7 @@ use crate::hash::{hash, mix};
 use crate::pairing::{Description, derivative_role};
 use crate::reduce::{self, Combine};
 
-/// How many of an allreduce's tensors a message lists.
+/// How many of a call's tensors a message lists.
 const MOST_LISTED: usize = 6;
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct Request<'a> {
     pub site: &'a str,
     /// The operand's type. A barrier has none.
     pub shape: Option<Shape<'a>>,
-    /// All the tensors of an allreduce that has several, with a hash of their types.
+    /// Several tensors that travel as one, with a hash of their types.
     fused: Option<(&'a [Buffer<'a>], u64)>,
     /// Once it is chosen.
     pub route: Option<Route>,
@@ -45,12 +45,7 @@ impl<'a> Request<'a> {
 
     /// The same call on several tensors.
     pub fn on_all(self, all: &'a [Buffer<'a>]) -> Self {
-        let add = |hash, shape: Shape<'_>| {
-            // With its rank, so that a dimension cannot pass for the next tensor's element type.
-            let kind = (shape.dims.len() as u64) << 8 | shape.dtype as u64;
-            shape.dims.iter().fold(mix(hash, kind), |hash, &dim| mix(hash, dim as u64))
-        };
-        let hash = all.iter().map(Buffer::shape).fold(0, add);
+        let hash = all.iter().fold(0, |hash, tensor| Shape::hashed_into(hash, &tensor.shape()));
         Self { fused: Some((all, hash)), ..self }
     }
 
@@ -98,7 +93,11 @@ impl<'a> Request<'a> {
         }
         // The whole shape, since equal counts can hide a transposed field.
         let dims = self.shape.map_or(&[][..], |shape| shape.dims);
-        let shaped = dims.iter().fold(kind, |hash, &dim| mix(hash, dim as u64));
+        let shaped = if self.call.is_uneven() || self.call.tensors != 1 {
+            self.hash_shared_lengths(kind, dims)
+        } else {
+            dims.iter().fold(kind, |hash, &dim| mix(hash, dim as u64))
+        };
         mix(shaped, (split_axis << 32 | concat_axis) as u64)
     }
 
@@ -109,6 +108,22 @@ impl<'a> Request<'a> {
             derivative: self.call.derivative.into(),
             leaves: tensors.iter().map(|buffer| buffer.shape().to_string()).collect(),
         }
+    }
+
+    /// Adds its count of tensors, and those of its counts and dimensions that all ranks have alike.
+    #[inline(never)]
+    fn hash_shared_lengths(&self, kind: u64, dims: &[i64]) -> u64 {
+        let call = self.call;
+        let is_own = |axis| call.is_uneven() && call.op.joins() && axis as i64 == call.concat_axis;
+        let add = |hash, &length: &i64| mix(hash, length as u64);
+        let mut hash = mix(kind, (call.tensors as u64) << 1 | u64::from(call.is_uneven()));
+        for (axis, dim) in as_blocks(dims).iter().enumerate() {
+            hash = add(hash, if is_own(axis) { &-1 } else { dim });
+        }
+        if call.has_own_counts() {
+            return hash;
+        }
+        call.split_counts.iter().chain(call.concat_counts).fold(hash, add)
     }
 
     fn write_tensors(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -133,14 +148,19 @@ impl fmt::Display for Request<'_> {
             write!(f, " {reduction}")?;
         }
         self.write_tensors(f)?;
+        if self.call.tensors > self.fused.map_or(1, |(all, _)| all.len()) {
+            write!(f, " of its {} tensors", self.call.tensors)?;
+        }
         if op.has_root() {
             write!(f, " with root {root}")?;
         }
         if op.splits() {
             write!(f, " split on axis {split_axis}")?;
+            write_counts(f, self.call.split_counts)?;
         }
         if op.joins() {
             write!(f, " joined on axis {concat_axis}")?;
+            write_counts(f, self.call.concat_counts)?;
         }
         if self.is_on_device {
             write!(f, " on a GPU")?;
@@ -159,4 +179,8 @@ impl fmt::Display for Request<'_> {
             None => Ok(()),
         }
     }
+}
+
+fn write_counts(f: &mut fmt::Formatter<'_>, counts: &[i64]) -> fmt::Result {
+    if counts.is_empty() { Ok(()) } else { write!(f, " with the counts {counts:?}") }
 }

@@ -82,23 +82,53 @@ pub fn together(
     tensors: &[Buffer<'_>],
     on_host: impl FnOnce(&mut Frame<'_>) -> Result<()>,
 ) -> Result<()> {
-    let mut offsets = Vec::new();
-    let mut total = 0;
-    for tensor in tensors {
-        offsets.push(total);
-        total += room(tensor);
-    }
-    let pieces = || offsets.iter().copied().zip(tensors.iter().map(Memory::of));
     with_slots(stream, |[slot, _]| {
-        slot.reserve(stream, total)?;
-        slot.download(stream, pieces())?;
-        let start = slot.bytes(total)?.as_mut_ptr();
-        // SAFETY: each tensor has a range of the slot to itself, which is not copied until the upload.
-        let copy =
-            |(&offset, tensor)| unsafe { Buffer::new(start.add(offset), Buffer::shape(tensor)) };
-        let copies: Vec<_> = offsets.iter().zip(tensors).map(copy).collect();
+        let copies = copies_in(slot, stream, tensors, true)?;
         on_host(&mut Frame::new(&copies, &copies))?;
-        slot.upload(stream, pieces())
+        slot.upload(stream, one_after_another(tensors))
+    })
+}
+
+/// Has `on_host` take copies of some operands to copies of some results.
+pub fn whole<T>(
+    stream: &Stream,
+    [operands, results]: [&[Buffer<'_>]; 2],
+    on_host: impl FnOnce(&mut Frame<'_>) -> Result<T>,
+) -> Result<T> {
+    with_slots(stream, |[from, into]| {
+        let read = copies_in(from, stream, operands, true)?;
+        let written = copies_in(into, stream, results, false)?;
+        let value = on_host(&mut Frame::new(&read, &written))?;
+        into.upload(stream, one_after_another(results))?;
+        Ok(value)
+    })
+}
+
+/// A buffer in the slot for each tensor, which has its value if it `is_read`. They must not be used once the
+/// slot is.
+fn copies_in<'a>(
+    slot: &mut Slot,
+    stream: &Stream,
+    tensors: &[Buffer<'a>],
+    is_read: bool,
+) -> Result<Vec<Buffer<'a>>> {
+    let total = tensors.iter().map(room).sum();
+    slot.reserve(stream, total)?;
+    if is_read {
+        slot.download(stream, one_after_another(tensors))?;
+    }
+    let start = slot.bytes(total)?.as_mut_ptr();
+    // SAFETY: each tensor has a range of the slot to itself, which both callers leave alone until the upload.
+    let copy =
+        |((offset, _), tensor)| unsafe { Buffer::new(start.add(offset), Buffer::shape(tensor)) };
+    Ok(one_after_another(tensors).zip(tensors).map(copy).collect())
+}
+
+/// Each tensor's offset in a slot, and its memory.
+fn one_after_another<'a>(tensors: &[Buffer<'a>]) -> impl Iterator<Item = (usize, Memory<'a>)> {
+    tensors.iter().scan(0, |end, tensor| {
+        let offset = std::mem::replace(end, *end + room(tensor));
+        Some((offset, Memory::of(tensor)))
     })
 }
 

@@ -1,5 +1,7 @@
 //! A mailbox as one communicator sees it, with that communicator's numbers for the ranks.
 
+use std::sync::MutexGuard;
+
 use hlolink_contract::Mpi;
 use hlolink_grid::PERMUTE_TAG;
 use smallvec::SmallVec;
@@ -25,9 +27,9 @@ pub const NOBODY: i32 = -1;
 type Several<T> = SmallVec<[T; 16]>;
 
 pub struct Channel<'a> {
-    pub(super) mailbox: &'a mut Mailbox,
+    pub(super) mailbox: MutexGuard<'a, Mailbox>,
     /// A group's ranks in the mailbox's numbering.
-    members: Option<&'a [i64]>,
+    pub(super) members: Option<&'a [i64]>,
 }
 
 pub struct Outgoing<'a> {
@@ -50,7 +52,10 @@ pub struct Incoming<'a> {
 
 impl<'a> Channel<'a> {
     #[inline]
-    pub(in crate::comm) fn new(mailbox: &'a mut Mailbox, members: Option<&'a [i64]>) -> Self {
+    pub(in crate::comm) fn new(
+        mailbox: MutexGuard<'a, Mailbox>,
+        members: Option<&'a [i64]>,
+    ) -> Self {
         Self { mailbox, members }
     }
 
@@ -115,7 +120,7 @@ impl<'a> Channel<'a> {
 
     /// Greets the next rank of the group, and waits for the greeting of the one before. If a member has
     /// finished, the one after it fails here.
-    pub(in crate::comm) fn meet(self) -> Result<()> {
+    pub(in crate::comm) fn meet(mut self) -> Result<()> {
         let Some(members @ [_, _, ..]) = self.members else { return Ok(()) };
         let context = self.context();
         let place = self.in_channel(self.mailbox.rank);
@@ -137,11 +142,12 @@ impl<'a> Channel<'a> {
             && from.is_none_or(|from| from == to)
             && [Mpi::ANY_TAG, sent].contains(&wanted)
             && !self.mailbox.has_early_messages()
+            && !self.mailbox.has_requests()
     }
 
     /// Tells this channel's messages from those of others that share the mailbox.
     #[inline]
-    fn context(&self) -> u64 {
+    pub(super) fn context(&self) -> u64 {
         self.members
             .map_or(0, |members| members.iter().fold(1, |hash, &rank| mix(hash, rank as u64)))
     }
@@ -154,16 +160,20 @@ impl<'a> Channel<'a> {
 
     /// The mailbox's number for a rank of the channel.
     #[inline]
-    fn in_mailbox(&self, role: &str, peer: i32) -> Result<usize> {
+    pub(super) fn in_mailbox(&self, role: &str, peer: i32) -> Result<usize> {
         match usize::try_from(peer) {
-            Ok(peer) if peer < self.size() => {
-                Ok(self.members.map_or(peer, |members| members[peer] as usize))
-            }
+            Ok(peer) if peer < self.size() => Ok(self.member(peer)),
             _ => Err(Error::Mismatch(format!(
                 "its {role} is {peer}, but the communicator has {} ranks (-1 is nobody)",
                 self.size()
             ))),
         }
+    }
+
+    /// The same for a rank that the channel has.
+    #[inline]
+    pub(super) fn member(&self, rank: usize) -> usize {
+        self.members.map_or(rank, |members| members[rank] as usize)
     }
 
     fn is_self(&self, peer: Option<i32>) -> bool {

@@ -6,13 +6,15 @@
 use std::collections::{HashMap, HashSet};
 
 use super::envelope::Kind;
-use super::matcher::{Early, Matcher};
+use super::matcher::{Early, Matcher, Pattern};
+use super::posted::{Posted, Ticket};
 use crate::error::{Error, Result};
 use crate::pairing::Names;
 
 pub struct Inbox {
     /// Messages that arrived while this rank waited for another, and those that it sent to itself.
     pub early: Matcher,
+    pub posted: Posted,
     pub names: Names,
     /// The peers that have been asked to say when they finish, and have not yet.
     asked: HashSet<usize>,
@@ -22,17 +24,28 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(names: Names) -> Self {
-        Self { early: Matcher::default(), names, asked: HashSet::new(), finished: HashMap::new() }
+        Self {
+            early: Matcher::default(),
+            posted: Posted::default(),
+            names,
+            asked: HashSet::new(),
+            finished: HashMap::new(),
+        }
     }
 
-    /// Takes in what no receive has asked for yet.
+    /// Takes in what no receive of the call in progress has asked for.
     pub fn keep(&mut self, early: Early) {
         if early.envelope.is(Kind::Farewell) {
             self.asked.remove(&early.from);
             self.finished.insert(early.from, early.label.text());
-        } else {
+        } else if let Some(early) = self.posted.offer(early) {
             self.early.add(early);
         }
+    }
+
+    /// See [`Posted::post`].
+    pub fn post(&mut self, pattern: Pattern, count: usize) -> Ticket {
+        self.posted.post(pattern, count, &mut self.early)
     }
 
     /// Whether a peer has yet to be asked to say when it finishes. The caller must then ask it.

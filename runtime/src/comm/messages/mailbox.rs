@@ -1,22 +1,24 @@
 //! All the messages of one root: sends and receives them, and at the end finds those that were lost.
 
-use super::carriers::{Carrier, Carriers};
+use super::carriers::{Carrier, Carriers, Streams};
 use super::envelope::{Envelope, Kind, Label};
 use super::inbox::Inbox;
 use super::parcel::Letter;
+use super::party::Party;
 use super::post::QUESTION_TAG;
 use super::receiving::Receiving;
-use super::transfer::{Party, Transfer};
+use super::requests::Requests;
+use super::transfer::Transfer;
 use super::wanted::Wanted;
 use crate::error::{Error, Result};
-use crate::mpi::Pending;
+use crate::mpi::{Comm, Pending};
 use crate::pairing::{Crossings, Names, Thread};
 use crate::settings::Settings;
 
 pub struct Mailbox {
     pub(super) settings: &'static Settings,
     /// `None` for a rank that is alone.
-    carriers: Option<Carriers>,
+    pub(super) carriers: Option<Carriers>,
     pub(super) rank: usize,
     pub(super) size: usize,
     /// The host's thread that its calls are for.
@@ -24,7 +26,8 @@ pub struct Mailbox {
     /// Whether it ends before the program does.
     pub is_freed: bool,
     pub(super) crossings: Crossings,
-    inbox: Inbox,
+    pub(super) inbox: Inbox,
+    pub(super) requests: Requests,
     /// The messages that this rank has sent, less those that it has received.
     pub(super) balance: i64,
     /// While the ranks add up their balances.
@@ -48,19 +51,23 @@ impl Mailbox {
             is_freed: false,
             crossings: Crossings::default(),
             inbox: Inbox::new(names),
+            requests: Requests::default(),
             balance: 0,
             tally: None,
         })
     }
 
-    /// For a rank that has left: tells peers that wait for it, and fails if a message has come that it
-    /// will never receive. Gives true once it expects no word from any peer.
+    /// For a rank that has left: tells peers that wait for it, and fails if it has an open request, or if a
+    /// message has come that it will never receive. Gives true once it expects no word from any peer.
     pub fn answer_peers(&mut self, reason: &str) -> Result<bool> {
+        self.requests.check_none_is_open(self.ending())?;
         if let Some(carriers) = &mut self.carriers {
             while let Some((peer, _)) = carriers.comm().try_receive(None, QUESTION_TAG)? {
                 carriers.send_note(peer, Envelope::note(Kind::Farewell, 0), Label::new(reason))?;
             }
-            take_in(carriers, &mut self.inbox)?;
+            take_until_quiet(carriers, &mut self.inbox, |comm, streams, receiving| {
+                receiving.take_from(comm, streams, None)
+            })?;
         }
         let mut lost = self.inbox.early.iter().filter(|early| early.envelope.is(Kind::Message));
         let Some(first) = lost.next() else { return Ok(self.inbox.is_answered()) };
@@ -97,6 +104,20 @@ impl Mailbox {
         !self.inbox.early.is_empty()
     }
 
+    pub(super) fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    /// Moves the requests on until they have to wait.
+    pub(super) fn advance_requests(&mut self) -> Result<()> {
+        let (Some(carriers), false) = (&mut self.carriers, self.requests.is_empty()) else {
+            return Ok(());
+        };
+        take_until_quiet(carriers, &mut self.inbox, |comm, streams, receiving| {
+            self.requests.advance(comm, streams, receiving, |_| true)
+        })
+    }
+
     pub(super) fn greet(&mut self, to: usize, context: u64) -> Result<()> {
         let Some(carriers) = &mut self.carriers else { return Ok(()) };
         carriers.send_note(to, Envelope::note(Kind::Greeting, context), Label::new(""))
@@ -114,7 +135,8 @@ impl Mailbox {
         // The sort is stable, so a peer's letters keep their order.
         letters.sort_by_key(|letter| letter.to);
         let party = Party { rank: self.rank, size: self.size, group };
-        let transfer = Transfer { party, label: &Label::new(site), letters, wanted };
+        let (label, requests) = (&Label::new(site), &mut self.requests);
+        let transfer = Transfer { party, label, letters, wanted, requests };
         transfer.run(&mut self.inbox, self.carriers.as_mut())?;
         Ok(self
             .carriers
@@ -123,25 +145,33 @@ impl Mailbox {
     }
 
     fn never_received(&self, count: i64) -> String {
-        let event =
-            if self.is_freed { "a communicator was freed" } else { "the program has ended" };
-        format!("{event}, but {count} of the messages sent were never received")
+        format!("{}, but {count} of the messages sent were never received", self.ending())
+    }
+
+    fn ending(&self) -> &'static str {
+        if self.is_freed { "a communicator was freed" } else { "the program has ended" }
     }
 }
 
-/// Moves what has come to the inbox. It stops short of a peer that never stops sending.
-fn take_in(Carriers { waiter, streams }: &mut Carriers, inbox: &mut Inbox) -> Result<()> {
+/// Has `take` move what has come to the inbox. It stops short of a peer that never stops sending.
+fn take_until_quiet(
+    Carriers { waiter, streams }: &mut Carriers,
+    inbox: &mut Inbox,
+    mut take: impl FnMut(&Comm, &mut Streams, &mut Receiving<'_, '_>) -> Result<bool>,
+) -> Result<()> {
     const MOST_PARCELS: usize = 4096;
     let mut receiving = Receiving::new(inbox, &mut []);
     let mut pace = waiter.pace();
     let (mut parcels, mut misses) = (0, 0);
     // MPI's first miss says nothing.
     while (parcels < MOST_PARCELS && misses < 2) || !receiving.is_done() {
-        if receiving.take_from(&waiter.comm, streams, None)? {
+        if take(&waiter.comm, streams, &mut receiving)? {
             (parcels, misses) = (parcels + 1, 0);
         } else {
             misses += 1;
-            pace.pause(true)?;
+            if !receiving.is_done() {
+                pace.pause(true)?;
+            }
         }
     }
     Ok(())

@@ -75,6 +75,11 @@ impl Matcher {
 }
 
 impl Early {
+    /// The pattern with its source and its tag.
+    pub fn exact_pattern(&self) -> Pattern {
+        self.patterns()[0]
+    }
+
     /// All that take it.
     fn patterns(&self) -> [Pattern; 4] {
         let Envelope { kind, context, tag, .. } = self.envelope;

@@ -51,6 +51,11 @@ impl Post {
         Ok(())
     }
 
+    /// The sends of the call in progress, for a request to finish.
+    pub fn hand_over(&mut self) -> impl Iterator<Item = Pending<u8>> {
+        self.short.drain(..).chain(self.long.drain(..))
+    }
+
     /// Whether a call that has waited so long may return.
     #[inline]
     pub fn lets_go(&mut self, waited: Duration) -> Result<bool> {

@@ -1,4 +1,5 @@
-//! One call's receives. A message goes to the first of them that it matches, or else to the inbox.
+//! One call's receives. A message goes to the first of them that it matches, unless an older, posted receive
+//! takes it. All others go to the inbox.
 
 use smallvec::SmallVec;
 
@@ -90,6 +91,20 @@ impl<'r, 'a> Receiving<'r, 'a> {
         Ok(has_moved)
     }
 
+    /// The same for the sources of the posted receives.
+    pub fn advance_posted(&mut self, comm: &Comm, streams: &mut Streams) -> Result<bool> {
+        if self.stream.is_some() {
+            return self.take_from(comm, streams, None);
+        }
+        let mut has_moved = false;
+        for source in self.inbox.posted.sources() {
+            if self.stream.is_none() && self.fault.is_none() {
+                has_moved |= self.take_from(comm, streams, source)?;
+            }
+        }
+        Ok(has_moved)
+    }
+
     /// Takes the next part of the stream, or if there is none a parcel from `source`. Gives false if that
     /// has not come.
     #[inline]
@@ -173,6 +188,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
             wanted.arrival.is_none() && wanted.pattern.matches(from, envelope)
         };
         let found = self.wanted[self.first_open..].iter().position(takes);
+        let found = found.filter(|_| !self.inbox.posted.wants(from, envelope));
         match found.map(|offset| self.first_open + offset) {
             Some(index) if self.claim(index, from, envelope, label) => Target::Wanted(index),
             _ => {

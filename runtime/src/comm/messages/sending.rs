@@ -11,7 +11,7 @@ use super::parcel::{Letter, Packing, WRAPPING};
 use super::post::{DATA_TAG, MOST_ENCLOSED};
 use crate::error::Result;
 use crate::memory::LINE;
-use crate::mpi::{Comm, Sends};
+use crate::mpi::{Comm, MOST_BYTES, Pending, Sends};
 use crate::transport::shared::{Link, MOST_IN_PARCEL};
 
 pub struct Sending<'a> {
@@ -45,6 +45,11 @@ impl<'a> Sending<'a> {
         self.queues.is_empty()
     }
 
+    /// Whether it has no letter left for this peer, so that another may go there.
+    pub fn is_done_with(&self, peer: usize) -> bool {
+        self.queues.iter().all(|queue| queue.to != peer)
+    }
+
     /// Sends a parcel to each peer that has room for one. Gives false if nothing has changed.
     ///
     /// Once it `is_impatient`, a letter that MPI might take at once no longer waits for room in a lane.
@@ -70,7 +75,10 @@ impl<'a> Sending<'a> {
                     continue;
                 }
             }
-            queue.send_by_mpi(comm, streams, sends, self.label)?;
+            let to = queue.to;
+            queue.send_by_mpi(comm, streams, self.label, |letter| {
+                sends.start(to, DATA_TAG, letter.device.unwrap_or(letter.data.into()))
+            })?;
             has_moved = true;
         }
         if has_moved {
@@ -78,6 +86,39 @@ impl<'a> Sending<'a> {
         }
         Ok(has_moved)
     }
+}
+
+/// Sends letters to another rank, and gives what MPI has yet to finish. Nothing is streamed, since that would
+/// need this rank's attention: MPI gets a copy of whatever the lane cannot take now.
+pub fn send_without_waiting(
+    comm: &Comm,
+    streams: &mut Streams,
+    to: usize,
+    letters: &[Letter<'_>],
+    label: &Label,
+) -> Result<Vec<Pending<u8>>> {
+    let mut queue = Queue { to, letters, stream: &[] };
+    let mut sends = Vec::new();
+    while !queue.is_done() {
+        let first = queue.letters.iter().take(MOST_IN_PARCEL / WRAPPING);
+        let count = first.take_while(|letter| fits_parcel(letter)).count();
+        let mut short = Queue { to, letters: &queue.letters[..count], stream: &[] };
+        if count > 0
+            && let Some(mut link) = streams.enter_lane(comm, to)?
+            && short.pack_in_lane(&mut link, label)
+        {
+            queue.letters = &queue.letters[count - short.letters.len()..];
+            continue;
+        }
+        queue.send_by_mpi(comm, streams, label, |letter| {
+            for piece in letter.data.chunks(MOST_BYTES) {
+                sends.push(comm.start_sending(to, DATA_TAG, piece.into())?);
+            }
+            Ok(())
+        })?;
+    }
+    sends.extend(streams.post.hand_over());
+    Ok(sends)
 }
 
 impl<'a> Queue<'a> {
@@ -120,12 +161,13 @@ impl<'a> Queue<'a> {
         true
     }
 
+    /// Sends a parcel, and has `send_data` send the data of each letter that it does not enclose.
     fn send_by_mpi(
         &mut self,
         comm: &Comm,
         streams: &mut Streams,
-        sends: &mut Sends<'a>,
         label: &Label,
+        send_data: impl FnMut(&'a Letter<'a>) -> Result<()>,
     ) -> Result<()> {
         let is_enclosed =
             |letter: &Letter<'_>| letter.device.is_none() && letter.data.len() <= MOST_ENCLOSED;
@@ -135,9 +177,7 @@ impl<'a> Queue<'a> {
         let mut parcel = vec![0; packing.length];
         packing.write(&mut parcel, label);
         streams.send_by_mpi(comm, self.to, parcel)?;
-        for letter in packing.letters.iter().filter(|letter| !is_enclosed(letter)) {
-            sends.start(self.to, DATA_TAG, letter.device.unwrap_or(letter.data.into()))?;
-        }
+        packing.letters.iter().filter(|letter| !is_enclosed(letter)).try_for_each(send_data)?;
         self.letters = &self.letters[packing.letters.len()..];
         Ok(())
     }

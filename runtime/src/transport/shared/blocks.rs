@@ -6,13 +6,13 @@ use super::segment::Exchange;
 use crate::error::Result;
 use crate::memory::LINE;
 use crate::reduce::Combine;
-use crate::transport::blocks::{Work, parts};
+use crate::transport::blocks::{BlockWork, parts};
 
 /// A slot holds part of each block that goes to a peer, or of the one block that goes to all.
 #[inline]
 pub fn exchange(
     mut exchange: Exchange<'_>,
-    Work { from, mut into }: Work<'_>,
+    mut work: impl BlockWork,
     combine: Option<Combine>,
 ) -> Result<()> {
     let (rank, size) = exchange.place();
@@ -25,10 +25,10 @@ pub fn exchange(
     let block_at = |place: usize| if splits { place + usize::from(place >= rank) } else { 0 };
     let own_place = |sender: usize| if splits { rank - usize::from(rank > sender) } else { 0 };
 
-    for part in parts(from.length, (exchange.step() / places / LINE).max(1) * LINE) {
+    for part in parts(work.block_bytes(), (exchange.step() / places / LINE).max(1) * LINE) {
         let publish = |slot: &mut [u8]| {
             for (place, bytes) in slot.chunks_mut(part.len().max(1)).enumerate() {
-                from.read(block_at(place), part.start, bytes);
+                work.read(block_at(place), part.start, bytes);
             }
         };
         let length = places * part.len();
@@ -36,17 +36,17 @@ pub fn exchange(
             if has_readers { exchange.round(length, publish) } else { exchange.listen(length) }?;
         if !request.receives(rank) {
             // A part at a time, while the root is busy with this round.
-            into.data[part.start * into.count..part.end * into.count].fill(0);
+            work.zero(part);
             continue;
         }
         if request.sends(rank) {
-            into.keep(&from, rank, part.clone());
+            work.keep(rank, part.clone());
         }
         for peer in peers().filter(|&peer| request.sends(peer)) {
             let theirs = &round.of(peer)[own_place(peer) * part.len()..][..part.len()];
             match combine {
-                Some(combine) => combine(&mut into.data[part.clone()], theirs),
-                None => into.write(if joins { peer } else { 0 }, part.start, theirs),
+                Some(combine) => work.fold(part.start, theirs, combine),
+                None => work.write(if joins { peer } else { 0 }, part.start, theirs),
             }
         }
     }

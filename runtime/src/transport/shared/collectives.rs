@@ -9,6 +9,7 @@ use super::{blocks, reductions, single_copy};
 use crate::error::Result;
 use crate::transport::blocks::{Work, parts};
 use crate::transport::route::{OnNode, Route};
+use crate::transport::uneven::UnevenWork;
 
 /// One shot waits once and two shots wait twice, but one shot reads `ranks - 1` whole messages. With
 /// two ranks that is no more than two shots read.
@@ -93,6 +94,14 @@ pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: Work<'_>) -> Res
         }
         Collective::Barrier => exchange.meet(),
     }
+}
+
+/// An op with counts always runs in one shot.
+#[inline]
+pub fn run_uneven(exchange: Exchange<'_>, work: UnevenWork<'_>) -> Result<()> {
+    let request = exchange.request;
+    let combine = if request.call.op.reduces() { Some(request.combine()?) } else { None };
+    blocks::exchange(exchange, work, combine)
 }
 
 fn scan(mut exchange: Exchange<'_>, data: &mut [u8]) -> Result<()> {

@@ -14,7 +14,7 @@ mod setup;
 mod single_copy;
 mod wait;
 
-pub use collectives::{Layout, choose, run};
+pub use collectives::{Layout, choose, run, run_uneven};
 pub use links::{Link, Links, MOST_IN_PARCEL};
 pub use reductions::one_shot_of_all;
 pub use region::CAPACITY;
