@@ -1,4 +1,4 @@
-"""The blocking messages as functions. A pytree travels as one call, with a message for each leaf."""
+"""The blocking messages as functions. A pytree is one call, with a message for each leaf."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -101,7 +101,9 @@ def _transpose_of_wait(call: Call, cotangents: Sequence[Any], operands: Sequence
     returning = list(map(ad.instantiate_zeros, entries(cotangents, received)))
 
     def start() -> Any:
-        return bind_anchored(back._replace(handle_shape=shape), [*returning, peer], known(anchors))[0]
+        return bind_anchored(back._replace(handle_shape=shape), [*returning, peer], known(anchors))[
+            0
+        ]
 
     # Nothing waits for the request if its start was not differentiated, so it must be null.
     started = lax.cond(peer != NOBODY, start, lambda: jnp.zeros(shape, np.float32))

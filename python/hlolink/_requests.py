@@ -16,7 +16,7 @@ from ._trees import Layout
 
 
 class _Pending(NamedTuple):
-    """The static part of a request. It has no source line, so it is equal in each trip of a loop."""
+    """The static part of a request. It has no source line, so it is equal in a loop's trips."""
 
     wait: Call
     # That of what the wait gives.
