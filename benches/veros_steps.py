@@ -3,7 +3,6 @@
 usage: veros_steps.py mpi4jax|hlolink FOLDER
 """
 
-import importlib
 import sys
 import time
 from pathlib import Path
@@ -20,7 +19,9 @@ WORLD = MPI.COMM_WORLD
 
 library, folder = sys.argv[1], Path(sys.argv[2])
 if library == "hlolink":
-    sys.modules["mpi4jax"] = importlib.import_module("hlolink.compat.mpi4jax")
+    import hlolink
+
+    hlolink.compat.install()
 runtime_settings.update(backend="jax", num_proc=(WORLD.size, 1), diskless_mode=True)
 
 # Veros fixes its settings when this is imported.

@@ -5,8 +5,10 @@ Importing it registers the runtime's targets with XLA. MPI starts at the first c
 
 import atexit
 
-from . import _eager, _exit, _native, _ops, _threads, cache, distributed, plans
+from . import _eager, _exit, _native, _ops, _threads, cache, compat, distributed, plans
+from ._balance import balanced_counts, balanced_shape
 from ._comm import Comm, init, rank, size
+from ._grid import Grid
 from ._jit import jit
 from ._lowering import export_checks
 from ._ops import *  # noqa: F403
@@ -21,9 +23,13 @@ __all__ = [
     "Comm",
     "CudaSource",
     "Error",
+    "Grid",
     "Kernel",
     "Symbol",
+    "balanced_counts",
+    "balanced_shape",
     "cache",
+    "compat",
     "cuda_device",
     "distributed",
     "export_checks",

@@ -51,7 +51,7 @@ def name_of(comm: "MPI.Comm") -> str:
 def _register(comm: "MPI.Comm") -> Registered:
     if comm.Is_inter():
         raise ValueError("comm is an intercommunicator, which hlolink does not support")
-    registered = _choose_names(_members(comm))
+    registered = _choose_names(members_of(comm))
     name, counted_name = registered.name.encode(), registered.counted_name.encode()
     # Registering waits for the other ranks, who may be waiting in a call that is still queued.
     jax.effects_barrier()
@@ -66,7 +66,8 @@ def _register(comm: "MPI.Comm") -> Registered:
     return registered
 
 
-def _members(comm: "MPI.Comm") -> tuple[int, ...]:
+def members_of(comm: "MPI.Comm") -> tuple[int, ...]:
+    """Its ranks in the world."""
     from mpi4py import MPI
 
     own, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()

@@ -4,10 +4,11 @@ Each `wrap_` function puts a rule in front of one of JAX's. The rule gets JAX's 
 argument, and must hand it every program that does not call hlolink.
 """
 
+import contextlib
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias, TypeVar
 
@@ -20,6 +21,8 @@ from jax._src import (
     dispatch,
     distributed,
     effects,
+    mesh,
+    sharding_impls,
     util,
     xla_bridge,
 )
@@ -122,6 +125,34 @@ def explain_missing_token(kind: type[effects.Effect], error: Callable[[], Except
 
     for name in ["get", "subset"]:
         setattr(mlir.TokenSet, name, explained(getattr(mlir.TokenSet, name)))
+
+
+def explain_several_devices(effect: effects.Effect, error: Callable[[], Exception]) -> None:
+    """Replaces the error with which JAX refuses to lower this effect for several devices."""
+    lower = pxla._cached_lowering_to_hlo
+
+    def explained(*arguments: Any, **named: Any) -> Any:
+        try:
+            return lower(*arguments, **named)
+        except ValueError as refusal:
+            if "more than 1 device" in str(refusal) and repr(effect) in str(refusal):
+                raise error() from None
+            raise
+
+    pxla._cached_lowering_to_hlo = explained  # type: ignore[assignment]
+
+
+def mesh_size() -> int:
+    """The number of devices in `jax.set_mesh`'s mesh, which is 0 outside one."""
+    return int(mesh.get_concrete_mesh().size)
+
+
+@contextlib.contextmanager
+def without_mesh() -> Iterator[None]:
+    """Like `jax.set_mesh(None)`, which is refused under some transformations."""
+    no_devices = sharding_impls._internal_use_concrete_mesh(mesh.empty_concrete_mesh)
+    with no_devices, jax.sharding.use_abstract_mesh(mesh.empty_abstract_mesh):
+        yield
 
 
 def vary_alike(operands: Sequence[Any]) -> Sequence[Any]:

@@ -1,6 +1,7 @@
-"""Runs a script or a module, and joins the job as soon as that has imported JAX.
+"""Runs a script or a module, with what the options of `python -m hlolink` ask for.
 
-This file is run by its path, since an import of its package would import JAX.
+This file is run by its path, since an import of its package would import JAX. Its first argument
+is the options, joined by commas.
 """
 
 import importlib.util
@@ -12,7 +13,7 @@ from types import ModuleType
 
 
 class JoinAfterImport:
-    """Waits for the first import of JAX, or of hlolink, which imports JAX."""
+    """Joins the job after the first import of JAX, or of hlolink, which imports JAX."""
 
     # A process that the program forks is not a rank.
     rank_process = os.getpid()
@@ -38,6 +39,15 @@ class JoinAfterImport:
         return spec
 
 
+def stand_in_for_mpi4jax() -> None:
+    path = os.path.join(os.path.dirname(__file__), "compat", "_importer.py")
+    spec = importlib.util.spec_from_file_location("hlolink.compat._importer", path)
+    assert spec is not None and spec.loader is not None
+    importer = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(importer)
+    importer.install()
+
+
 def search_first(folder: str) -> None:
     """Python has put this file's folder where the program's belongs."""
     if not sys.flags.safe_path:
@@ -45,7 +55,11 @@ def search_first(folder: str) -> None:
 
 
 def main() -> None:
-    sys.meta_path.insert(0, JoinAfterImport())
+    options = sys.argv.pop(1).split(",")
+    if "--mpi4jax" in options:
+        stand_in_for_mpi4jax()
+    if "--distributed" in options:
+        sys.meta_path.insert(0, JoinAfterImport())
     if sys.argv[1] == "-m":
         sys.argv = sys.argv[2:]
         search_first(os.getcwd())

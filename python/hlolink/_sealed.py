@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from . import _jax_internals, _mesh
+from . import _jax_internals, _local_devices, _mesh
 from ._lowering import EFFECT
 
 # The attribute of a module that holds a sealed function.
@@ -42,11 +42,8 @@ def _result_types(baton: Any, *_: Any, body: Any) -> list[Any]:
 
 
 def _lower(ctx: mlir.LoweringRuleContext, baton: Any, *operands: Any, body: Any) -> list[Any]:
-    if (devices := _mesh.device_count(ctx)) > 1:
-        raise ValueError(
-            "hlolink's collectives, messages and side-effecting kernels are ordered effects, which "
-            f"need a computation on one device, but this one is on {devices}"
-        )
+    if _mesh.device_count(ctx) > 1:
+        raise _local_devices.refusal()
     ctx.module_context.module.operation.attributes[_MARK] = ir.UnitAttr.get()
     baton, token = _tied(baton, stablehlo.create_token())
     inner = ctx.replace(

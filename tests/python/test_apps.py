@@ -1,10 +1,10 @@
-"""Other people's libraries run on ranks, unchanged, and agree with one process."""
+"""Other people's libraries run on ranks, unchanged, and agree with one process or with mpi4jax."""
 
 import re
 
 import numpy as np
 import pytest
-from jobs import HELPERS, ROOT, execute, mpirun, succeeded
+from jobs import HELPERS, ROOT, execute, mpirun, python, succeeded
 
 pytestmark = pytest.mark.apps
 PYTHON = ROOT / ".venv/apps/bin/python"
@@ -31,3 +31,18 @@ def test_it_agrees_with_one_process(name, family, ranks):
     np.testing.assert_allclose(
         result(on_ranks), result(execute([PYTHON, script], deadline=600)), 1e-6
     )
+
+
+def test_veros_gives_the_bits_that_it_gives_on_mpi4jax(tmp_path):
+    script = HELPERS / "apps/veros_fields.py"
+    for name, launcher in [("theirs", []), ("ours", ["-m", "hlolink", "--mpi4jax"])]:
+        options = {"env": {"HLOLINK_LOG": "1"}, "cwd": tmp_path, "deadline": 900}
+        done = python("openmpi", 2, *launcher, script, name, **options)
+        succeeded(done)
+        assert ("mpi.sendrecv at" in done.stderr) == (name == "ours")
+    for rank in range(2):
+        theirs, ours = (np.load(tmp_path / f"{name}{rank}.npz") for name in ["theirs", "ours"])
+        assert theirs.files == ours.files != []
+        for name, field in theirs.items():
+            assert np.isfinite(field).all() and np.ptp(field) > 0, name
+            assert ours[name].tobytes() == field.tobytes(), name

@@ -1,1 +1,5 @@
 """Other packages' interfaces, on hlolink."""
+
+from ._importer import install
+
+__all__ = ["install"]

@@ -1,6 +1,7 @@
-"""mpi4jax's functions. A program moves over with `import hlolink.compat.mpi4jax as mpi4jax`."""
+"""mpi4jax's functions, on hlolink. After `hlolink.compat.install()` they are `mpi4jax`."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,10 @@ from jax.typing import ArrayLike
 from mpi4py import MPI
 
 import hlolink
+
+from . import _peers
+from ._reductions import reduced
+from ._utils import has_cuda_support, has_sycl_support, unpack_hashable
 
 __all__ = [
     "allgather",
@@ -30,9 +35,6 @@ __all__ = [
 ]
 
 _NO_TOKEN: Any = object()
-_OPS = [(MPI.SUM, "sum"), (MPI.PROD, "prod"), (MPI.MIN, "min"), (MPI.MAX, "max")]
-_OPS += [(MPI.BAND, "and"), (MPI.BOR, "or"), (MPI.BXOR, "xor")]
-_LOGICAL_OPS = [(MPI.LAND, "and"), (MPI.LOR, "or"), (MPI.LXOR, "xor")]
 
 
 def allgather(x: ArrayLike, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Array:
@@ -44,7 +46,7 @@ def allreduce(
     x: ArrayLike, op: MPI.Op, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Array:
     """The reduction of all ranks' `x`."""
-    return _reduced(functools.partial(hlolink.allreduce, comm=_comm(comm, token)), x, op)
+    return reduced(functools.partial(hlolink.allreduce, comm=_comm(comm, token)), _array(x), op)
 
 
 def alltoall(x: ArrayLike, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Array:
@@ -67,7 +69,7 @@ def bcast(
 
 def gather(x: ArrayLike, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Any:
     """On the root all ranks' `x`, stacked; elsewhere `x`."""
-    comm = _comm(comm, token)
+    root, comm = _fixed("gather's root", root), _comm(comm, token)
     stacked = hlolink.gather(_array(x)[None], root, comm=comm)
     return stacked if comm.Get_rank() == root else x
 
@@ -82,7 +84,7 @@ def recv(
     token: Any = _NO_TOKEN,
 ) -> Array:
     """An array like `x`, from `source`."""
-    peer, comm = _source(source), _comm(comm, token)
+    peer, comm = _peers.source(source), _comm(comm, token)
     return _received(functools.partial(hlolink.recv, x, peer, _tag(tag), comm), x, peer, status)
 
 
@@ -90,8 +92,8 @@ def reduce(
     x: ArrayLike, op: MPI.Op, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Any:
     """On the root the reduction of all ranks' `x`; elsewhere `x`."""
-    comm = _comm(comm, token)
-    total = _reduced(functools.partial(hlolink.reduce, root=root, comm=comm), x, op)
+    root, comm = _fixed("reduce's root", root), _comm(comm, token)
+    total = reduced(functools.partial(hlolink.reduce, root=root, comm=comm), _array(x), op)
     return total if comm.Get_rank() == root else x
 
 
@@ -99,14 +101,14 @@ def scan(
     x: ArrayLike, op: MPI.Op, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Array:
     """The reduction of this rank's `x` and those of the ranks before it."""
-    return _reduced(functools.partial(hlolink.scan, comm=_comm(comm, token)), x, op)
+    return reduced(functools.partial(hlolink.scan, comm=_comm(comm, token)), _array(x), op)
 
 
 def scatter(
     x: ArrayLike, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Array:
     """This rank's row of the root's `x`. Off the root, `x` is like one row."""
-    comm = _comm(comm, token)
+    root, comm = _fixed("scatter's root", root), _comm(comm, token)
     if comm.Get_rank() != root:
         x = jnp.broadcast_to(x, (comm.Get_size(), *jnp.shape(x)))
     return hlolink.scatter(_rows(x, comm), root, comm=comm)[0]
@@ -116,7 +118,7 @@ def send(
     x: ArrayLike, dest: int, *, tag: int = 0, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> None:
     """Sends `x` to `dest`."""
-    hlolink.send(x, _peer(dest), tag, _comm(comm, token))
+    hlolink.send(x, _peers.peer(dest), _fixed("a tag", tag), _comm(comm, token))
 
 
 def sendrecv(
@@ -132,25 +134,16 @@ def sendrecv(
     token: Any = _NO_TOKEN,
 ) -> Array:
     """Sends `sendbuf` to `dest`, while it receives an array like `recvbuf` from `source`."""
-    peer = _source(source)
-    exchange = functools.partial(hlolink.sendrecv, sendbuf, _peer(dest), peer, _comm(comm, token))
+    peer, comm, sendtag = _peers.source(source), _comm(comm, token), _fixed("a tag", sendtag)
+    exchange = functools.partial(hlolink.sendrecv, sendbuf, _peers.peer(dest), peer, comm)
     tagged = functools.partial(exchange, like=recvbuf, send_tag=sendtag, recv_tag=_tag(recvtag))
     return _received(tagged, recvbuf, peer, status)
-
-
-def has_cuda_support() -> bool:
-    """Every build has the CUDA targets."""
-    return True
-
-
-def has_sycl_support() -> bool:
-    """No build has SYCL targets."""
-    return False
 
 
 def _comm(comm: MPI.Comm | None, token: Any) -> MPI.Comm:
     if token is not _NO_TOKEN:
         raise RuntimeError("calls are ordered without tokens; leave out the argument 'token'")
+    comm = unpack_hashable(comm)
     hlolink.init(comm)
     return MPI.COMM_WORLD if comm is None else comm
 
@@ -160,40 +153,28 @@ def _array(x: ArrayLike) -> Array:
     return x if isinstance(x, Array) else jnp.asarray(x)
 
 
-def _reduced(function: Callable[[Any, str], Array], x: ArrayLike, op: MPI.Op) -> Array:
-    x = _array(x)
-    for known, name in _OPS:
-        if op == known:
-            return function(x, name)
-    for known, name in _LOGICAL_OPS:
-        if op == known:
-            return jnp.asarray(function(x != 0, name), x.dtype)
-    raise ValueError("op must be MPI's SUM, PROD, MIN, MAX, or a bitwise or logical AND, OR or XOR")
-
-
 def _rows(x: ArrayLike, comm: MPI.Comm) -> ArrayLike:
     if jnp.shape(x)[:1] != (comm.Get_size(),):
         raise ValueError(f"x must have a row for each of {comm.Get_size()} ranks: {jnp.shape(x)}")
     return x
 
 
-def _peer(peer: int) -> int:
-    """Open MPI's ANY_SOURCE is -1, and MPICH's PROC_NULL is."""
-    if peer < 0 and peer != MPI.PROC_NULL:
-        raise ValueError(f"a peer must be a rank or MPI.PROC_NULL, not {peer}")
-    return hlolink.NOBODY if peer < 0 else peer
-
-
-def _source(source: int) -> int | None:
-    return None if source == MPI.ANY_SOURCE else _peer(source)
+def _fixed(what: str, number: int) -> int:
+    if isinstance(number, jax.core.Tracer):
+        raise TypeError(
+            f"{what} is fixed when a function is compiled, so it cannot be traced; "
+            "pass a Python integer, as with jit's static_argnums"
+        )
+    return operator.index(number)
 
 
 def _tag(tag: int) -> int | None:
+    tag = _fixed("a tag", tag)
     return None if tag == MPI.ANY_TAG else tag
 
 
 def _received(
-    receive: Callable[..., Any], like: ArrayLike, source: int | None, status: MPI.Status | None
+    receive: Callable[..., Any], like: ArrayLike, source: Any, status: MPI.Status | None
 ) -> Array:
     if status is None:
         data = receive()
@@ -205,6 +186,8 @@ def _received(
         else:
             fill(envelope)
     # MPI leaves the buffer as it is.
+    if isinstance(source, jax.core.Tracer):
+        return jnp.where(source.astype(int) == hlolink.NOBODY, like, data)
     return _array(like if source == hlolink.NOBODY else data)
 
 

@@ -48,6 +48,31 @@ for wrap in [lambda f: f, jax.jit]:
 same(jax.grad(lambda x: (mpi4jax.allreduce(x, MPI.SUM) ** 2).sum())(X), 2 * ALL.sum(0))
 same(jax.grad(lambda x: (mpi4jax.sendrecv(x, x, BEFORE, AFTER) * X).sum())(X), ALL[AFTER])
 
+
+def append_digits(earlier, later, datatype):
+    """It is associative but not commutative, and needs each value beside its power of ten."""
+    assert datatype == MPI.DOUBLE or datatype == MPI.FLOAT
+    dtype = "f8" if datatype == MPI.DOUBLE else "f4"
+    a, b = (np.frombuffer(one, dtype).reshape(-1, 2) for one in (earlier, later))
+    b[:, 0] += a[:, 0] * b[:, 1]
+    b[:, 1] *= a[:, 1]
+
+
+def digits(ranks):
+    return np.float32([int("".join(str(rank + 1) for rank in range(ranks))), 10**ranks])
+
+
+APPEND, DIGIT = MPI.Op.Create(append_digits, commute=False), jnp.float32([RANK + 1, 10])
+for wrap in [lambda f: f, jax.jit]:
+    for op, expected in [
+        (lambda x: mpi4jax.allreduce(x, APPEND), digits(SIZE)),
+        (lambda x: mpi4jax.scan(x, APPEND), digits(RANK + 1)),
+        (lambda x: mpi4jax.reduce(x, APPEND, ROOT), digits(SIZE) if RANK == ROOT else DIGIT),
+    ]:
+        same(wrap(op)(DIGIT), expected)
+batch = jax.vmap(lambda x: mpi4jax.allreduce(x, APPEND))(jnp.stack([DIGIT, DIGIT]))
+same(batch, np.stack([digits(SIZE)] * 2))
+
 parity = WORLD.Split(RANK % 2)
 add = jax.jit(lambda x: mpi4jax.allreduce(x, MPI.SUM, comm=parity))
 assert add(RANK) == sum(range(RANK % 2, SIZE, 2)) == parity.allreduce(RANK)
@@ -65,6 +90,36 @@ if mpi4jax is ours:
         mpi4jax.barrier(comm=parity)
     with pytest.raises(ValueError, match="op must be"):
         mpi4jax.allreduce(X, MPI.MAXLOC)
+    many = mpi4jax.allreduce(jnp.tile(DIGIT, 200_000), APPEND)
+    APPEND.Free()
+    same(many, np.tile(digits(SIZE), 200_000))
+    with pytest.raises(ValueError, match="op has been freed"):
+        mpi4jax.allreduce(X, APPEND)
+    with pytest.raises(TypeError, match="op must be one of mpi4py's"):
+        mpi4jax.allreduce(X, "sum")
+
+    # Traced peers, in a line of ranks.
+    before, after = WORLD.Create_cart([SIZE]).Shift(0, 1)
+    shifted = ALL[BEFORE] if RANK > 0 else X + 1
+    same(jax.jit(mpi4jax.sendrecv)(X, X + 1, before, after), shifted)
+    jax.jit(mpi4jax.send)(X, after)
+    same(jax.jit(functools.partial(mpi4jax.recv, status=status))(X + 1, before), shifted)
+    assert status.source == before
+    same(jax.jit(mpi4jax.sendrecv)(X, X, np.uint8(BEFORE), np.uint8(AFTER)), ALL[BEFORE])
+    known = jnp.int32(ROOT)
+    same(jax.jit(lambda x: mpi4jax.gather(x, known))(X), ALL if RANK == ROOT else X)
+    for call in [
+        lambda traced: mpi4jax.gather(X, traced),
+        lambda traced: mpi4jax.scatter(X, traced),
+        lambda traced: mpi4jax.reduce(X, MPI.SUM, traced),
+        lambda traced: mpi4jax.send(X, 0, tag=traced),
+        lambda traced: mpi4jax.recv(X, 0, tag=traced),
+        lambda traced: mpi4jax.sendrecv(X, X, 0, 0, sendtag=traced),
+    ]:
+        with pytest.raises(TypeError, match="cannot be traced; pass a Python integer"):
+            jax.jit(call)(0)
+    with pytest.raises(TypeError, match="a peer must be one integer"):
+        jax.jit(mpi4jax.send)(X, 1.0)
     with pytest.raises(RuntimeError, match="without tokens"):
         mpi4jax.barrier(token=None)
 else:

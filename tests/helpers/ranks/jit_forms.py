@@ -220,9 +220,8 @@ def test_devices():
 
     split = jax.NamedSharding(jax.make_mesh((2,), ("d",)), jax.P("d"))
     check_alike(jnp.sin, jax.device_put(X, split), options={"in_shardings": split, "out_shardings": split})  # fmt: skip
-    for refused in [step, hlolink.allreduce]:
-        with pytest.raises(ValueError, match="one device, but this one is on 2"):
-            refused(jax.device_put(X, split))
+    with pytest.raises(ValueError, match="one device, but this one is on several"):
+        step(jax.device_put(X, split))
 
 
 def test_other_effects():

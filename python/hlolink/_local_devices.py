@@ -1,0 +1,66 @@
+"""Calls on arrays that JAX holds on several devices of this process.
+
+JAX allows an ordered effect only in a computation on one device. So an eager call takes its
+operands to one, and its results back. A compiled function cannot do that, and is refused.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+
+from . import _jax_internals
+
+
+def refusal() -> Exception:
+    """The error for a computation on several devices that has an ordered call."""
+    return ValueError(
+        "hlolink's collectives, messages and side-effecting kernels need a computation on one "
+        "device, but this one is on several. Make the call outside jit, shard_map and JAX's "
+        "loops, where it takes an array on several devices of this process. Or give the function "
+        "arguments on one device, from jax.device_put(x, jax.local_devices()[0]), and no mesh"
+    )
+
+
+def are_involved(operands: Sequence[Any]) -> bool:
+    """Whether JAX would run an eager call on several devices. Every such call asks."""
+    return any(map(_is_spread, operands)) or _jax_internals.mesh_size() > 1
+
+
+def run_on_one(run: Callable[..., Sequence[jax.Array]], operands: Sequence[Any]) -> list[jax.Array]:
+    """Each operand is taken whole, as this rank's value."""
+    spread = [operand.sharding for operand in operands if _is_spread(operand)]
+    if not all(sharding.is_fully_addressable for sharding in spread):
+        raise ValueError(
+            "an explicit call takes a rank's own array, but this one spans processes; "
+            "pass this rank's part of it, which is x.addressable_data(0)"
+        )
+    with _jax_internals.without_mesh():
+        if not spread:
+            return list(run(*operands))
+        device = min(spread[0].device_set, key=lambda device: device.id)
+        results = run(*(_moved(operand, device) for operand in operands))
+        sources = [*operands, *[None] * len(results)]
+        return [_put_back(*pair, spread[0]) for pair in zip(results, sources, strict=False)]
+
+
+def _is_spread(operand: Any) -> bool:
+    sharding = getattr(operand, "sharding", None)
+    # The first two tests are far quicker than the third.
+    if sharding is None or type(sharding) is SingleDeviceSharding:
+        return False
+    return bool(sharding.num_devices > 1)
+
+
+def _moved(operand: Any, device: Any) -> Any:
+    return jax.device_put(operand, device) if isinstance(operand, jax.Array) else operand
+
+
+def _put_back(result: jax.Array, operand: Any, spread: Any) -> jax.Array:
+    """A result goes where its operand is if they have one shape, or else whole to every device."""
+    if isinstance(operand, jax.Array) and operand.committed and operand.shape == result.shape:
+        return jax.device_put(result, operand.sharding)  # type: ignore[no-any-return]
+    if isinstance(spread, NamedSharding):
+        return jax.device_put(result, spread.update(spec=PartitionSpec()))  # type: ignore[no-any-return]
+    return result
