@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from . import _jax_internals
+from . import _jax_internals, _mesh
 
 
 def refusal() -> Exception:
@@ -36,6 +36,7 @@ def run_on_one(run: Callable[..., Sequence[jax.Array]], operands: Sequence[Any])
             "an explicit call takes a rank's own array, but this one spans processes; "
             "pass this rank's part of it, which is x.addressable_data(0)"
         )
+    _mesh.check_sums_are_finished([jax.typeof(operand) for operand in operands])
     with _jax_internals.without_mesh():
         if not spread:
             return list(run(*operands))
@@ -43,6 +44,26 @@ def run_on_one(run: Callable[..., Sequence[jax.Array]], operands: Sequence[Any])
         results = run(*(_moved(operand, device) for operand in operands))
         sources = [*operands, *[None] * len(results)]
         return [_put_back(*pair, spread[0]) for pair in zip(results, sources, strict=False)]
+
+
+def bind_whole(bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> list[Any]:
+    """Has a transformation see the moves of operands whose types say how they are sharded.
+
+    On a mesh with explicit axes a cotangent must be sharded as its value is, and the moves'
+    own rules see to that.
+    """
+    types = [jax.typeof(operand) for operand in operands]
+    mesh = _mesh.explicit_mesh(types)
+    if mesh is None or mesh.size == 1 or mesh.manual_axes:
+        return list(bind(*operands))
+    _mesh.check_sums_are_finished(types)
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    whole = jax.sharding.reshard(list(operands), everywhere)
+    results = jax.sharding.reshard(list(bind(*whole)), everywhere)
+    for index, (result, like) in enumerate(zip(results, types, strict=False)):
+        if result.shape == like.shape and like.sharding.mesh == mesh:
+            results[index] = jax.sharding.reshard(result, like.sharding)
+    return list(results)
 
 
 def _is_spread(operand: Any) -> bool:

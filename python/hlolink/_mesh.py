@@ -13,12 +13,17 @@ from jax.interpreters import mlir
 from jax.sharding import ManualAxisType, PartitionSpec
 
 
-def result_type(plain: Any, operands: Sequence[Any]) -> Any:
-    """A plain type, made to vary along each axis that one of the operands' types does."""
+def check_sums_are_finished(operands: Sequence[Any]) -> None:
+    """Refuses a type that says that each device holds only a term of the value."""
     if any(operand.manual_axis_type.unreduced for operand in operands):
         raise TypeError("hlolink cannot take an unreduced array; finish its sum with jax.lax.psum")
     if any(operand.sharding.spec.unreduced for operand in operands):
         raise TypeError("hlolink cannot take an unreduced array; finish its sum with jax.reshard")
+
+
+def result_type(plain: Any, operands: Sequence[Any]) -> Any:
+    """A plain type, made to vary along each axis that one of the operands' types does."""
+    check_sums_are_finished(operands)
     varying = [operand for operand in operands if operand.manual_axis_type.varying]
     if not varying:
         return plain

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive
 
-from . import _jax_internals, _lowering, _mesh, _native
+from . import _jax_internals, _local_devices, _lowering, _mesh, _native
 
 ANY_TAG = -1
 # The letters of a call's `derivative`.
@@ -80,7 +80,7 @@ def bind(call: Call, *operands: Any) -> list[jax.Array]:
         return list(mpi_p.impl(*operands, call=call))
     if call.facts.is_message:
         operands = tuple(_jax_internals.vary_alike(operands))
-    return list(mpi_p.bind(*operands, call=call))
+    return _local_devices.bind_whole(functools.partial(mpi_p.bind, call=call), operands)
 
 
 def _result_types(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:

@@ -80,18 +80,33 @@ def check_transformations():
         shifted = hlolink.sendrecv(x * x, AFTER, BEFORE)
         return (hlolink.allreduce(shifted) * x.shape[0]).sum() + hlolink.allgather(x).sum()
 
-    def check(x):
+    def check_gradients(x):
         same(jax.grad(loss)(x), 4 * SIZE * ALL[RANK] + 1)
+        same(jax.grad(lambda w: (hlolink.varying(w) * x).sum())(x), ALL.sum(0))
+        same(jax.grad(lambda w: (hlolink.allreduce(w) * x).sum())(1.0), ALL[RANK].sum())
+
+    def check(x):
         same(jax.jvp(hlolink.allreduce, [x], [2 * x])[1], 2 * ALL.sum(0))
         same(jax.vmap(hlolink.allreduce, axis_name="batch")(x), ALL.sum(0))
         same(jax.vmap(hlolink.allreduce, 1, 1)(x), ALL.sum(0))
         with jax.disable_jit():
             same(hlolink.allreduce(x), ALL.sum(0))
 
-    check(placed(AUTO))
+    # Along explicit axes, JAX's own eager gradients need the mesh to be set.
+    check_gradients(placed(AUTO))
     for mesh in [AUTO, EXPLICIT]:
         with jax.set_mesh(mesh):
+            check_gradients(placed(mesh))
             check(placed(mesh))
+        check(placed(mesh))
+
+
+def check_an_unfinished_sum_is_refused():
+    with jax.set_mesh(EXPLICIT):
+        x = placed(EXPLICIT)
+        partial = jnp.einsum("ij,ik->jk", x, x, out_sharding=P(unreduced={"d"}))
+        with pytest.raises(TypeError, match="cannot take an unreduced array"):
+            hlolink.allreduce(partial)
 
 
 def check_the_order_of_calls():
