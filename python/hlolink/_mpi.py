@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive
 
-from . import _jax_internals, _lowering, _mesh, _native
+from . import _jax_internals, _local_devices, _lowering, _mesh, _native
 
 NOBODY = -1
 """The peer that a message to does nothing, and a message from is zeros."""
@@ -135,7 +135,7 @@ def bind(call: Call, *operands: Any) -> list[jax.Array]:
         return list(mpi_p.impl(*operands, call=call))
     if call.facts.is_message:
         operands = tuple(_jax_internals.vary_alike(operands))
-    return list(mpi_p.bind(*operands, call=call))
+    return _local_devices.bind_whole(functools.partial(mpi_p.bind, call=call), operands)
 
 
 def bind_anchored(call: Call, operands: Sequence[Any], anchors: Sequence[Any]) -> list[jax.Array]:
