@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _comm, _hosted
 from ._balance import balanced_counts
-from ._ops import NOBODY
+from ._mpi import NOBODY
 
 if TYPE_CHECKING:
     from mpi4py import MPI
