@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 from .. import _runtime
 from .._lowering import site
-from .._ops import NOBODY
+from .._mpi import NOBODY
 from ..kernels import Kernel
 from ..kernels._call import Implementation, Lowered, Native, Request
 from ..kernels._numba import Entry, fail
