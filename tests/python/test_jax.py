@@ -138,8 +138,16 @@ def test_the_examples(name, ranks, most):
     assert name != "data_parallel" or error(1) == pytest.approx(found, abs=2e-4)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "ranks"), [("pencil_fft", 3), ("pipeline", 2)])
+def test_the_examples_that_compare_with_one_process(name, ranks):
+    printed = succeeded(python("openmpi", ranks, ROOT / f"examples/jax/{name}.py"))
+    assert float(re.search(r"error (\S+)", printed)[1]) < 1e-4
+
+
 def test_the_guides_snippets(tmp_path):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/jax.md").read_text(), re.DOTALL)
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ["jax", "calls"])
+    snippets = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     (tmp_path / "guide.py").write_text("\n".join(snippets))
     assert len(snippets) > 3
     succeeded(python("openmpi", 2, "guide.py", cwd=tmp_path))

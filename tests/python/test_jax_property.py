@@ -5,20 +5,25 @@ HLOLINK_TEST_SEEDS=START:STOP chooses the programs. Each job runs a hundred at m
 """
 
 import collections
+import functools
 import json
 import os
+import sys
 
 import jax
 import numpy as np
 import pytest
+import two_hosts
 from jax_jobs import SAFE, SCRIPTS, variables
-from jobs import FAMILIES, python
+from jobs import FAMILIES, execute, python
 from ranks.random_programs import Program, function
 from ranks.simulation import Simulation
 
 pytestmark = pytest.mark.jax_version
 START, STOP = map(int, os.environ.get("HLOLINK_TEST_SEEDS", "0:80").split(":"))
 BLOCK = 100
+# For each block in turn.
+RANKS = [2, 2, 2, 3, 2, 2, 1, 2, 2, 4, 3, 2, 2, 2, 3, 2, 7]
 
 
 def setting(block):
@@ -26,18 +31,17 @@ def setting(block):
     env = {"HLOLINK_CHECK": "1" if block % 3 == 1 else None}
     if block % 25 == 9:
         env["XLA_FLAGS"] = SAFE
-    return FAMILIES[block % 2], 3 if block % 7 == 3 else 2, env
+    return FAMILIES[block % 2], RANKS[block % len(RANKS)], env
 
 
-def outcomes(seeds, family, ranks, env, folder):
+def outcomes(seeds, launch, ranks, folder):
     """Each seed with all ranks' lines. A program that ends its job has the job's message."""
     start = seeds.start
     while start < seeds.stop:
         files = [folder / f"rank{rank}.jsonl" for rank in range(ranks)]
         for file in files:
             file.write_text("")
-        arguments = SCRIPTS / "on_ranks.py", start, seeds.stop
-        done = python(family, ranks, *arguments, env=env, cwd=folder, deadline=1800)
+        done = launch(SCRIPTS / "on_ranks.py", start, seeds.stop, cwd=folder, deadline=1800)
         for lines in zip(*(file.read_text().splitlines() for file in files), strict=False):
             yield start, [one for one in map(json.loads, lines) if one]
             start += 1
@@ -64,12 +68,10 @@ def verdict(program, lines):
     return "right" if np.allclose(got, wanted, 1e-8, 1e-8) else f"gave {got}, not {wanted.tolist()}"
 
 
-@pytest.mark.parametrize("block", range(START // BLOCK, (STOP - 1) // BLOCK + 1))
-def test_programs(block, compile_c, tmp_path):
-    seeds = range(max(START, block * BLOCK), min(STOP, (block + 1) * BLOCK))
-    family, ranks, env = setting(block)
+def check(seeds, launch, ranks, folder):
+    """`launch` runs Python on the ranks."""
     counts, faults = collections.Counter(), []
-    for seed, lines in outcomes(seeds, family, ranks, variables(compile_c) | env, tmp_path):
+    for seed, lines in outcomes(seeds, launch, ranks, folder):
         program = Program(seed)
         found = verdict(program, lines)
         if found.startswith(("right", "refused")):
@@ -79,3 +81,32 @@ def test_programs(block, compile_c, tmp_path):
     print(f"\nseeds {seeds.start}:{seeds.stop}: {len(faults)} faults, {dict(counts)}", *faults, sep="\n")  # fmt: skip
     assert not faults
     assert len(seeds) < 20 or counts["right"] >= 0.8 * len(seeds)
+
+
+@pytest.mark.parametrize("block", range(START // BLOCK, (STOP - 1) // BLOCK + 1))
+def test_programs(block, compile_c, tmp_path):
+    seeds = range(max(START, block * BLOCK), min(STOP, (block + 1) * BLOCK))
+    family, ranks, env = setting(block)
+    launch = functools.partial(python, family, ranks, env=variables(compile_c) | env)
+    check(seeds, launch, ranks, tmp_path)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ranks", [1, 3, 4, 7])
+def test_a_few_programs_on_other_numbers_of_ranks(ranks, compile_c, tmp_path):
+    launch = functools.partial(python, "openmpi", ranks, env=variables(compile_c))
+    check(range(100 * ranks, 100 * ranks + 10), launch, ranks, tmp_path)
+
+
+@pytest.mark.long
+def test_a_few_programs_on_two_hosts(compile_c, tmp_path):
+    env = variables(compile_c) | {"HLOLINK_TIMEOUT": "100"}
+    with two_hosts.launcher(tmp_path, 2) as launcher:
+        if launcher is None:
+            pytest.skip(two_hosts.NEEDS)
+
+        def launch(*arguments, **options):
+            exported = [flag for name in env for flag in ("-x", name)]
+            return execute([*launcher, *exported, sys.executable, *arguments], env, **options)
+
+        check(range(800, 810), launch, 4, tmp_path)

@@ -17,7 +17,7 @@ from jax import lax
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 from lateness import late
-from random_programs import LENGTH, Program, function
+from random_programs import LENGTH, Program, compose, counts, function
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
@@ -26,6 +26,7 @@ ROOT = SIZE - 1
 WEIGHTS = 1.0 / np.arange(1, SIZE + 1)[:, None]
 WEIGHT = 1.0 / (RANK + 1)
 AFTER, BEFORE = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+COUNTS = counts(SIZE)
 SUMS = [hlolink.allreduce, hlolink.jit(hlolink.allreduce), jax.jit(hlolink.allreduce)]
 
 
@@ -43,7 +44,7 @@ class Ranks:
         return hlolink.varying(jnp.cos(hlolink.allreduce(v))) * WEIGHT
 
     def in_groups(self, v):
-        groups = [[0], list(range(1, SIZE))]
+        groups = [[0], list(range(1, SIZE))][:SIZE]
         return hlolink.varying(hlolink.allreduce(v, comm=groups), groups) * WEIGHT
 
     def pytree(self, a, b):
@@ -73,7 +74,28 @@ class Ranks:
         return hlolink.reduce_scatter(v * WEIGHTS)[0]
 
     def alltoall(self, v):
-        return hlolink.alltoall(v)
+        return (hlolink.alltoall(v * WEIGHTS) * WEIGHTS**2).sum(0)
+
+    def uneven_blocks(self, v):
+        block = hlolink.scatter(v, ROOT, counts=COUNTS)
+        return hlolink.gather(block * WEIGHT, 0, counts=COUNTS)
+
+    def uneven_sums(self, v):
+        block = hlolink.reduce_scatter(v, counts=COUNTS, padded=True)
+        return hlolink.varying(hlolink.allgather(jnp.cos(block), counts=COUNTS)) * WEIGHT
+
+    def pencils(self, v):
+        columns = hlolink.alltoall(v[None], 1, 0, split_counts=COUNTS)
+        return hlolink.alltoall(columns.cumsum(0), 0, 1, concat_counts=COUNTS)[0]
+
+    def moving_root(self, v):
+        root = hlolink.comm_size() // 2
+        first, second, _ = hlolink.varying(hlolink.bcast((v, jnp.cos(v[0]), 1), root))
+        return hlolink.reduce(first * second * WEIGHT, root=root)
+
+    def keys(self, v):
+        key, got = hlolink.sendrecv((jax.random.key(RANK), v), AFTER, BEFORE)
+        return got * (jax.random.key_data(key)[-1] + 1)
 
     def ring(self, v):
         return hlolink.sendrecv(v, AFTER, BEFORE)
@@ -82,20 +104,52 @@ class Ranks:
         before = hlolink.comm_rank() - 1
         return hlolink.sendrecv(v, hlolink.NOBODY if RANK == ROOT else AFTER, before)
 
-    def relay(self, v):
-        v, like = lax.stop_gradient(v), jax.ShapeDtypeStruct(v.shape, v.dtype)
+    def pipeline(self, v):
+        like = jax.ShapeDtypeStruct(v.shape, v.dtype)
         if RANK == 0:
             hlolink.send(v, AFTER)
-        received = hlolink.recv(like, BEFORE)
+        received = hlolink.recv(like, BEFORE, depends_on=v)
         if RANK > 0:
-            hlolink.send(v, AFTER)
+            hlolink.send(v + 0.5 * received, AFTER)
         return received
 
-    def bare_maximum(self, v):
-        return hlolink.allreduce(v, "max")
+    def relay(self, v):
+        return self.pipeline(lax.stop_gradient(v))
+
+    def requests(self, v):
+        def start(v):
+            return hlolink.irecv(v, BEFORE), hlolink.isend(v, AFTER)
+
+        received, sent = self.jit(start)(v)
+        work = jnp.cos(v)
+        hlolink.wait(sent)
+        return hlolink.wait(received, after=work) * work
+
+    def sum_in_flight(self, v):
+        request = hlolink.iallreduce(v)
+        work = self.ring(v)
+        return hlolink.varying(hlolink.wait(request, after=work)) * work / SIZE
+
+    def from_anyone(self, v):
+        received = hlolink.sendrecv(v, AFTER, None, send_tag=1, recv_tag=1)
+        hlolink.barrier()
+        return received
 
     def maximum(self, v):
-        return self.bare_maximum(lax.stop_gradient(v))
+        return hlolink.varying(hlolink.allreduce(v, "max")) * WEIGHT
+
+    def running_minimum(self, v):
+        return hlolink.scan(v, "min")
+
+    def multiplied(self, v):
+        # Each rank has a zero of its own.
+        return hlolink.reduce(v * (np.arange(LENGTH) != 2 * RANK), "prod", ROOT)
+
+    def composed(self, v):
+        return hlolink.varying(hlolink.allreduce((jnp.cos(v), v), compose)[1]) * WEIGHT
+
+    def running_composition(self, v):
+        return hlolink.scan((jnp.cos(v), v), compose)[1]
 
     def barrier(self, v):
         hlolink.barrier()

@@ -261,10 +261,8 @@ def check_bad_input():
     x = jnp.ones(2 * SIZE + 1)
     cases = {
         "does not support the dtype int4": lambda: hlolink.bcast(x.astype(jnp.int4)),
-        "does not support the dtype key": lambda: hlolink.bcast(jax.random.key(0)),
         "cannot reduce float32 with 'xor'": lambda: hlolink.allreduce(x, "xor"),
         "op must be one of sum": lambda: hlolink.scan(x, "mean"),
-        "only allreduce and sendrecv take a pytree": lambda: hlolink.bcast([x, x]),
         "root is 9": lambda: hlolink.bcast(x, 9),
         "axis 1 is out of bounds": lambda: hlolink.allgather(x, 1),
         "a peer is 9": lambda: hlolink.send(x, 9),
@@ -273,9 +271,6 @@ def check_bad_input():
         "a tag must be": lambda: hlolink.send(x, 0, -1),
         "must hold each rank": lambda: hlolink.barrier([[0, 0]]),
         "comm must be": lambda: hlolink.barrier(3),
-        "only for op='sum'": lambda: jax.grad(lambda x: hlolink.allreduce(x, "max"))(1.0),
-        "send has no derivative": lambda: jax.grad(lambda x: hlolink.send(x, 0) or x)(1.0),
-        "recv has no derivative": lambda: jax.grad(lambda x: hlolink.recv(x, 0))(1.0),
         "from any source": lambda: jax.grad(lambda x: hlolink.sendrecv(x, 0, None))(1.0),
         "only for one array": lambda: hlolink.sendrecv([x, x], 0, [0, None]),
         "gives a status": lambda: hlolink.sendrecv([x], 0, 0, status=True),
@@ -285,7 +280,7 @@ def check_bad_input():
             1.0
         ),
         "mapped over its": lambda: jax.vmap(lambda p: hlolink.sendrecv([x], p, 0))(jnp.arange(2)),
-        "send cannot be mapped": lambda: jax.vmap(lambda x: hlolink.send(x, 0))(x),
+        "send cannot be mapped": lambda: jax.vmap(lambda p: hlolink.send(x, p))(jnp.arange(2)),
         "over its peers": lambda: jax.vmap(lambda p: hlolink.sendrecv(x, p, 0))(jnp.arange(2)),
     }
     if SIZE > 1:

@@ -12,11 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# Two and three ranks divide it, and so do two devices.
+# Two devices divide it.
 LENGTH = 6
 LINEAR = [
     *["allreduce", "in_groups", "bcast", "allgather", "reduce", "scan", "gather", "scatter"],
     *["reduce_scatter", "alltoall", "ring", "shift"],
+    *["uneven_blocks", "uneven_sums", "pencils", "moving_root", "pipeline", "requests"],
+]
+OTHERS = [
+    *["pytree", "relay", "barrier", "product_with_effect", "keys", "sum_in_flight"],
+    *["maximum", "running_minimum", "multiplied", "composed", "running_composition"],
 ]
 KERNELS = ["product", "batched_product"]
 WRAPPERS = ["jit", "checkpoint", "scan", "while_loop", "cond", "custom_vjp", "custom_jvp"]
@@ -114,22 +119,30 @@ class Program:
         return {}
 
     def leaf(self, place):
-        others = ["pytree", "maximum", "relay", "relay", "barrier", "product_with_effect"]
-        kind = self.random.choice(KERNELS + ([] if self.is_sharded else LINEAR + others))
-        if kind == "relay" and place.is_mapped and not self.dares("cannot be mapped on its own"):
-            kind = "ring"
+        kind = self.random.choice(KERNELS if self.is_sharded else 2 * KERNELS + LINEAR + OTHERS)
         options = {"of": self.random.choice(["x", "x", "c", "xc"])}
         if self.is_daring and place.derivatives and self.chance(0.2):
             if self.is_sharded or self.chance(0.5):
                 kind = "product_without_rules"
                 self.dares("has no jvp rule")
             else:
-                kind = "bare_maximum"
-                self.dares("has a derivative only for op='sum'")
+                kind = "from_anyone"
+                self.dares("has no derivative when it receives from any source")
         if self.is_one_sided and place.derivatives and kind in LINEAR:
             options["is_one_sided"] = True
             self.refusals.add("only some ranks differentiate")
         return "leaf", options | {"kind": kind}
+
+
+def counts(ranks):
+    """They add up to `LENGTH`. From three ranks on, one is zero."""
+    ends = [*np.minimum([2, 2, 3, 5, 6, 6][: ranks - 1], LENGTH), LENGTH]
+    return np.diff(ends, prepend=0).tolist()
+
+
+def compose(first, second):
+    """An associative function that is not commutative: each pair maps y to `a * y + b`."""
+    return first[0] * second[0], second[0] * first[1] + second[1]
 
 
 def function(node, world):

@@ -3,9 +3,13 @@
 Loops, branches and batches are Python's, so of JAX's rules only the derivatives are trusted.
 """
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from .random_programs import LENGTH, compose, counts
 
 
 class Simulation:
@@ -45,7 +49,23 @@ class Simulation:
         return v.sum(0) * self.weight
 
     def alltoall(self, v):
-        return v.reshape(self.size, self.size, -1).swapaxes(0, 1).reshape(v.shape)
+        return (v * self.weight**2).sum(0) * self.weight
+
+    def uneven_blocks(self, v):
+        return v[self.root] * np.repeat(self.weight, counts(self.size)) * (self.rank == 0)
+
+    def uneven_sums(self, v):
+        return self.allreduce(v)
+
+    def pencils(self, v):
+        return self.scan(v)
+
+    def moving_root(self, v):
+        root = self.size // 2
+        return v[root] * jnp.cos(v[root, 0]) * self.weight.sum() * (self.rank == root)
+
+    def keys(self, v):
+        return self.ring(v * (self.rank + 1))
 
     def ring(self, v):
         return jnp.concatenate([v[-1:], v[:-1]])
@@ -53,14 +73,37 @@ class Simulation:
     def shift(self, v):
         return self.ring(v) * (self.rank > 0)
 
-    def relay(self, v):
-        return self.ring(jax.lax.stop_gradient(v))
+    def pipeline(self, v):
+        sent = itertools.accumulate(v, lambda received, own: own + 0.5 * received)
+        return self.ring(jnp.stack(list(sent)))
 
-    def bare_maximum(self, v):
-        return jnp.broadcast_to(v.max(0), v.shape)
+    def relay(self, v):
+        return self.pipeline(jax.lax.stop_gradient(v))
+
+    def requests(self, v):
+        return self.ring(v) * jnp.cos(v)
+
+    def sum_in_flight(self, v):
+        return v.mean(0) * self.ring(v)
+
+    def from_anyone(self, v):
+        return self.ring(v)
 
     def maximum(self, v):
-        return self.bare_maximum(jax.lax.stop_gradient(v))
+        return v.max(0) * self.weight
+
+    def running_minimum(self, v):
+        return jnp.stack([v[: rank + 1].min(0) for rank in range(self.size)])
+
+    def multiplied(self, v):
+        return (v * (np.arange(LENGTH) != 2 * self.rank)).prod(0) * (self.rank == self.root)
+
+    def composed(self, v):
+        return self.running_composition(v)[-1] * self.weight
+
+    def running_composition(self, v):
+        maps = itertools.accumulate(zip(jnp.cos(v), v, strict=True), compose)
+        return jnp.stack([shift for _, shift in maps])
 
     def barrier(self, v):
         return v
