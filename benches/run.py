@@ -29,10 +29,10 @@ def on_ranks(ranks: int) -> list[str]:
     return ["mpirun", "-n", str(ranks)]
 
 
-def on_two_hosts(ranks_each: int, name: str, *arguments: str) -> None:
+def on_two_hosts(ranks_each: int, name: str, *arguments: str, delay: float = 0) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
-        two_hosts.launcher(Path(folder), ranks_each) as launcher,
+        two_hosts.launcher(Path(folder), ranks_each, delay) as launcher,
     ):
         if launcher is None:
             print(f"skipped: {two_hosts.NEEDS}")
@@ -69,6 +69,14 @@ def halo() -> None:
     script(on_ranks(2), "halo.py")
     print("On two hosts:", flush=True)
     on_two_hosts(1, "halo.py")
+
+
+def overlap() -> None:
+    """The link's delay is the time that a step computes for."""
+    command: list[str | Path] = [*on_ranks(2), sys.executable, HERE / "overlap.py", "--alone"]
+    seconds = float(subprocess.check_output(command, text=True, timeout=600))
+    print(f"On two hosts, with a delay of {1e6 * seconds:.0f} us:", flush=True)
+    on_two_hosts(1, "overlap.py", delay=seconds)
 
 
 def mpis() -> None:
@@ -134,8 +142,10 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "programs": programs,
     "steps": lambda: script(on_ranks(2), "steps.py"),
     "halo": halo,
+    "overlap": overlap,
     "collectives": collectives,
     "ops": ops,
+    "uneven": lambda: script(on_ranks(2), "uneven.py"),
     "mpis": mpis,
     "gloo": lambda: script(on_ranks(2), "gloo.py"),
     "crowded": crowded,

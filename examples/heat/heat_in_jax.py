@@ -29,12 +29,17 @@ def relax(plate: Array, top: Array, bottom: Array, heat: Array) -> tuple[Array, 
     return new, jnp.abs(new - plate).max()
 
 
-@hlolink.jit(donate_argnums=0)
-def step(plate: Array, heat: Array) -> tuple[Array, Array]:
-    # Past the first and last rank there is nobody, which gives zeros.
+def neighbours() -> tuple[int, int]:
+    """The ranks above and below. Past the first and the last there is nobody, which gives zeros."""
     rank = hlolink.rank()
     above = rank - 1 if rank > 0 else hlolink.NOBODY
     below = rank + 1 if rank + 1 < hlolink.size() else hlolink.NOBODY
+    return above, below
+
+
+@hlolink.jit(donate_argnums=0)
+def step(plate: Array, heat: Array) -> tuple[Array, Array]:
+    above, below = neighbours()
     top = hlolink.sendrecv(plate[-1:], dest=below, source=above)
     bottom = hlolink.sendrecv(plate[:1], dest=above, source=below)
     new, change = relax(plate, top, bottom, heat)
@@ -51,9 +56,10 @@ def solve(step: Step, heat: Array, most_steps: int, stride: int = STRIDE) -> tup
     return plate, most_steps
 
 
-def main() -> None:
+def run(step: Step, steps_a_call: int = 1) -> None:
     share = np.split(heaters(), hlolink.size())[hlolink.rank()]
-    rows, steps = solve(step, jnp.asarray(share), most_steps=100_000)
+    rows, calls = solve(step, jnp.asarray(share), 100_000, STRIDE // steps_a_call)
+    steps = calls * steps_a_call
     plate = np.asarray(hlolink.gather(rows))
     if hlolink.rank() == 0:
         error = np.abs(plate - solve_with_numpy(heaters())[0]).max()
@@ -61,4 +67,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(step)

@@ -57,4 +57,4 @@ def test_a_newer_contract_is_refused(job, folder, host, abi):
     newer = lowered.replace("version = 1 : i64", "version = 9 : i64")
     newer = newer.replace(b"hlolink:1:".hex().upper(), b"hlolink:9:".hex().upper())
     error = failed(job.launch(newer, [[np.zeros(4, "f4")]], host=host))
-    assert "the call has contract version 9, but this runtime knows versions up to 1" in error
+    assert "the call has contract version 9, but this runtime knows versions up to 2" in error

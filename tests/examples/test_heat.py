@@ -18,9 +18,11 @@ def test_any_rank_count(job, ranks, family):
     assert [taken for _, taken in results] == [steps] * ranks
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_the_jax_program(ranks):
-    printed = succeeded(python("openmpi", ranks, ROOT / "examples/heat/heat_in_jax.py"))
+@pytest.mark.parametrize(
+    ("program", "ranks"), [("heat_in_jax.py", 1), ("heat_in_jax.py", 3), ("heat_overlapped.py", 3)]
+)
+def test_the_jax_programs(program, ranks):
+    printed = succeeded(python("openmpi", ranks, ROOT / "examples/heat" / program))
     steps, error = re.search(r"(\d+) steps.*difference (\S+)", printed).groups()
     # It tests for the end after every tenth step, and each further step moves a cell very little.
     further = int(steps) - heat.solve_with_numpy(heat.heaters())[1]

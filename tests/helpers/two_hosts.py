@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+import slow_cable
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]
 # Stands in for ssh. A host name of its own makes MPI take a namespace for another node.
@@ -22,8 +24,8 @@ def ip(command: str) -> bool:
 
 
 @contextmanager
-def launcher(folder: Path, ranks_each: int) -> Iterator[list[str] | None]:
-    """The command that starts a job on them, if they can be made.
+def launcher(folder: Path, ranks_each: int, delay: float = 0) -> Iterator[list[str] | None]:
+    """The command that starts a job on them, if they can be made. A packet takes `delay` seconds.
 
     It is Open MPI's, since Debian's MPICH does not start over TCP there.
     """
@@ -32,9 +34,17 @@ def launcher(folder: Path, ranks_each: int) -> Iterator[list[str] | None]:
     if not shutil.which("ip") or not shutil.which("mpirun.openmpi") or not ip(f"netns add {first}"):
         yield None
         return
-    try:
+    with ExitStack() as cleanup:
+        for name in (first, second):
+            cleanup.callback(ip, f"netns delete {name}")
         commands = [f"netns add {second}"]
-        commands += [f"link add cable netns {first} type veth peer cable netns {second}"]
+        if delay:
+            devices = [f"slow{end}-{os.getpid()}" for end in range(2)]
+            cleanup.enter_context(slow_cable.ends(devices, delay))
+            for device, name in zip(devices, [first, second], strict=True):
+                commands += [f"link set {device} netns {name} name cable mtu 65000"]
+        else:
+            commands += [f"link add cable netns {first} type veth peer cable netns {second}"]
         for name, address in zip([first, second], ADDRESSES, strict=True):
             links = [f"address add {address}/24 dev cable", "link set cable up", "link set lo up"]
             commands += [f"-n {name} {command}" for command in links]
@@ -54,6 +64,3 @@ def launcher(folder: Path, ranks_each: int) -> Iterator[list[str] | None]:
         hosts = ",".join(f"{address}:{ranks_each}" for address in ADDRESSES)
         mpirun = ["mpirun.openmpi", "-n", str(2 * ranks_each), "-host", hosts, *flags]
         yield ["ip", "netns", "exec", first, *mpirun]
-    finally:
-        for name in (first, second):
-            ip(f"netns delete {name}")

@@ -52,6 +52,20 @@ def batch(length, tag, to, source, sent, expected):
     return sum(wrong(leaf, expected + index) for index, leaf in enumerate(received))
 
 
+def started_sendrecv(length, tag, to, source, sent, expected):
+    receive = hlolink.irecv(message(0, length), source)
+    send = hlolink.isend(message(sent, length), to)
+    total = hlolink.iallreduce(message(RANK, length), "max")
+    hlolink.wait(send)
+    return wrong(hlolink.wait(total), SIZE - 1) + wrong(hlolink.wait(receive), expected)
+
+
+def sendrecv_amid_a_reduction(length, tag, to, source, sent, expected):
+    total = hlolink.iallreduce(message(RANK, length), "max")
+    count = sendrecv(length, tag, to, source, sent, expected)
+    return count + wrong(hlolink.wait(total), SIZE - 1)
+
+
 def barrier(length, tag, to, source, sent, expected):
     hlolink.barrier()
     return 0
@@ -89,6 +103,12 @@ class Plan:
         length = self.random.choice(LENGTHS)
         for rank, *peers_and_numbers in self.shuffle():
             self.add(rank, sendrecv, length, 0, *peers_and_numbers)
+
+    def requests_meet_blocking_calls(self):
+        length = self.random.choice([2, 769, 8167, 300_000])
+        for rank, *peers_and_numbers in self.shuffle():
+            op = started_sendrecv if self.random.random() < 0.5 else sendrecv_amid_a_reduction
+            self.add(rank, op, length, 0, *peers_and_numbers)
 
     def batches_meet_single_calls(self):
         for rank, to, source, sent, expected in self.shuffle():
@@ -131,6 +151,7 @@ def main(seed, rounds):
     plan = Plan(seed)
     kinds = [plan.permutation] * 6 + [plan.batches_meet_single_calls, plan.flood]
     kinds += [plan.long_message_with_no_block_left, plan.all_to_one]
+    kinds += [plan.requests_meet_blocking_calls] * 2
     for _ in range(rounds):
         kinds[plan.random.integers(len(kinds))]()
     branches = [functools.partial(*branch) for branch in plan.branches]
