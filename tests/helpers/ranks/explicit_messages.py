@@ -81,7 +81,8 @@ def sums_in_flight(x):
     def trip(request, _):
         return hlolink.iallreduce(x * hlolink.varying(hlolink.wait(request))), None
 
-    last = lax.scan(trip, hlolink.iallreduce(np.ones(3)), length=2)[0]
+    # The first request is mapped if the others are, but it is not differentiated.
+    last = lax.scan(trip, hlolink.iallreduce(1 + 0 * lax.stop_gradient(x)), length=2)[0]
     return totals[0] + 2 * totals[1] + hlolink.wait(last) / SIZE**3
 
 
