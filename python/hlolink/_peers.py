@@ -24,7 +24,11 @@ def narrowed(peer: Any, site: str) -> Any:
     if jnp.issubdtype(peer.dtype, jnp.unsignedinteger):
         fits &= narrow >= 0
     refuse = Kernel(_Refusal(site), out=(), side_effect=True)
-    jax.lax.cond(fits, lambda: (), refuse)
+    if isinstance(fits, jax.core.Tracer):
+        jax.lax.cond(fits, lambda: (), refuse)
+    elif not fits:
+        # A `cond` would be compiled for all the devices that the peer is on.
+        refuse()
     return narrow
 
 

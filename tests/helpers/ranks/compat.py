@@ -51,9 +51,8 @@ same(jax.grad(lambda x: (mpi4jax.sendrecv(x, x, BEFORE, AFTER) * X).sum())(X), A
 
 def append_digits(earlier, later, datatype):
     """It is associative but not commutative, and needs each value beside its power of ten."""
-    assert datatype == MPI.DOUBLE or datatype == MPI.FLOAT
-    dtype = "f8" if datatype == MPI.DOUBLE else "f4"
-    a, b = (np.frombuffer(one, dtype).reshape(-1, 2) for one in (earlier, later))
+    assert datatype == MPI.FLOAT
+    a, b = (np.frombuffer(one, "f4").reshape(-1, 2) for one in (earlier, later))
     b[:, 0] += a[:, 0] * b[:, 1]
     b[:, 1] *= a[:, 1]
 
@@ -90,6 +89,10 @@ if mpi4jax is ours:
         mpi4jax.barrier(comm=parity)
     with pytest.raises(ValueError, match="op must be"):
         mpi4jax.allreduce(X, MPI.MAXLOC)
+    # mpi4py knows no Python function for this one, as for an op that was made in C.
+    same(mpi4jax.allreduce(DIGIT, MPI.Op.fromhandle(APPEND.handle)), digits(SIZE))
+    with pytest.raises(TypeError, match="no datatype for bfloat16"):
+        mpi4jax.allreduce(DIGIT.astype("bfloat16"), APPEND)
     many = mpi4jax.allreduce(jnp.tile(DIGIT, 200_000), APPEND)
     APPEND.Free()
     same(many, np.tile(digits(SIZE), 200_000))
@@ -106,6 +109,7 @@ if mpi4jax is ours:
     same(jax.jit(functools.partial(mpi4jax.recv, status=status))(X + 1, before), shifted)
     assert status.source == before
     same(jax.jit(mpi4jax.sendrecv)(X, X, np.uint8(BEFORE), np.uint8(AFTER)), ALL[BEFORE])
+    same(jax.jit(mpi4jax.bcast)(X, ROOT), ALL[ROOT])
     known = jnp.int32(ROOT)
     same(jax.jit(lambda x: mpi4jax.gather(x, known))(X), ALL if RANK == ROOT else X)
     for call in [

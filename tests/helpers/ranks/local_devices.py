@@ -48,6 +48,23 @@ def check_each_op_takes_the_whole_array():
             assert result.sum() + x.sum() == expected.sum() + ALL[RANK].sum()
 
 
+def check_functions_counts_keys_and_requests():
+    for mesh in [AUTO, EXPLICIT]:
+        x, everywhere = placed(mesh), jax.NamedSharding(mesh, P())
+        same(hlolink.allreduce(x, jnp.maximum), ALL[-1])
+        same(hlolink.scan(x, jnp.add), ALL.cumsum(0)[RANK])
+        same(hlolink.bcast(x, jax.device_put(SIZE - 1, everywhere)), ALL[-1])
+        counts = [2 * SIZE] + [1] * (SIZE - 1)
+        same(hlolink.allgather(x, counts=counts), np.concatenate([ALL[0], *ALL[1:, :1]]))
+        assert hlolink.bcast(jax.device_put(jax.random.key(RANK), everywhere)) == jax.random.key(0)
+        same(hlolink.wait(hlolink.iallreduce(x)) + x, ALL.sum(0) + ALL[RANK])
+        sent, received = hlolink.isend(x, AFTER), hlolink.irecv(x, BEFORE)
+        same(hlolink.wait(received) + x, ALL[BEFORE] + ALL[RANK])
+        hlolink.wait(sent)
+        peers = jax.device_put((AFTER, BEFORE), everywhere)
+        same(hlolink.sendrecv((x, x), *peers)[1], ALL[BEFORE])
+
+
 def check_where_results_go():
     for mesh in [AUTO, EXPLICIT]:
         x, alone = placed(mesh), jax.device_put(ALL[RANK], jax.devices()[0])
