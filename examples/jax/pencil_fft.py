@@ -53,9 +53,9 @@ def main() -> None:
     gradient = jax.grad(lambda u: jnp.abs(forward(u)).sum())(whole[in_space])
 
     # The same in one process.
-    pairs = [
+    pairs: list[tuple[Array, Array]] = [
         (spectrum, jnp.fft.rfftn(whole)[in_spectrum]),
-        (backward(spectrum), whole[in_space]),
+        (backward(spectrum), jnp.asarray(whole[in_space])),
         (gradient, jax.grad(lambda u: jnp.abs(jnp.fft.rfftn(u)).sum())(whole)[in_space]),
     ]
     errors = [jnp.abs(got - wanted).max() / jnp.abs(wanted).max() for got, wanted in pairs]

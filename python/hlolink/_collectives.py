@@ -1,7 +1,7 @@
 """Makes one call of a collective for all the leaves of a pytree."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +11,13 @@ from . import _trees
 from ._counts import Counts
 from ._mpi import Call, bind
 
+Tree = TypeVar("Tree")
 
-def in_place(call: Call, tree: Any, root: Sequence[Array] = ()) -> Any:
+
+def in_place(call: Call, tree: Tree, root: Sequence[Array] = ()) -> Tree:
     """For an op whose results have its operands' types. `root` holds a root that is traced."""
     arrays, layout = _flatten(call, tree)
-    return layout.rebuild(bind(call, *arrays, *root) if arrays else [])
+    return cast(Tree, layout.rebuild(bind(call, *arrays, *root) if arrays else []))
 
 
 def on_blocks(

@@ -116,7 +116,7 @@ def _receiving(
 
 def _for_each_leaf(name: str, value: Any, tree: Any) -> list[Any]:
     """`value` has the structure of `tree`, or stands for whole branches of it."""
-    structure = jax.tree.structure(tree)
+    structure: Any = jax.tree.structure(tree)
     if jax.tree_util.all_leaves([value]):
         return [value] * int(structure.num_leaves)
     try:

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 # Importing `_control_flow`, `_mpi_lowering` and `_rules` gives JAX the primitive's rules.
 from . import _arguments, _control_flow, _counts, _folds, _mpi_lowering, _rules  # noqa: F401
 from ._arguments import Hints
-from ._collectives import in_place, on_blocks
+from ._collectives import Tree, in_place, on_blocks
 from ._comm import Comm
 from ._counts import Lengths
 from ._mpi import Call, bind
@@ -35,13 +35,13 @@ Reduction: TypeAlias = str | Callable[[Any, Any], Any]
 
 
 def allreduce(
-    x: Any,
+    x: Tree,
     op: Reduction = "sum",
     comm: Comm = None,
     *,
     plan: str | None = None,
     hints: Hints = None,
-) -> Any:
+) -> Tree:
     """Gives every rank the reduction of all ranks' `x`.
 
     `op` is sum, prod, min, max, and, or or xor. It may also be an associative JAX function of two
@@ -51,7 +51,7 @@ def allreduce(
     return _folds.allreduce(call, op, x) if callable(op) else in_place(call, x)
 
 
-def varying(x: Any, comm: Comm = None) -> Any:
+def varying(x: Tree, comm: Comm = None) -> Tree:
     """Gives `x`, which all ranks have alike, for each to use in its own way.
 
     It moves nothing, but its gradient is the sum of all ranks' cotangents.

@@ -88,7 +88,7 @@ def as_array(leaf: Any) -> Array:
 
 @functools.cache
 def _key_of(dtype: Any) -> Key | None:
-    if not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+    if not jnp.issubdtype(dtype, jax.dtypes.prng_key):
         return None
     found = []
 
