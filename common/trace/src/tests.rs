@@ -125,6 +125,15 @@ fn messages_pair_by_peer_tag_and_order() {
 }
 
 #[test]
+fn a_long_send_waits_for_the_call_that_takes_it_in_early() {
+    let timeline = merge([
+        Script::rank(0, 2).exchange(&[(1, 1)], &[], [0, 60]).exchange(&[(1, 2)], &[], [61, 62]),
+        Script::rank(1, 2).exchange(&[], &[(0, 2)], [40, 63]).exchange(&[], &[(0, 1)], [64, 70]),
+    ]);
+    assert_eq!(waits(&timeline)[0], [(40, Some(1)), (0, None)]);
+}
+
+#[test]
 fn a_long_send_waits_for_its_receiver() {
     let timeline = merge([
         Script::rank(0, 2).exchange(&[(1, 0)], &[], [0, 60]),

@@ -71,7 +71,7 @@ impl Timeline {
         }
         for &Delivery { from, to } in &deliveries {
             timeline.wait(to, from);
-            timeline.wait(from, to);
+            timeline.wait(from, timeline.taker(from, to));
         }
         timeline.processes.iter_mut().for_each(find_set_up);
         Self { deliveries, ..timeline }
@@ -87,6 +87,22 @@ impl Timeline {
             // Each of the two clocks may be off by that much.
             Alignment::Within(error) => self.call(id).end.saturating_add(2 * error),
             Alignment::Exact | Alignment::WallClocks => self.call(id).end,
+        }
+    }
+
+    /// The call that let a send return. If its own receive began too late for that, another of the
+    /// receiver's may have taken the message in while it waited for a different one.
+    fn taker(&self, send: CallId, receive: CallId) -> CallId {
+        let (end, receiver) = (self.call(send).end, &self.processes[receive.process]);
+        let begun = receiver.calls[..=receive.call]
+            .partition_point(|call| call.start <= self.deadline(send));
+        let was_receiving = |&index: &usize| {
+            let call = &receiver.calls[index];
+            !call.received.is_empty() && call.end >= end
+        };
+        CallId {
+            call: begun.checked_sub(1).filter(was_receiving).unwrap_or(receive.call),
+            ..receive
         }
     }
 

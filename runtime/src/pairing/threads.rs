@@ -28,7 +28,7 @@ static NAMES: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Thread(pub u32);
 
-/// The threads that have met on one communicator. Calls can only overtake one another within a lane,
+/// The threads that have met on one communicator. Calls can only overtake one another within a sequence,
 /// which stands for a peer, and for messages also for a tag.
 #[derive(Default)]
 pub struct Crossings(BTreeMap<u64, VecDeque<Meeting>>);
@@ -93,19 +93,19 @@ impl fmt::Display for Thread {
 impl Crossings {
     /// Records that a call of this rank's thread `own` met one of a peer's thread `theirs`.
     #[inline]
-    pub fn meet(&mut self, lane: u64, own: Thread, theirs: Thread) -> Result<()> {
+    pub fn meet(&mut self, sequence: u64, own: Thread, theirs: Thread) -> Result<()> {
         if own == theirs && !own.is_numbered() {
             return Ok(());
         }
-        self.record(lane, Meeting { own, theirs })
+        self.record(sequence, Meeting { own, theirs })
     }
 
     #[cold]
-    fn record(&mut self, lane: u64, meeting: Meeting) -> Result<()> {
+    fn record(&mut self, sequence: u64, meeting: Meeting) -> Result<()> {
         if self.0.len() > MOST_KEPT {
             self.0.clear();
         }
-        let earlier = self.0.entry(lane).or_default();
+        let earlier = self.0.entry(sequence).or_default();
         if earlier.front() == Some(&meeting) {
             return Ok(());
         }

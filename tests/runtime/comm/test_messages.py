@@ -7,7 +7,7 @@ import mpi_cases
 import numpy as np
 import pytest
 from jax_jobs import QUICK, SCRIPTS
-from jobs import DOORS, TWO_NODES, each_family, each_route, failed, function, python, succeeded
+from jobs import DOORS, TWO_NODES, each_family, each_route, failed, function, python, script, succeeded
 from mpi_cases import I32, RING, by_rank
 
 long = pytest.mark.long
@@ -84,6 +84,7 @@ def test_a_batch_checks_each_message(job, env, length):
     x = np.zeros(length, np.float32)
     error = failed(job.launch(function(body, [x], [np.int32(0)]), [[x], [x]], ranks=2, env=env))
     assert re.search(rf"it expects {wanted}, but rank \d sent {length} elements of f32 at", error)
+    assert "that is message 1 of its batch" in error
 
 
 @each_route
@@ -109,3 +110,30 @@ def test_a_batch_fails_when_one_of_its_sources_has_finished(job, env):
         %rest = mpi.recv from %zero : {I32}"""
     source = function(by_rank(first, second, types=I32), [], [np.int32(0)])
     assert "rank 1 will never make this call" in failed(job.launch(source, ranks=2, env=env))
+
+
+FLOOD = """import resource, time
+rank, long = hlolink.rank(), jnp.ones(1 << 20)
+def peak():
+    jax.effects_barrier()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+hlolink.barrier()
+if rank == 1:
+    for _ in range(100):
+        hlolink.send(long, 0, tag=1)
+if rank == 2:
+    time.sleep(2)
+    hlolink.send(1, 0, tag=2)
+if rank == 0:
+    before = peak()
+    hlolink.recv(1, None, tag=2)
+    print("grew by", peak() - before)
+    assert all(hlolink.recv(long, 1, tag=1)[-1] == 1 for _ in range(100))"""
+
+
+@pytest.mark.parametrize(
+    "env", [{}, pytest.param({"HLOLINK_PLAN": "mpi"}, marks=long)], ids=["memory", "mpi"]
+)
+def test_a_sender_blocks_once_its_receiver_holds_enough_early_messages(env):
+    printed = succeeded(script("openmpi", 3, FLOOD, env=env))
+    assert int(re.search(r"grew by (\d+)", printed)[1]) < 150

@@ -6,6 +6,7 @@ use hlolink_contract::Mpi;
 use hlolink_grid::PERMUTE_TAG;
 use smallvec::SmallVec;
 
+use super::backlog::MOST_UNCOUNTED;
 use super::carriers::Carrier;
 use super::envelope::{Envelope, Kind, Mark};
 use super::mailbox::Mailbox;
@@ -82,8 +83,10 @@ impl<'a> Channel<'a> {
         let mut letters = Several::new();
         for (Outgoing { to, shape, data, device }, &tag) in sends.zip(call.tags_sent()) {
             if to != NOBODY {
-                let envelope = Envelope::new(context, tag, shape, derivative, thread);
                 let to = self.in_mailbox("destination", to)?;
+                let envelope = Envelope::new(context, tag, shape, derivative, thread);
+                let is_long = envelope.bytes > MOST_UNCOUNTED as u64;
+                let envelope = envelope.counted(is_long && to != self.mailbox.rank);
                 trace::sent(self.mailbox.settings, to, context, tag, shape);
                 letters.push(Letter { to, envelope, data, device });
             }
@@ -111,8 +114,8 @@ impl<'a> Channel<'a> {
                 arrival.tag,
                 wanted.shape,
             );
-            let lane = mix(mix(context, arrival.from as u64), arrival.tag as u64);
-            self.mailbox.crossings.meet(lane, thread, arrival.thread)?;
+            let sequence = mix(mix(context, arrival.from as u64), arrival.tag as u64);
+            self.mailbox.crossings.meet(sequence, thread, arrival.thread)?;
             arrived(wanted.result, Arrival { from: self.in_channel(arrival.from), ..arrival });
         }
         Ok(carrier)

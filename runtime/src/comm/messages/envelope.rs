@@ -19,7 +19,9 @@ pub struct Envelope {
     pub bytes: u64,
     derivative: Mark,
     thread: u32,
-    dtype: i16,
+    dtype: u8,
+    /// Whether it counts towards its receiver's backlog, as 0 or 1.
+    is_counted: u8,
     pub kind: u8,
     carriage: u8,
 }
@@ -65,7 +67,8 @@ impl Envelope {
             bytes: shape.bytes() as u64,
             derivative,
             thread: thread.0,
-            dtype: shape.dtype as i16,
+            dtype: shape.dtype as u8,
+            is_counted: 0,
             kind: Kind::Message as u8,
             carriage: Carriage::Enclosed as u8,
         }
@@ -74,6 +77,17 @@ impl Envelope {
     /// One of the runtime's own, which has no data.
     pub fn note(kind: Kind, context: u64) -> Self {
         Self { context, kind: kind as u8, ..Self::zeroed() }
+    }
+
+    #[inline]
+    pub fn counted(self, is_counted: bool) -> Self {
+        Self { is_counted: is_counted.into(), ..self }
+    }
+
+    /// What it adds to its receiver's backlog if it comes early.
+    #[inline]
+    pub fn counted_bytes(&self) -> u64 {
+        if self.is_counted == 0 { 0 } else { self.bytes }
     }
 
     #[inline]
@@ -98,7 +112,7 @@ impl Envelope {
     /// Whether a receive of this type, and with this mark of differentiation, may take the message.
     #[inline]
     pub fn suits(&self, shape: Shape<'_>, derivative: Mark) -> bool {
-        let is_alike = (self.dtype, self.bytes) == (shape.dtype as i16, shape.bytes() as u64);
+        let is_alike = (self.dtype, self.bytes) == (shape.dtype as u8, shape.bytes() as u64);
         !self.is(Kind::Message) || (is_alike && self.derivative == derivative)
     }
 

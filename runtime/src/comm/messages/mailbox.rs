@@ -1,5 +1,6 @@
 //! All the messages of one root: sends and receives them, and at the end finds those that were lost.
 
+use super::backlog::Holds;
 use super::carriers::{Carrier, Carriers, Streams};
 use super::envelope::{Envelope, Kind, Label};
 use super::inbox::Inbox;
@@ -11,7 +12,7 @@ use super::requests::Requests;
 use super::transfer::Transfer;
 use super::wanted::Wanted;
 use crate::error::{Error, Result};
-use crate::mpi::{Comm, Pending};
+use crate::mpi::{self, Comm, Pending};
 use crate::pairing::{Crossings, Names, Thread};
 use crate::settings::Settings;
 
@@ -28,6 +29,7 @@ pub struct Mailbox {
     pub(super) crossings: Crossings,
     pub(super) inbox: Inbox,
     pub(super) requests: Requests,
+    holds: Holds,
     /// The messages that this rank has sent, less those that it has received.
     pub(super) balance: i64,
     /// While the ranks add up their balances.
@@ -52,6 +54,7 @@ impl Mailbox {
             crossings: Crossings::default(),
             inbox: Inbox::new(names),
             requests: Requests::default(),
+            holds: Holds::default(),
             balance: 0,
             tally: None,
         })
@@ -65,6 +68,7 @@ impl Mailbox {
             while let Some((peer, _)) = carriers.comm().try_receive(None, QUESTION_TAG)? {
                 carriers.send_note(peer, Envelope::note(Kind::Farewell, 0), Label::new(reason))?;
             }
+            self.holds.look(carriers.comm())?;
             take_until_quiet(carriers, &mut self.inbox, |comm, streams, receiving| {
                 receiving.take_from(comm, streams, None)
             })?;
@@ -138,10 +142,29 @@ impl Mailbox {
         let (label, requests) = (&Label::new(site), &mut self.requests);
         let transfer = Transfer { party, label, letters, wanted, requests };
         transfer.run(&mut self.inbox, self.carriers.as_mut())?;
+        if self.holds.is_due(letters.iter().map(|letter| letter.envelope.counted_bytes()).sum()) {
+            self.wait_while_held(letters)?;
+        }
         Ok(self
             .carriers
             .as_mut()
             .map_or(Carrier::Memory, |carriers| carriers.streams.take_slowest()))
+    }
+
+    /// Waits until no receiver of these letters has too many of this rank's.
+    #[cold]
+    fn wait_while_held(&mut self, letters: &[Letter<'_>]) -> Result<()> {
+        let Some(comm) = self.carriers.as_ref().map(|carriers| carriers.comm().clone()) else {
+            return Ok(());
+        };
+        mpi::patiently(|_| {
+            self.holds.look(&comm)?;
+            self.advance_requests()?;
+            let is_held = |letter: &Letter<'_>| {
+                letter.envelope.counted_bytes() > 0 && self.holds.is_held_by(letter.to)
+            };
+            Ok(!letters.iter().any(is_held))
+        })
     }
 
     fn never_received(&self, count: i64) -> String {

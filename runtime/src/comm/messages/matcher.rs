@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::backlog::Backlog;
 use super::envelope::{Envelope, Kind, Label};
 
 /// Which messages a receive takes. `None` stands for any.
@@ -27,6 +28,7 @@ pub struct Matcher {
     /// Each message's number under every pattern that takes it, so that no receive has to search.
     index: BTreeSet<(Pattern, u64)>,
     arrivals: u64,
+    pub backlog: Backlog,
 }
 
 impl Pattern {
@@ -56,6 +58,7 @@ impl Matcher {
 
     pub fn add(&mut self, message: Early) {
         self.arrivals += 1;
+        self.backlog.change(message.from, message.envelope.counted_bytes() as i64);
         self.index.extend(message.patterns().map(|pattern| (pattern, self.arrivals)));
         self.messages.insert(self.arrivals, message);
     }
@@ -67,6 +70,7 @@ impl Matcher {
         }
         let &(_, number) = self.index.range((wanted, 0)..=(wanted, u64::MAX)).next()?;
         let message = self.messages.remove(&number)?;
+        self.backlog.change(message.from, -(message.envelope.counted_bytes() as i64));
         for pattern in message.patterns() {
             self.index.remove(&(pattern, number));
         }

@@ -2,6 +2,7 @@
 
 use hlolink_contract::{DType, Mpi};
 
+use super::carriers::Carriers;
 use super::channel::{Channel, NOBODY};
 use super::envelope::{Envelope, Kind, Label, Mark};
 use super::mailbox::Mailbox;
@@ -72,7 +73,11 @@ impl Channel<'_> {
             let from = from.map(|from| self.in_mailbox("source", from)).transpose()?;
             let tag = Some(call.recv_tag).filter(|&tag| tag != Mpi::ANY_TAG);
             let pattern = Pattern::new(Kind::Message, self.context(), from, tag);
-            let ticket = self.mailbox.inbox.post(pattern, call.tensors);
+            let Mailbox { carriers, inbox, .. } = &mut *self.mailbox;
+            let ticket = inbox.post(pattern, call.tensors);
+            if let Some(Carriers { waiter, streams }) = carriers {
+                inbox.early.backlog.tell_senders(&waiter.comm, &mut streams.post)?;
+            }
             Awaited::Messages(ticket, Mark::new(call.derivative))
         };
         let request = self.request(call, site, awaited);
@@ -163,8 +168,8 @@ fn hand_out_messages(
         result.copy_from_slice(data);
         mailbox.balance -= 1;
         trace::received(mailbox.settings, from, request.context, tag, *shape);
-        let lane = mix(mix(request.context, from as u64), tag as u64);
-        mailbox.crossings.meet(lane, request.thread, thread)?;
+        let sequence = mix(mix(request.context, from as u64), tag as u64);
+        mailbox.crossings.meet(sequence, request.thread, thread)?;
         let members = request.group.as_deref().unwrap_or_default();
         let from = members.iter().position(|&member| member as usize == from).unwrap_or(from);
         arrival = Some(Arrival { from, tag, is_on_device: false, thread });
@@ -194,8 +199,8 @@ fn hand_out_reduction(
     for &(from, thread) in &reducing.senders {
         mailbox.balance -= 1;
         trace::received(mailbox.settings, from, context, tag, bytes);
-        let lane = mix(request.context ^ REDUCTIONS, from as u64);
-        mailbox.crossings.meet(lane, request.thread, thread)?;
+        let sequence = mix(request.context ^ REDUCTIONS, from as u64);
+        mailbox.crossings.meet(sequence, request.thread, thread)?;
     }
     Ok(())
 }

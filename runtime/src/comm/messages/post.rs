@@ -10,10 +10,12 @@ use crate::mpi::{Comm, Pending};
 /// A parcel with this much data still goes out at once under both families.
 pub const MOST_ENCLOSED: usize = 3 << 10;
 
-// MPI's tags: for a parcel, for data that follows one, and for asking a peer to say when it leaves.
+// MPI's tags: for a parcel, for data that follows one, for asking a peer to say when it leaves, and for
+// telling a sender to hold on or to go on.
 pub const PARCEL_TAG: i32 = 0;
 pub const DATA_TAG: i32 = 1;
 pub const QUESTION_TAG: i32 = 2;
+pub const HOLD_TAG: i32 = 3;
 
 /// How long a call waits for a parcel of several short messages. MPI may hold that back until the peer asks
 /// for it, though it would have sent each of them at once.
@@ -68,7 +70,7 @@ impl Post {
         if are_done(&mut self.long)? {
             return Ok(true);
         }
-        self.is_idle()?;
+        self.forget_finished()?;
         if waited > PATIENCE && self.left.len() < MOST_LEFT {
             self.left.extend(self.long.drain(..));
         }
@@ -77,10 +79,15 @@ impl Post {
 
     /// Whether MPI has finished with all that was left to it.
     pub fn is_idle(&mut self) -> Result<bool> {
+        self.forget_finished()?;
+        Ok(self.left.is_empty())
+    }
+
+    fn forget_finished(&mut self) -> Result<()> {
         while self.left.front_mut().map_or(Ok(false), Pending::is_done)? {
             self.left.pop_front();
         }
-        Ok(self.left.is_empty())
+        Ok(())
     }
 }
 

@@ -114,14 +114,18 @@ impl<'r, 'a> Receiving<'r, 'a> {
         streams: &mut Streams,
         source: Option<usize>,
     ) -> Result<bool> {
-        if let Some(stream) = &self.stream {
+        let has_come = if let Some(stream) = &self.stream {
             let link = streams.link(stream.from);
-            return Ok(link.and_then(|mut link| link.receive(|part| self.pour(part))).is_some());
-        }
-        streams.receive(comm, source, |from, parcel| {
-            let (label, mut contents) = parcel::open(parcel);
-            contents.try_for_each(|(envelope, body)| self.take(comm, from, &envelope, label, body))
-        })
+            link.and_then(|mut link| link.receive(|part| self.pour(part))).is_some()
+        } else {
+            streams.receive(comm, source, |from, parcel| {
+                let (label, mut contents) = parcel::open(parcel);
+                contents
+                    .try_for_each(|(envelope, body)| self.take(comm, from, &envelope, label, body))
+            })?
+        };
+        self.inbox.early.backlog.tell_senders(comm, &mut streams.post)?;
+        Ok(has_come)
     }
 
     /// Takes a message whose data is at hand.
@@ -204,7 +208,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
         let wanted = &mut self.wanted[index];
         let (tag, thread) = (envelope.tag, envelope.thread());
         wanted.arrival = Some(Arrival { from, tag, is_on_device: false, thread });
-        let Wanted { pattern, shape, derivative, .. } = *wanted;
+        let Wanted { pattern, shape, derivative, result, .. } = *wanted;
         if let Some((_, open)) = self.sources.iter_mut().find(|(source, _)| *source == pattern.from)
         {
             *open -= 1;
@@ -215,7 +219,13 @@ impl<'r, 'a> Receiving<'r, 'a> {
         let suits = envelope.suits(shape, derivative);
         if !suits {
             let sender = self.inbox.names.of(from);
-            self.fault.get_or_insert(envelope.refusal(sender, label, shape, derivative));
+            let mut refusal = envelope.refusal(sender, label, shape, derivative);
+            if self.wanted.len() > 1 {
+                refusal = Error::Mismatch(format!(
+                    "{refusal}; that is message {result} of its batch, counting from 0, with tag {tag}"
+                ));
+            }
+            self.fault.get_or_insert(refusal);
         }
         suits
     }

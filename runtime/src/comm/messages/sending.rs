@@ -148,7 +148,7 @@ impl<'a> Queue<'a> {
         let carriage_of = |letter: &Letter<'_>| {
             if fits_parcel(letter) { Carriage::Enclosed } else { Carriage::Streamed }
         };
-        // A parcel has no more letters than it has room for envelopes, so this need not look further.
+        // This many letters fill most of a parcel even if they are empty, so it need not look further.
         let on_host = self.letters.iter().take(MOST_IN_PARCEL / WRAPPING);
         let count = on_host.take_while(|letter| letter.device.is_none()).count();
         let packing = Packing::new(&self.letters[..count], link.room(), carriage_of);

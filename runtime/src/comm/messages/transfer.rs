@@ -74,6 +74,7 @@ fn drive<'a>(
     let comm = &waiter.comm;
     let mut pace = waiter.pace();
     let mut has_asked = false;
+    receiving.inbox.early.backlog.tell_senders(comm, &mut streams.post)?;
     loop {
         let has_sent = sending.advance(comm, streams, sends, pace.is_long())?;
         let has_received = receiving.advance(comm, streams)?;
