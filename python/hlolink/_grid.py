@@ -193,6 +193,7 @@ def _checked_comm(comm: "MPI.Intracomm | None") -> "MPI.Intracomm | None":
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and comm == mpi.COMM_NULL:
         raise ValueError("comm has been freed, or is MPI.COMM_NULL")
-    if not (mpi and isinstance(comm, mpi.Intracomm)):
+    is_mpi4pys = mpi is not None and isinstance(comm, mpi.Intracomm)
+    if not is_mpi4pys:
         raise TypeError(f"a grid's comm must be an mpi4py communicator, not {comm!r}")
     return comm

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec
 
 from . import _jax_internals, _mesh
 
@@ -30,14 +30,10 @@ def are_involved(operands: Sequence[Any]) -> bool:
 
 def run_on_one(run: Callable[..., Sequence[jax.Array]], operands: Sequence[Any]) -> list[jax.Array]:
     """Each operand is taken whole, as this rank's value."""
-    spread = [operand.sharding for operand in operands if _is_spread(operand)]
-    if not all(sharding.is_fully_addressable for sharding in spread):
-        raise ValueError(
-            "an explicit call takes a rank's own array, but this one spans processes; "
-            "pass this rank's part of it, which is x.addressable_data(0)"
-        )
     _mesh.check_sums_are_finished([jax.typeof(operand) for operand in operands])
     with _jax_internals.without_mesh():
+        operands = [_in_this_process(operand) for operand in operands]
+        spread = [operand.sharding for operand in operands if _is_spread(operand)]
         if not spread:
             return list(run(*operands))
         device = min(spread[0].device_set, key=lambda device: device.id)
@@ -68,10 +64,19 @@ def bind_whole(bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> l
 
 def _is_spread(operand: Any) -> bool:
     sharding = getattr(operand, "sharding", None)
-    # The first two tests are far quicker than the third.
-    if sharding is None or type(sharding) is SingleDeviceSharding:
-        return False
-    return bool(sharding.num_devices > 1)
+    return sharding is not None and sharding.num_devices > 1
+
+
+def _in_this_process(operand: Any) -> Any:
+    """Under a mesh of several processes, JAX makes even a Python number a replicated array."""
+    if not isinstance(operand, jax.Array) or operand.is_fully_addressable:
+        return operand
+    if not operand.is_fully_replicated:
+        raise ValueError(
+            "an explicit call takes a rank's own array, but this one is split between processes; "
+            "pass this rank's part of it, which is x.addressable_data(0)"
+        )
+    return operand.addressable_data(0)
 
 
 def _moved(operand: Any, device: Any) -> Any:

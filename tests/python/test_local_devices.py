@@ -7,22 +7,26 @@ from jobs import python, script, succeeded
 pytestmark = pytest.mark.jax_version
 
 
-@pytest.mark.parametrize(
-    ("family", "ranks"), [("openmpi", 2), pytest.param("mpich", 3, marks=pytest.mark.long)]
-)
-def test_on_ranks(compile_c, family, ranks):
-    done = python(family, ranks, SCRIPTS / "local_devices.py", env=variables(compile_c))
-    assert succeeded(done).count("done") == ranks
+def test_the_main_cases(compile_c):
+    names = ["where_results_go", "under_a_mesh", "a_compiled_function_is_told_what_to_do"]
+    done = python("openmpi", 2, SCRIPTS / "local_devices.py", *names, env=variables(compile_c))
+    assert succeeded(done).count("done") == 2
+
+
+@pytest.mark.long
+def test_every_case(compile_c):
+    done = python("mpich", 3, SCRIPTS / "local_devices.py", env=variables(compile_c))
+    assert succeeded(done).count("done") == 3
 
 
 @pytest.mark.sharded
-def test_an_array_that_spans_processes_is_refused():
+def test_an_array_that_is_split_between_processes_is_refused():
     text = """import numpy as np, pytest
 hlolink.distributed.initialize()
 mesh = jax.make_mesh((2,), ("x",))
 own = np.float32([1 << hlolink.rank()])
 x = jax.make_array_from_process_local_data(jax.NamedSharding(mesh, jax.P("x")), own)
-with pytest.raises(ValueError, match="spans processes.*addressable_data"):
+with pytest.raises(ValueError, match="split between processes.*addressable_data"):
     hlolink.allreduce(x)
 assert hlolink.allreduce(x.addressable_data(0)).tolist() == [3]
 with jax.set_mesh(mesh):

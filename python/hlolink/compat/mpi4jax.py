@@ -39,7 +39,7 @@ _NO_TOKEN: Any = object()
 
 def allgather(x: ArrayLike, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Array:
     """All ranks' `x`, stacked."""
-    return hlolink.allgather(_array(x)[None], comm=_comm(comm, token))
+    return _array(hlolink.allgather(_array(x)[None], comm=_comm(comm, token)))
 
 
 def allreduce(
@@ -52,7 +52,7 @@ def allreduce(
 def alltoall(x: ArrayLike, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Array:
     """This rank's row of each rank's `x`, stacked."""
     comm = _comm(comm, token)
-    return hlolink.alltoall(_rows(x, comm), comm=comm)
+    return _array(hlolink.alltoall(_rows(x, comm), comm=comm))
 
 
 def barrier(*, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> None:
@@ -64,7 +64,7 @@ def bcast(
     x: ArrayLike, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Array:
     """The root's `x`."""
-    return hlolink.bcast(x, root, _comm(comm, token))
+    return _array(hlolink.bcast(_array(x), root, _comm(comm, token)))
 
 
 def gather(x: ArrayLike, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Any:
@@ -111,7 +111,7 @@ def scatter(
     root, comm = _fixed("scatter's root", root), _comm(comm, token)
     if comm.Get_rank() != root:
         x = jnp.broadcast_to(x, (comm.Get_size(), *jnp.shape(x)))
-    return hlolink.scatter(_rows(x, comm), root, comm=comm)[0]
+    return _array(hlolink.scatter(_rows(x, comm), root, comm=comm))[0]
 
 
 def send(

@@ -1,6 +1,10 @@
-"""Explicit calls on arrays that each rank holds on several devices. It runs every `check_`."""
+"""Explicit calls on arrays that each rank holds on several devices.
+
+It runs the checks that its arguments name, or all.
+"""
 
 import functools
+import sys
 
 import hlolink
 import jax
@@ -161,7 +165,7 @@ def check_a_compiled_function_is_told_what_to_do():
 
 
 if __name__ == "__main__":
-    for name, check in list(globals().items()):
-        if name.startswith("check_"):
-            check()
+    every = [name for name in globals() if name.startswith("check_")]
+    for name in [f"check_{name}" for name in sys.argv[1:]] or every:
+        globals()[name]()
     print("done")
