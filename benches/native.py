@@ -60,4 +60,5 @@ def _shared_address() -> int:
     if WORLD.rank == 0:
         np.frombuffer(memory, np.uint8).fill(0)
     WORLD.Barrier()
-    return memory.address + -memory.address % page
+    address: int = memory.address
+    return address + -address % page

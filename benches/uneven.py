@@ -1,7 +1,7 @@
 """Each op with counts on two ranks in an XLA loop, beside the even op on the same bytes in all.
 
-The ranks' blocks differ by two elements, as where the ranks do not divide a grid. The bytes are those of an
-even block, and each trip computes its operand anew.
+The ranks' blocks differ by two elements, as where the ranks do not divide a grid. The bytes are
+those of an even block, and each trip computes its operand anew.
 """
 
 import sys

@@ -11,7 +11,8 @@ FORBID = "#![forbid(unsafe_code)]"
 def children(file):
     """The files of the modules that a file declares."""
     names = re.findall(r"(?m)^(?:pub(?:\(\w+\))? )?mod (\w+);", file.read_text())
-    candidates = [file.parent / path for name in names for path in [f"{name}.rs", f"{name}/mod.rs"]]
+    folder = file.with_suffix("") if file.with_suffix("").is_dir() else file.parent
+    candidates = [folder / path for name in names for path in [f"{name}.rs", f"{name}/mod.rs"]]
     return [path for path in candidates if path.exists()]
 
 

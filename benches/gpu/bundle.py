@@ -10,7 +10,7 @@ from check import HERE, RANKS, Case, collectives, kernels, tensor, timed
 ROOT = HERE.parent.parent
 KERNELS = ROOT / "tests/helpers/kernels"
 PRELUDE = (KERNELS / "bodies.mlir").read_text() + (HERE / "kernels.mlir").read_text()
-CHANGES_TYPE = ("gather", "scatter", "alltoall", "sendrecv")
+CHANGES_TYPE = ("gather", "scatter", "alltoall", "sendrecv", "exchange")
 
 
 def function(case: Case, body: str, results: list[str]) -> str:

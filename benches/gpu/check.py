@@ -64,6 +64,8 @@ def collectives(rank: int, size: int) -> dict[str, Case]:
     after, before = (np.array((rank + step) % size, "i4") for step in (1, -1))
     columns = [np.split(theirs, size, 1)[rank] for theirs in xs]
     few, rooted, is_root = x[0, :9], f"{{root = {root}}}", rank == root
+    counts = [7 - r % 3 for r in range(size)]
+    blocks = np.vstack([theirs[:count] for theirs, count in zip(xs, counts, strict=True)])
     return {
         "allreduce": Case("mpi.allreduce sum {}", [x], [total]),
         "allreduce_max": Case("mpi.allreduce max {}", [x_with_nan], [np.max(nans, 0)]),
@@ -82,6 +84,20 @@ def collectives(rank: int, size: int) -> dict[str, Case]:
             [few, after, before],
             [xs[before][0, :9]],
         ),
+        "exchange": Case(
+            "mpi.exchange %x0 to %x1 from %x2", [x, after[None], before[None]], [xs[before]]
+        ),
+        "isend_irecv": Case(
+            f"%sent = mpi.isend %x0 to %x1 : {tensor(x)}\n%received = mpi.irecv from %x2\n"
+            "mpi.wait %sent\n{y} mpi.wait %received",
+            [x, after, before],
+            [xs[before]],
+        ),
+        "iallreduce": Case(
+            f"%sum = mpi.iallreduce sum %x0 : {tensor(x)}\n{{y}} mpi.wait %sum", [x], [total]
+        ),
+        "allgather_counts": Case(f"mpi.allgather {{}} {{counts = {counts}}}", [x[:7]], [blocks]),
+        "bcast_any_root": Case("mpi.bcast %x0 root %x1", [x, np.array(root, "i4")], [xs[root]]),
         "comm_rank": Case("mpi.comm_rank", [], [np.array(rank, "i4")]),
         "comm_size": Case("mpi.comm_size", [], [np.array(size, "i4")]),
     }

@@ -20,7 +20,7 @@ def bundle(tmp_path_factory):
 def test_it_is_small_calls_every_target_and_assembles(bundle, tmp_path):
     assert sum(path.stat().st_size for path in bundle.rglob("*")) < 50e6
     lowered = "".join(path.read_text() for path in bundle.glob("cuda/**/*.mlir"))
-    assert len(set(re.findall(r"custom_call @(\w+)", lowered))) == 2 * 17 + 1
+    assert len(set(re.findall(r"custom_call @(\w+)", lowered))) == 2 * 21 + 1
     images = standin.images(lowered)
     assert len(images) > 8
     for ptx in images:
@@ -29,14 +29,14 @@ def test_it_is_small_calls_every_target_and_assembles(bundle, tmp_path):
 
 def test_its_cpu_mode(bundle):
     printed = succeeded(execute([sys.executable, bundle / "check.py", "--platform=cpu"]))
-    assert printed.count(" right\n") == 51 and "of a copy's bandwidth" in printed
+    assert printed.count(" right\n") == 61 and "of a copy's bandwidth" in printed
 
 
 @pytest.mark.long
 def test_on_the_stand_in_and_that_it_can_fail(bundle):
     script = [sys.executable, bundle / "check.py", "--abi=ffi", "--no-timing"]
     printed = succeeded(execute([*mpirun("openmpi", 2), *script], standin.environment("nccl")))
-    assert printed.count(" right\n") == 25 and "GPU route: NCCL" in printed
+    assert printed.count(" right\n") == 30 and "GPU route: NCCL" in printed
     done = execute(script, standin.environment() | {"STANDIN_IGNORE": "cuLaunchKernel"})
     assert re.search("func_matmul +WRONG", done.stdout), failed(done)
     assert done.returncode == 1
