@@ -17,5 +17,6 @@ fn main() -> anyhow::Result<()> {
             llvm.tblgen(&format!("ods/{dialect}.td"), backend, &format!("{dialect}{suffix}.inc"))?;
         }
     }
-    llvm.compile("hlolink_dialect_cpp", &["Dialects.cpp", "Syntax.cpp", "Asm.cpp", "Shadow.cpp"])
+    let sources = ["Dialects.cpp", "Syntax.cpp", "Asm.cpp", "Shadow.cpp", "Bytecode.cpp"];
+    llvm.compile("hlolink_dialect_cpp", &sources)
 }

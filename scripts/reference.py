@@ -19,6 +19,7 @@ PASSES = {
     "stablehlo-collectives-to-mpi": "lit/passes/collectives.mlir",
     "mpi-fuse-allreduce": "lit/passes/mpi/fuse.mlir",
     "mpi-batch-messages": "lit/passes/mpi/batch.mlir",
+    "mpi-expand-reducers": "lit/passes/mpi/reducers.mlir",
     "mpi-thread-tokens": "lit/passes/mpi/tokens.mlir",
     "kernel-compile": "lit/passes/kernel/compile.mlir",
     "mpi-to-stablehlo": "lit/passes/mpi/lower.mlir",
@@ -115,9 +116,9 @@ def dialect(name: str) -> list[str]:
     sections = [f"## The `{name}` dialect", *prose(records[f"{name.title()}_Dialect"])]
     for op in sorted(ops, key=lambda op: int(op["!locs"][0].split(":")[1])):
         full = f"{name}.{op['opName']}"
-        examples = re.findall(
-            rf"^ *((?:%.* = )?{re.escape(full)}\b(?:.*{{\n(?s:.*?)\n}}|.*))", uses, re.MULTILINE
-        )
+        # An op with a region ends at the brace that is indented as it is.
+        use = rf"^( *)(?:%.* = )?{re.escape(full)}\b(?:.*{{\n(?s:.*?)\n\1}}|.*)"
+        examples = [textwrap.dedent(found[0]) for found in re.finditer(use, uses, re.MULTILINE)]
         if not examples:
             raise ValueError(f"lit/dialect/{name}.mlir has no use of {full}")
         sections += [f"### `{full}`", *prose(op)]

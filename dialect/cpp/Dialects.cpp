@@ -61,7 +61,7 @@ void hlolink::mpi::MpiDialect::initialize() {
 #define GET_OP_LIST
 #include "MpiOps.cpp.inc"
       >();
-  addInterfaces<Inliner>();
+  addInterfaces<Inliner, MpiBytecode>();
 }
 
 static ParseResult parseUnknownMpiOp(OpAsmParser &parser, OperationState &) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -14,6 +15,18 @@ void loadSyntaxDialects(mlir::MLIRContext *context);
 
 /// Makes a pass that needs upstream's `mpi` dialect fail with a message.
 void refuseUpstreamMpi(mlir::MLIRContext *context);
+
+/// Reads the attributes of an `mpi` op, whose definition has these names, from bytecode of any version.
+mlir::LogicalResult readMpiProperties(mlir::DialectBytecodeReader &reader, mlir::OperationState &state,
+                                      llvm::ArrayRef<llvm::StringRef> names);
+
+/// Marks the `mpi` dialect's bytecode with the version of its encoding.
+struct MpiBytecode final : mlir::BytecodeDialectInterface {
+  explicit MpiBytecode(mlir::Dialect *dialect) : BytecodeDialectInterface(dialect) {}
+
+  void writeVersion(mlir::DialectBytecodeWriter &writer) const final;
+  std::unique_ptr<mlir::DialectVersion> readVersion(mlir::DialectBytecodeReader &reader) const final;
+};
 
 /// Inlining keeps the order of ops, so it suits every op of ours.
 struct Inliner final : mlir::DialectInlinerInterface {

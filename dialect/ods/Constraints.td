@@ -31,8 +31,8 @@ def C10 : Numbered<"`reduction` is one of the dialect's reductions.">;
 def C11 : Numbered<"`reduction` applies to each operand's element type.">;
 def C12 : Numbered<"Each result has its operand's type.">;
 def C13 : Numbered<"A root, an axis or a tag is an `i32` or an `i64` from 0 to 2147483647.">;
-def C14 : Numbered<"`input` has each axis that the op names.">;
-def C15 : Numbered<"For some number of ranks n, `output` has the type of `input` with any axis that is cut divided by n, and any that is joined multiplied by n.">;
+def C14 : Numbered<"Each tensor has each axis that the op names.">;
+def C15 : Numbered<"With no counts, there is a number of ranks n for which each result has its operand's type, with any axis that is cut divided by n, and any that is joined multiplied by n.">;
 def C16 : Numbered<"`groups` holds each rank from 0 up exactly once, and no empty group.">;
 def C17 : Numbered<"An op with `groups` has no `comm`.">;
 def C18 : Numbered<"`root` is less than the size of each of the `groups`.">;
@@ -40,9 +40,16 @@ def C19 : Numbered<"With `groups`, C15 holds for n equal to the size of each gro
 def C20 : Numbered<"Each entry of `hints` is a string, an integer or a flag.">;
 def C21 : Numbered<"An op that receives has a `source`, unless it has `any_source`.">;
 def C22 : Numbered<"An op with `any_tag` names no tag to receive.">;
-def C23 : Numbered<"`status` is a `tensor<2xi32>`.">;
+def C23 : Numbered<"A status is a `tensor<2xi32>`.">;
 def C35 : Numbered<"A list of peers is a one-dimensional tensor of `i32`, with an entry for each tensor that is sent, or for each that is received.">;
 def C36 : Numbered<"A list of tags has an entry for each tensor that is sent, or for each that is received. An entry is from 0 to 2147483647, or in `recv_tags` -1.">;
+def C37 : Numbered<"An op whose root is an operand has no attribute `root`.">;
+def C38 : Numbered<"A list of counts holds one or more integers. An `alltoall` has both of its lists or neither.">;
+def C39 : Numbered<"No count is negative. Along the counts' axis, a tensor of all blocks is as long as their sum, and a single block is as long as one of them. Each result has its operand's element type and other dimensions. With `groups`, each group has a rank for each count.">;
+def C40 : Numbered<"A request is a `tensor<i32>`.">;
+def C41 : Numbered<"`tensors` is from 1 to 65536.">;
+def C42 : Numbered<"The op has either a `reduction` or one reducer. With a reducer it has no `plan`.">;
+def C43 : Numbered<"A reducer is one block that takes two values for each tensor, and ends in a `stablehlo.return` of one for each. These all have their tensors' types, or are all scalars of their element types. For scalars, the tensors have one shape.">;
 
 // The kernel dialect.
 def C24 : Numbered<"`convention`, `language` and `platform` each have one of the values that the op lists.">;

@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::ptr::{dangling_mut, null_mut};
 use std::rc::Rc;
 
-use hlolink_contract::{DType, Op, Results, Value};
+use hlolink_contract::{Action, DType, Mpi, Op, Results, Value};
 use hlolink_runtime::xla;
 
 const MOST_BYTES: usize = 4096;
@@ -52,16 +52,24 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 }
             };
         }
-        (text + &buffers(op)).into_bytes()
+        (text + &buffers(call.action)).into_bytes()
     };
     crate::descriptor::calls().into_iter().map(seed).collect()
 }
 
 /// The lines for an op's operands and results, on one rank.
-fn buffers(op: Op) -> String {
+fn buffers(action: Action<'_>) -> String {
+    let op = action.op();
+    let call = match action {
+        Action::Mpi(call) => call,
+        Action::Kernel(_) => Mpi::new(op),
+    };
     let mut lines = Vec::new();
     if op.takes_tensor() {
-        lines.push("in 11 2 3");
+        lines.extend(vec!["in 11 2 3"; call.tensors]);
+    }
+    if call.takes_root_operand() || op.waits() {
+        lines.push("in 4");
     }
     let peers = if op.is_batch() { "in 4 1" } else { "in 4" };
     if op.sends() {
@@ -73,10 +81,11 @@ fn buffers(op: Op) -> String {
     match op.facts().results {
         Results::None => {}
         Results::InPlace | Results::Blocks { .. } | Results::Batch | Results::Declared => {
-            lines.push("out 11 2 3");
+            lines.extend(vec!["out 11 2 3"; call.tensors]);
         }
-        Results::Received => lines.extend(["out 11 2 3", "out 4 2"]),
-        Results::Number => lines.push("out 4"),
+        Results::Awaited if !call.gives_status => lines.push("out 11 2 3"),
+        Results::Received | Results::Awaited => lines.extend(["out 11 2 3", "out 4 2"]),
+        Results::Number | Results::Request => lines.push("out 4"),
     }
     lines.join("\n")
 }

@@ -19,14 +19,22 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ours.chain(theirs).map(Vec::from).collect()
 }
 
-/// A call of each op, plain and with every optional parameter.
+/// A call of each op: plain, with the optional parameters of version 1, and with those of version 2.
 pub(crate) fn calls() -> Vec<Call<'static>> {
     let mpi = Op::ALL.iter().filter(|op| !op.is_kernel()).flat_map(|&op| {
         let scope = Scope::Groups { ranks: &[0], sizes: &[1] };
         let (plan, hints) = (Some("ring"), Some(r#"{"a":"b"}"#));
         let plain = Mpi { send_tags: &[0], recv_tags: &[0], ..Mpi::new(op) };
         let marked = Mpi { derivative: "tc", checks_cotangents: true, ..plain };
-        [plain, Mpi { scope, plan, hints, any_source: true, ..marked }]
+        let counts = |has_them: bool| if has_them { &[2][..] } else { &[] };
+        let newer = Mpi {
+            root: if op.has_root() { Mpi::ROOT_OPERAND } else { 0 },
+            split_counts: counts(op.splits()),
+            concat_counts: counts(op.joins()),
+            gives_status: op.waits(),
+            ..plain.on_tensors(2)
+        };
+        [plain, Mpi { scope, plan, hints, any_source: true, ..marked }, newer]
     });
     let hosted = Kernel {
         code: Code::Hosted,
@@ -66,6 +74,8 @@ fn ours(input: &[u8]) -> bool {
                 let made = mpi.result_dims(&operand.dims, 2);
                 assert!(made.is_none_or(|dims| mpi.fits(&operand.dims, &dims, 2)));
                 mpi.implied_ranks(&operand.dims, &result.dims);
+                _ = mpi.check_uneven(&operand.dims, &result.dims, None, 1);
+                _ = mpi.uneven_result_dims(&operand.dims, (1, 2), false);
             }
             (Action::Kernel(kernel), ..) => check_launches(kernel.launches),
             _ => {}

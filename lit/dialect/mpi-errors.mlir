@@ -113,8 +113,8 @@ func.func @f() {
 
 // C8
 func.func @f(%x: tensor<4xf32>) {
-  // expected-error @+1 {{expects 1 operands and 1 results, got 2 and 2}}
-  %y, %z = mpi.bcast %x, %x : tensor<4xf32>, tensor<4xf32>
+  // expected-error @+1 {{expects 2 operands and 2 results, got 2 and 1}}
+  %y = mpi.allgather %x, %x : tensor<4xf32>, tensor<4xf32> -> tensor<8xf32>
   return
 }
 
@@ -358,6 +358,270 @@ func.func @f(%x: tensor<4xf32>, %peers: tensor<2xi32>) {
 func.func @f(%x: tensor<4xf32>, %peers: tensor<1xi32>) {
   // expected-error @+1 {{expects 'recv_tags' to list 1 integers from -1 to 2147483647, got [-2]}}
   %y = mpi.exchange %x to %peers from %peers {recv_tags = [-2]} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C8
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 1 operands and 0 results, got 0 and 0}}
+  "mpi.wait"() : () -> ()
+  return
+}
+
+// -----
+
+// C8
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 1 operands and 1 results, got 1 and 0}}
+  mpi.wait %p {status}
+  return
+}
+
+// -----
+
+// C8
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 2 operands and 1 results, got 1 and 1}}
+  %r = "mpi.isend"(%p) : (tensor<i32>) -> tensor<i32>
+  return
+}
+
+// -----
+
+// C9
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'tensor<i32>' for a rank or a size, got 'tensor<4xf32>'}}
+  %y = "mpi.bcast"(%x, %x) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C15
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{cannot take 'tensor<4xf32>' to 'tensor<12xf32>' on 2 ranks, which an earlier tensor needs}}
+  %y:2 = mpi.allgather %x, %x : tensor<4xf32>, tensor<4xf32> -> tensor<8xf32>, tensor<12xf32>
+  return
+}
+
+// -----
+
+// C21
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{needs 'from' and a source, or the attribute 'any_source'}}
+  %r = mpi.irecv {tag = 1}
+  return
+}
+
+// -----
+
+// C23
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'tensor<2xi32>' for the status, got 'tensor<4xf32>'}}
+  %y = mpi.wait %p {status} : tensor<4xf32>
+  return
+}
+
+// -----
+
+// C37
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{can have a root as an operand or as an attribute, but not both}}
+  %y = mpi.bcast %x root %p {root = 0} : tensor<4xf32>
+  return
+}
+
+// -----
+
+// C38
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'counts' to list an integer for each rank, got []}}
+  %y = mpi.allgather %x {counts = []} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C38
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'counts' to list an integer for each rank, got 4}}
+  %y = mpi.scatter %x {counts = 4} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C38
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{needs both 'split_counts' and 'concat_counts', or neither}}
+  %y = mpi.alltoall %x {split_counts = [3, 1]} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C39
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has the counts [4, -1], but a count cannot be negative}}
+  %y = mpi.allgather %x {counts = [4, -1]} : tensor<4xf32> -> tensor<3xf32>
+  return
+}
+
+// -----
+
+// C39
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has the counts [3, 2], which add up to 5, but axis 0 of its operand has length 4}}
+  %y = mpi.reduce_scatter sum %x {counts = [3, 2]} : tensor<4xf32> -> tensor<3xf32>
+  return
+}
+
+// -----
+
+// C39
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has the counts [5, 2], but axis 0 of its operand has length 4, which is neither any rank's count nor the largest}}
+  %y = mpi.gather %x {counts = [5, 2]} : tensor<4xf32> -> tensor<7xf32>
+  return
+}
+
+// -----
+
+// C39
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has the counts [4, 1], but the communicator has 3 ranks}}
+  %y = mpi.allgather %x {counts = [4, 1], groups = [[0, 1, 2]]} : tensor<4xf32> -> tensor<5xf32>
+  return
+}
+
+// -----
+
+// C39
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{has the split_counts [3, 1], but the communicator has 3 ranks}}
+  %y = mpi.alltoall %x {split_counts = [3, 1], concat_counts = [1, 1, 2]} : tensor<4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C39
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{cannot take 'tensor<4xf32>' to 'tensor<5xi32>', whose element type differs}}
+  %y = mpi.allgather %x {counts = [4, 1]} : tensor<4xf32> -> tensor<5xi32>
+  return
+}
+
+// -----
+
+// C40
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'tensor<i32>' for a request, got 'tensor<4xf32>'}}
+  "mpi.wait"(%x) : (tensor<4xf32>) -> ()
+  return
+}
+
+// -----
+
+// C40
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'tensor<i32>' for a request, got 'tensor<i64>'}}
+  %r = "mpi.irecv"(%p) : (tensor<i32>) -> tensor<i64>
+  return
+}
+
+// -----
+
+// C41
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects 'tensors' to be an integer from 1 to 65536, got 0}}
+  %r = mpi.irecv from %p {tensors = 0}
+  return
+}
+
+// -----
+
+// C42
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{can have a 'reduction' or a reducer, but not both}}
+  %y = mpi.allreduce sum %x : tensor<4xf32> reducer(%a: tensor<f32>, %b: tensor<f32>) {
+    stablehlo.return %a : tensor<f32>
+  }
+  return
+}
+
+// -----
+
+// C42
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{can have a 'plan' or a reducer, but not both}}
+  %y = mpi.allreduce %x {plan = "ring"} : tensor<4xf32> reducer(%a: tensor<f32>, %b: tensor<f32>) {
+    stablehlo.return %a : tensor<f32>
+  }
+  return
+}
+
+// -----
+
+// C42
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{can have only one reducer}}
+  %y = "mpi.scan"(%x) ({}, {}) : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C43
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects its reducer to be one block that ends in 'stablehlo.return'}}
+  %y = "mpi.scan"(%x) ({}) : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// C43
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects its reducer to take (tensor<f32>, tensor<f32>) or (tensor<4xf32>, tensor<4xf32>), got (tensor<f32>)}}
+  %y = mpi.scan %x : tensor<4xf32> reducer(%a: tensor<f32>) {
+    stablehlo.return %a : tensor<f32>
+  }
+  return
+}
+
+// -----
+
+// C43
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects its reducer to return (tensor<f32>), got (tensor<i32>)}}
+  %y = mpi.reduce %x : tensor<4xf32> reducer(%a: tensor<f32>, %b: tensor<f32>) {
+    stablehlo.return %p : tensor<i32>
+  }
+  return
+}
+
+// -----
+
+// C43
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{expects tensors of one shape for a reducer of scalars, got (tensor<4xf32>, tensor<i32>)}}
+  %y:2 = mpi.allreduce %x, %p : tensor<4xf32>, tensor<i32> reducer(%a: tensor<f32>, %i: tensor<i32>, %b: tensor<f32>, %j: tensor<i32>) {
+    stablehlo.return %a, %i : tensor<f32>, tensor<i32>
+  }
+  return
+}
+
+// -----
+
+// Syntax
+func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
+  // expected-error @+1 {{takes no reducer; name a reduction, such as 'sum'}}
+  %r = mpi.iallreduce %x : tensor<4xf32> reducer(%a: tensor<f32>, %b: tensor<f32>) {
+    stablehlo.return %a : tensor<f32>
+  }
   return
 }
 

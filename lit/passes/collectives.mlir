@@ -1,9 +1,18 @@
-/// Rewrites `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `collective_permute`,
-/// `collective_broadcast`, `replica_id` and `partition_id` into `mpi` ops. A rank is a process's flattened id,
+/// Rewrites StableHLO's ops that talk to other devices into `mpi` ops. A rank is a process's flattened id,
 /// `replica * partitions + partition`. `mhlo.num_replicas` and `mhlo.num_partitions` give the grid; without them it
-/// has one axis, as long as the ops' ids need. A reducer must be one `add`, `multiply`, `minimum`, `maximum`, `and`,
-/// `or` or `xor`. A permutation becomes a `sendrecv` whose tags are both 2147483647. Such a call pairs only with another
-/// like it, so a receive with any tag leaves its messages alone.
+/// has one axis, as long as the ops' ids need.
+///
+/// | Op | Becomes |
+/// | --- | --- |
+/// | `all_reduce`, `reduce_scatter`, `collective_reduce` | `mpi.allreduce`, `mpi.reduce_scatter`, `mpi.reduce`. A reducer that is one `add`, `multiply`, `minimum`, `maximum`, `and`, `or` or `xor` becomes a named reduction, and any other is kept. One that takes two values for each operand reduces them together, as an argmax must. |
+/// | `all_gather`, `all_to_all` | `mpi.allgather`, `mpi.alltoall` |
+/// | `collective_broadcast` | `mpi.bcast`. Here and in `collective_reduce`, a dynamic root becomes the root operand. |
+/// | `collective_permute` | An `mpi.sendrecv` whose tags are both 2147483647. Such a call pairs only with another like it, so a receive with any tag leaves its messages alone. |
+/// | `send` and `recv` between devices | An `mpi.isend` that is waited for at the end of its block, and an `mpi.recv`. Channel c has the tag 2147483646 - c. A rank that no pair sends to gets zeros. |
+/// | The custom call `ragged_all_to_all` | An `mpi.allgather` of every rank's whole operand, and two `mpi.alltoall` of the offsets. Its memory and time grow with the number of ranks. |
+/// | `replica_id`, `partition_id` | `mpi.comm_rank` |
+///
+/// Any other op that talks to devices, such as `async_start` or a collective of `mhlo`, is an error.
 ///
 /// A `main` that is one fully manual `shard_map` becomes the program of one rank, which takes and returns that
 /// device's shards. Any other sharding is an error, and [`hlolink run`](exports.md) has XLA partition such a module first.
@@ -64,13 +73,78 @@ func.func @axes(%x: tensor<2xf32>) {
 
 // -----
 
-func.func @unknown_reducer(%x: tensor<2xf32>) {
-  // expected-error @below {{has a reducer that no MPI reduction matches}}
-  %y = "stablehlo.all_reduce"(%x) ({
+// CHECK-LABEL: func.func @other_reducer
+// CHECK-COUNT-2: mpi.allreduce %arg0 {groups = {{.*}} : tensor<2xf32> reducer(
+// CHECK-NEXT: stablehlo.subtract
+func.func @other_reducer(%x: tensor<2xf32>) {
+  %y:2 = "stablehlo.all_reduce"(%x, %x) ({
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
-    %c = stablehlo.add %a, %a : tensor<f32>
+    %c = stablehlo.subtract %a, %b : tensor<f32>
     stablehlo.return %c : tensor<f32>
-  }) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (tensor<2xf32>) -> tensor<2xf32>
+  }) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (tensor<2xf32>, tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>)
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @messages
+// CHECK: %[[SENT:.*]] = mpi.isend %arg0 to {{.*}} tag = 2147483643 : i64}
+// CHECK: mpi.recv from {{.*}} tag = 2147483643 : i64}
+// CHECK: "stablehlo.send"
+// CHECK-NEXT: mpi.wait %[[SENT]]
+#channel = #stablehlo.channel_handle<handle = 3, type = 1>
+#ring = dense<[[0, 1], [1, 0]]> : tensor<2x2xi64>
+!t = !stablehlo.token
+func.func @messages(%x: tensor<2xf32>, %t: !t) {
+  %u = "stablehlo.send"(%x, %t) {channel_handle = #channel, source_target_pairs = #ring} : (tensor<2xf32>, !t) -> !t
+  %y, %v = "stablehlo.recv"(%u) {channel_handle = #channel, source_target_pairs = #ring} : (!t) -> (tensor<2xf32>, !t)
+  %w = "stablehlo.send"(%y, %v) {channel_handle = #channel, is_host_transfer = true} : (tensor<2xf32>, !t) -> !t
+  return
+}
+
+// -----
+
+func.func @no_pairs(%x: tensor<2xf32>, %t: !stablehlo.token) {
+  // expected-error @below {{lacks 'source_target_pairs', so its peers are unknown}}
+  %u = "stablehlo.send"(%x, %t) : (tensor<2xf32>, !stablehlo.token) -> !stablehlo.token
+  return
+}
+
+// -----
+
+func.func @too_few_roots(%x: tensor<2xf32>, %roots: tensor<1xi32>) {
+  // expected-error @below {{must have an operand for each result, and then 'tensor<2xi32>' for the roots}}
+  %y:2 = "stablehlo.collective_broadcast"(%x, %x, %roots) {has_dynamic_root = true}
+      : (tensor<2xf32>, tensor<2xf32>, tensor<1xi32>) -> (tensor<2xf32>, tensor<2xf32>)
+  return
+}
+
+// -----
+
+func.func @ragged_lists(%x: tensor<2xf32>, %n: tensor<3xi32>) {
+  // expected-error @below {{must have four lists of one length, which 2 divides}}
+  %y = stablehlo.custom_call @ragged_all_to_all(%x, %x, %n, %n, %n, %n) {backend_config = {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}}
+      : (tensor<2xf32>, tensor<2xf32>, tensor<3xi32>, tensor<3xi32>, tensor<3xi32>, tensor<3xi32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @left_behind(%x: tensor<2xf32>) {
+  // expected-error @below {{'mhlo.all_gather' op has no mapping to MPI}}
+  %y = "mhlo.all_gather"(%x) : (tensor<2xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @within_a_reducer(%x: tensor<ui32>) {
+  %y = "stablehlo.all_reduce"(%x) ({
+  ^bb0(%a: tensor<ui32>, %b: tensor<ui32>):
+    // expected-error @below {{has no mapping to MPI within a reducer}}
+    %id = stablehlo.replica_id : tensor<ui32>
+    stablehlo.return %id : tensor<ui32>
+  }) : (tensor<ui32>) -> tensor<ui32>
   return
 }
 

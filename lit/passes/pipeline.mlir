@@ -1,5 +1,5 @@
-/// The whole lowering: `--mpi-fuse-allreduce`, `--mpi-batch-messages`, `--mpi-thread-tokens`, `--kernel-compile`,
-/// `--mpi-to-stablehlo` and `--kernel-to-stablehlo`. Options go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`.
+/// The whole lowering: `--mpi-fuse-allreduce`, `--mpi-batch-messages`, `--mpi-expand-reducers`, `--mpi-thread-tokens`,
+/// `--kernel-compile`, `--mpi-to-stablehlo` and `--kernel-to-stablehlo`. Options go after `=`, as in `--hlolink-lower='platform=cuda abi=legacy'`.
 /// Lowering a lowered module changes nothing.
 ///
 /// Each call keeps its op's location under a name for XLA's profiler, and carries the file's name, line and column for run-time messages.

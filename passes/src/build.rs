@@ -2,7 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use hlolink_dialect::ir::{Op, Val, attributes, structure};
+use hlolink_dialect::ir::{self, Op, Val, attributes, structure};
+use melior::IrRewriter;
 use melior::ir::operation::{OperationBuilder, OperationLike};
 use melior::ir::{
     Attribute, AttributeLike, Block, BlockLike, Identifier, Operation, Region, RegionLike, Type,
@@ -85,6 +86,27 @@ pub fn with_result<'c>(
     structure::move_regions(op, new);
     rewriter.replace(op, &structure::results(new));
     new
+}
+
+/// Puts a copy of a region's only block in front of `anchor`, with `values` for its arguments. Gives what
+/// its last op returns, which is not copied.
+pub fn inline_copy<'c>(
+    anchor: Op<'c>,
+    block: ir::Block<'c>,
+    values: &[Val<'c>],
+    rewriter: &Rewriter,
+) -> Vec<Val<'c>> {
+    let copier = IrRewriter::from_op(anchor);
+    let copier = copier.as_rewriter_base();
+    let region = block.parent_region().expect("a region holds the block");
+    let scratch = Region::new();
+    copier.clone_region_before(region, scratch.append_block(Block::new(&[])));
+    let copy = scratch.first_block().expect("the copy was just put first");
+    let end = structure::ops(copy).last().expect("the block ends in a return");
+    copier.inline_block_before(copy, anchor, values);
+    let returned = structure::operands(end);
+    rewriter.erase(end);
+    returned
 }
 
 /// A detached op with empty regions, at the source position of `like`.

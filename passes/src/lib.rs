@@ -33,6 +33,7 @@ mod registry;
 mod rewriter;
 mod site;
 pub mod source;
+mod stablehlo;
 mod symbols;
 mod text;
 mod upgrade;

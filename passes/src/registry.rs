@@ -34,6 +34,8 @@ pub enum Pass {
     CollectivesToMpi,
     /// `--mpi-batch-messages`
     BatchMessages,
+    /// `--mpi-expand-reducers`
+    ExpandReducers,
 }
 
 /// Adds the passes of `--hlolink-lower` to a pass manager that runs on modules.
@@ -74,10 +76,11 @@ pub fn is_lowering_option(name: &str) -> bool {
 }
 
 impl Pass {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::CollectivesToMpi,
         Self::FuseAllreduce,
         Self::BatchMessages,
+        Self::ExpandReducers,
         Self::ThreadTokens,
         Self::KernelCompile,
         Self::MpiToStablehlo,
@@ -120,6 +123,12 @@ impl Pass {
                 description: "Merge independent neighbouring messages into one call",
                 options: &[],
                 run: |module, rewriter, _| mpi::batch_messages(module, rewriter),
+            },
+            Self::ExpandReducers => &Row {
+                argument: "mpi-expand-reducers",
+                description: "Replace each op that has a reducer by a loop of messages",
+                options: &[],
+                run: |module, rewriter, _| mpi::expand_reducers(module, rewriter),
             },
             Self::ThreadTokens => &Row {
                 argument: "mpi-thread-tokens",
@@ -170,8 +179,9 @@ static LOWER: Row = Row {
 };
 
 fn lowering(options: &Options) -> impl Iterator<Item = melior::pass::Pass> {
-    let interim = [Pass::ThreadTokens, Pass::KernelCompile, Pass::MpiToStablehlo]
-        .map(|pass| pass.instance(options, true));
+    let interim =
+        [Pass::ExpandReducers, Pass::ThreadTokens, Pass::KernelCompile, Pass::MpiToStablehlo]
+            .map(|pass| pass.instance(options, true));
     let fusion: &[_] = if options.fuse { &[Pass::FuseAllreduce, Pass::BatchMessages] } else { &[] };
     let fusion: Vec<_> = fusion.iter().map(|pass| pass.instance(options, true)).collect();
     // This one is verified, since its input's types are the user's.

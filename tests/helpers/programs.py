@@ -76,7 +76,11 @@ class Generator:
         ]
         if 0 < len(dims) < 3 and self.random.random() < 0.2:
             dims[-1] *= 1201
-        shape = (self.ranks, *dims)
+        return self.values(dtype, dims)
+
+    def values(self, dtype, dims):
+        """An array for each rank."""
+        dtype, shape = np.dtype(dtype), (self.ranks, *dims)
         if dtype.kind in "iu":
             limits = np.iinfo(dtype)
             values = self.random.integers(limits.min, limits.max, shape, dtype, endpoint=True)

@@ -6,7 +6,8 @@ use hlolink_passes::{Abi, Options, Platform, lower};
 #[test]
 fn every_op_lowers_for_every_platform_and_abi() {
     // A launch holds the code of whichever compiler is installed; lit/passes/kernel/cuda.mlir has those.
-    for op in Op::ALL.iter().filter(|&&op| op != Op::Launch) {
+    let ops = Op::ALL.iter().filter(|&&op| op != Op::Launch).map(Op::to_string);
+    for op in ops.chain(["counts".into(), "reducer".into()]) {
         let source = std::fs::read_to_string(format!("lowering/{op}.mlir")).unwrap();
         for &platform in Platform::ALL {
             for &abi in Abi::ALL {

@@ -19,6 +19,7 @@ struct Signature {
     attributes: BTreeSet<String>,
     results: Vec<String>,
     has_effects: bool,
+    has_regions: bool,
 }
 
 #[test]
@@ -86,9 +87,14 @@ fn signature_by_the_table(op: Op) -> Signature {
         Operands::None => vec![],
         Operands::One => vec!["input: StaticTensor"],
         Operands::Several if op.is_batch() => vec!["inputs: ThenToken<Variadic<Mpi_SentOrPeers>>"],
+        Operands::Several if op.sends() => vec!["inputs: ThenToken<Variadic<Mpi_SentOrPeer>>"],
+        Operands::Several if op.has_root() => vec!["inputs: ThenToken<Variadic<Mpi_TensorOrRoot>>"],
         Operands::Several => vec!["inputs: ThenToken<Variadic<StaticTensor>>"],
+        Operands::Request => {
+            vec!["request: Mpi_Request", "overlapping: ThenToken<Variadic<StaticTensor>>"]
+        }
     };
-    if op.sends() && !op.is_batch() {
+    if op.sends() && facts.operands == Operands::One {
         operands.push("destination: Mpi_Number");
     }
     if op.receives() && !op.is_batch() {
@@ -97,11 +103,10 @@ fn signature_by_the_table(op: Op) -> Signature {
     let number = format!("{}: Mpi_Number", op.to_string().trim_start_matches("comm_"));
     let mut results = match facts.results {
         Results::None => vec![],
-        Results::InPlace if facts.operands == Operands::Several => {
-            vec!["outputs: ThenToken<Variadic<Mpi_SameTensor>>"]
-        }
-        Results::InPlace => vec!["output: Mpi_SameTensor"],
-        Results::Blocks { .. } => vec!["output: Mpi_Blocks"],
+        Results::InPlace => vec!["outputs: ThenToken<Variadic<Mpi_SameTensor>>"],
+        Results::Blocks { .. } => vec!["outputs: ThenToken<Variadic<Mpi_Blocks>>"],
+        Results::Request => vec!["request: Mpi_Request"],
+        Results::Awaited => vec!["outputs: ThenToken<Variadic<Mpi_Awaited>>"],
         Results::Received => {
             vec!["output: StaticTensor", "status: ThenToken<Optional<Mpi_Status>>"]
         }
@@ -121,7 +126,12 @@ fn signature_by_the_table(op: Op) -> Signature {
         attributes: attributes_by_the_table(op).into_iter().map(String::from).collect(),
         results: results.into_iter().map(String::from).collect(),
         has_effects: op.communicates(),
+        has_regions: may_have_reducer(op),
     }
+}
+
+fn may_have_reducer(op: Op) -> bool {
+    op.reduces() && op.facts().family == Family::Collective
 }
 
 fn attributes_by_the_table(op: Op) -> Vec<&'static str> {
@@ -129,7 +139,9 @@ fn attributes_by_the_table(op: Op) -> Vec<&'static str> {
     if op.facts().family == Family::Collective {
         attributes.extend(["plan: Mpi_Name", "hints: Mpi_Hints"]);
     }
-    if op.reduces() {
+    if may_have_reducer(op) {
+        attributes.push("reduction: Mpi_ReductionOrReducer");
+    } else if op.reduces() {
         attributes.push("reduction: Mpi_Reduction");
     }
     if op.has_root() {
@@ -137,8 +149,9 @@ fn attributes_by_the_table(op: Op) -> Vec<&'static str> {
     }
     if op.splits() && op.joins() {
         attributes.extend(["split_axis: Mpi_Axis", "concat_axis: Mpi_Axis"]);
+        attributes.extend(["split_counts: Mpi_Counts", "concat_counts: Mpi_Counts"]);
     } else if op.splits() || op.joins() {
-        attributes.push("axis: Mpi_Axis");
+        attributes.extend(["axis: Mpi_Axis", "counts: Mpi_Counts"]);
     }
     if op.is_batch() {
         attributes.extend(["send_tags: Mpi_Tags", "recv_tags: Mpi_Tags"]);
@@ -149,6 +162,12 @@ fn attributes_by_the_table(op: Op) -> Vec<&'static str> {
     }
     if op.receives() && !op.is_batch() {
         attributes.extend(["any_source: Mpi_AnySource", "any_tag: Mpi_AnyTag"]);
+    }
+    if op.starts() && op.receives() {
+        attributes.push("tensors: Mpi_Tensors");
+    }
+    if op.waits() {
+        attributes.push("status: Mpi_Flag");
     }
     attributes
 }
@@ -189,6 +208,7 @@ impl Records {
         let traits = op["traits"].as_array().unwrap();
         let mut effects = traits.iter().filter_map(|one| self.get(one)["effects"].as_array());
         signature.has_effects = effects.any(|effects| !effects.is_empty());
+        signature.has_regions = !op["regions"]["args"].as_array().unwrap().is_empty();
         signature
     }
 

@@ -9,6 +9,8 @@ mod kernel_declaration;
 mod kernel_func;
 mod mpi;
 mod mpi_attributes;
+mod mpi_blocks;
+mod mpi_reducer;
 
 pub use buffers::{Buffers, Tensor};
 pub use kernel_call::{Constant, KernelCall};
@@ -16,6 +18,7 @@ pub use kernel_declaration::{Binary, Declaration, Language, Source, SourceText};
 pub use kernel_func::{KernelFunc, Parameter};
 pub(crate) use mpi::tensor_count;
 pub use mpi::{MpiCall, mpi_op};
+pub use mpi_reducer::Reducer;
 
 use crate::ir::{Error, Op, attributes, structure};
 

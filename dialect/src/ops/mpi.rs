@@ -3,18 +3,21 @@
 #![forbid(unsafe_code)]
 
 use hlolink_contract::{
-    self as contract, DType, Mpi, Operands, Results, Scope, TensorType, as_blocks,
+    self as contract, DType, Family, Mpi, Operands, Results, Scope, TensorType,
 };
 
-use super::mpi_attributes::{self, Groups, Tags};
-use super::{Buffers, Tensor, text};
-use crate::ir::{Error, Op, structure};
+use super::mpi_attributes::{self, Counts, Groups, Tags};
+use super::{Buffers, Reducer, Tensor, mpi_blocks, text};
+use crate::ir::{Error, Op, attributes, structure};
 
 /// A valid `mpi` op.
 #[derive(Debug)]
 pub struct MpiCall<'c> {
     pub buffers: Buffers<'c>,
+    /// What a collective has in place of a named reduction. No call of the runtime can stand for such an op.
+    pub reducer: Option<Reducer<'c>>,
     call: Mpi<'c>,
+    counts: Counts,
     groups: Option<Groups>,
     hints: Option<String>,
     /// Empty unless it is a batch.
@@ -29,12 +32,15 @@ pub fn mpi_op(name: &str) -> Option<contract::Op> {
 /// How many of an op's operands are its tensors, if it has so many operands and results apart from its token.
 pub fn tensor_count(op: contract::Op, operands: usize, results: usize) -> usize {
     match op.facts().operands {
-        Operands::None => 0,
+        Operands::None | Operands::Request => 0,
         Operands::One => 1,
         Operands::Several if op.is_batch() => {
             let lists_of_peers = if results == 0 { 1 } else { 2 };
             operands.saturating_sub(lists_of_peers).max(1)
         }
+        Operands::Several if op.sends() => operands.saturating_sub(1).max(1),
+        // Each tensor has a result, so a last operand with none is the root.
+        Operands::Several if op.has_root() && results > 0 && operands == results + 1 => results,
         Operands::Several => operands.max(1),
     }
 }
@@ -44,7 +50,9 @@ impl<'c> MpiCall<'c> {
         let kind = mpi_op(structure::name(op)).ok_or_else(|| Error::new(op, "has no lowering"))?;
         let mut read = Self {
             buffers: Buffers::read(op)?,
+            reducer: None,
             call: mpi_attributes::parameters(op, kind)?,
+            counts: mpi_attributes::counts(op, kind)?,
             groups: mpi_attributes::groups(op)?,
             hints: mpi_attributes::hints(op)?,
             tags: Tags::default(),
@@ -57,7 +65,22 @@ impl<'c> MpiCall<'c> {
             read.call.scope = Scope::Named(name);
         }
         read.drop_unread_source();
-        read.check().map_err(|fault| Error::new(op, fault))?;
+        if read.root_operand().is_some() {
+            // C37
+            if attributes::get(op, "root").is_some() {
+                let fault = "can have a root as an operand or as an attribute, but not both";
+                return Err(Error::new(op, fault));
+            }
+            read.call.root = Mpi::ROOT_OPERAND;
+        }
+        read.check_arity().map_err(|fault| Error::new(op, fault))?;
+        if kind.takes_tensor() {
+            read.call = read.call.on_tensors(read.tensor_count());
+        }
+        if kind.reduces() && kind.facts().family == Family::Collective {
+            read.reducer = Reducer::read(op, read.tensors())?;
+        }
+        read.check_types().map_err(|fault| Error::new(op, fault))?;
         if kind.is_batch() {
             read.tags = mpi_attributes::tags(op, read.tensor_count(), read.buffers.results.len())?;
         }
@@ -69,8 +92,25 @@ impl<'c> MpiCall<'c> {
             Some(Groups { ranks, sizes }) => Scope::Groups { ranks, sizes },
             None => self.call.scope,
         };
-        let (send_tags, recv_tags) = (&self.tags.sent, &self.tags.received);
-        Mpi { scope, hints: self.hints.as_deref(), send_tags, recv_tags, ..self.call }
+        Mpi {
+            scope,
+            hints: self.hints.as_deref(),
+            send_tags: &self.tags.sent,
+            recv_tags: &self.tags.received,
+            split_counts: &self.counts.split,
+            concat_counts: &self.counts.concat,
+            ..self.call
+        }
+    }
+
+    /// The operands that are data.
+    pub fn tensors(&self) -> &[Tensor<'c>] {
+        &self.buffers.operands[..self.tensor_count()]
+    }
+
+    /// The root, if it is known only at run time.
+    pub fn root_operand(&self) -> Option<&Tensor<'c>> {
+        if self.call.op.has_root() { self.buffers.operands.get(self.tensor_count()) } else { None }
     }
 
     fn tensor_count(&self) -> usize {
@@ -84,9 +124,13 @@ impl<'c> MpiCall<'c> {
         self.call.op.receives() && !self.call.any_source
     }
 
-    /// How many operands the op reads: its tensors, its destination and its source.
+    /// How many operands the op must have: its tensors, its root, its destination and its source.
     fn operand_count(&self) -> usize {
-        self.tensor_count() + usize::from(self.call.op.sends()) + usize::from(self.reads_source())
+        if self.call.op.waits() {
+            return self.buffers.operands.len().max(1);
+        }
+        let ranks = [self.call.takes_root_operand(), self.call.op.sends(), self.reads_source()];
+        self.tensor_count() + ranks.into_iter().filter(|&has| has).count()
     }
 
     /// With `any_source` an op may still have a source, which the runtime does not get.
@@ -96,30 +140,34 @@ impl<'c> MpiCall<'c> {
         }
     }
 
-    fn check(&self) -> Result<(), String> {
-        self.check_counts()?;
-        let (tensors, peers) = self.buffers.operands.split_at(self.tensor_count());
+    fn check_types(&self) -> Result<(), String> {
+        let (tensors, others) = self.buffers.operands.split_at(self.tensor_count());
         if self.call.op.is_batch() {
             let counts = [tensors.len(), self.buffers.results.len()];
-            peers.iter().zip(counts).try_for_each(|(list, count)| check_peers(list, count))?;
+            others.iter().zip(counts).try_for_each(|(list, count)| check_peers(list, count))?;
+        } else if self.call.op.waits() {
+            check_request(&others[0])?;
         } else {
-            peers.iter().try_for_each(check_number)?;
+            others.iter().try_for_each(check_number)?;
         }
-        self.check_reduction(tensors)?;
+        if self.reducer.is_none() {
+            self.check_reduction(tensors)?;
+        }
         self.check_results(tensors)?;
-        self.check_groups()
+        self.check_root()
     }
 
-    fn check_counts(&self) -> Result<(), String> {
+    fn check_arity(&self) -> Result<(), String> {
         let (has, gives) = (self.buffers.operands.len(), self.buffers.results.len());
         let operands = self.operand_count();
         let results = match self.call.op.facts().results {
             Results::None => 0,
-            Results::InPlace => self.tensor_count(),
-            Results::Blocks { .. } | Results::Number => 1,
+            Results::InPlace | Results::Blocks { .. } => self.tensor_count(),
+            Results::Number | Results::Request => 1,
             // The second is the status.
             Results::Received => gives.clamp(1, 2),
-            Results::Batch | Results::Declared => gives,
+            Results::Awaited if self.call.gives_status => gives.max(1),
+            Results::Awaited | Results::Batch | Results::Declared => gives,
         };
         // C21
         if self.reads_source() && !self.call.op.is_batch() && has + 1 == operands {
@@ -150,34 +198,29 @@ impl<'c> MpiCall<'c> {
         match self.call.op.facts().results {
             Results::InPlace => check_same_types(tensors, results),
             Results::Blocks { .. } => {
-                check_blocks(&self.call, &tensors[0].r#type, &results[0].r#type)
+                mpi_blocks::check(&self.parameters(), tensors, results, self.group_sizes())
             }
             Results::Received => results.get(1).map_or(Ok(()), check_status),
+            Results::Awaited if self.call.gives_status => {
+                results.last().map_or(Ok(()), check_status)
+            }
             Results::Number => check_number(&results[0]),
-            Results::None | Results::Batch | Results::Declared => Ok(()),
+            Results::Request => check_request(&results[0]),
+            Results::None | Results::Awaited | Results::Batch | Results::Declared => Ok(()),
         }
     }
 
-    /// Checks here what the runtime would, where the groups say how many ranks there are.
-    fn check_groups(&self) -> Result<(), String> {
-        let Mpi { op, root, .. } = self.call;
-        for &size in self.groups.iter().flat_map(|groups| &groups.sizes) {
-            // C18
-            if root >= size {
-                return Err(format!("has root {root}, but a group of {size} ranks"));
-            }
-            // C19
-            if op.splits() || op.joins() {
-                let from = &self.buffers.operands[0].r#type;
-                let to = &self.buffers.results[0].r#type;
-                if !self.call.fits(&from.dims, &to.dims, size) {
-                    return Err(format!(
-                        "cannot take '{from}' to '{to}' in a group of {size} ranks"
-                    ));
-                }
-            }
+    /// Checks C18.
+    fn check_root(&self) -> Result<(), String> {
+        let root = self.call.root;
+        match self.group_sizes().iter().find(|&&size| root >= size) {
+            Some(size) => Err(format!("has root {root}, but a group of {size} ranks")),
+            None => Ok(()),
         }
-        Ok(())
+    }
+
+    fn group_sizes(&self) -> &[i64] {
+        self.groups.as_ref().map_or(&[], |groups| &groups.sizes)
     }
 }
 
@@ -186,6 +229,15 @@ fn check_number(Tensor { r#type, .. }: &Tensor<'_>) -> Result<(), String> {
     let scalar = TensorType { dtype: DType::I32, dims: vec![] };
     if *r#type != scalar {
         return Err(format!("expects '{scalar}' for a rank or a size, got '{type}'"));
+    }
+    Ok(())
+}
+
+/// Checks C40.
+fn check_request(Tensor { r#type, .. }: &Tensor<'_>) -> Result<(), String> {
+    let request = TensorType { dtype: DType::I32, dims: vec![] };
+    if *r#type != request {
+        return Err(format!("expects '{request}' for a request, got '{type}'"));
     }
     Ok(())
 }
@@ -212,20 +264,6 @@ fn check_status(Tensor { r#type, .. }: &Tensor<'_>) -> Result<(), String> {
 fn check_same_types(operands: &[Tensor<'_>], results: &[Tensor<'_>]) -> Result<(), String> {
     if operands.iter().zip(results).any(|(from, to)| from.r#type != to.r#type) {
         return Err("expects its results to have its operands' types".into());
-    }
-    Ok(())
-}
-
-fn check_blocks(call: &Mpi<'_>, from: &TensorType, to: &TensorType) -> Result<(), String> {
-    // C14
-    let axis = call.split_axis.max(call.concat_axis);
-    if axis as usize >= as_blocks(&from.dims).len() {
-        return Err(format!("has axis {axis}, which '{from}' lacks"));
-    }
-    // C15
-    let ranks = call.implied_ranks(&from.dims, &to.dims).unwrap_or(1).max(1);
-    if from.dtype != to.dtype || !call.fits(&from.dims, &to.dims, ranks) {
-        return Err(format!("cannot take '{from}' to '{to}' on any number of ranks"));
     }
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use hlolink_contract::{self as contract, Mpi, Reduction};
+use hlolink_contract::limits::MOST_TENSORS;
+use hlolink_contract::{self as contract, Family, Mpi, Reduction};
 use melior::ir::AttributeLike;
 
 use super::{flag, missing, text};
@@ -26,7 +27,14 @@ pub struct Tags {
     pub received: Vec<i64>,
 }
 
-/// All of the op's parameters but its scope, its hints and its lists of tags.
+/// Each rank's length along the axis that is cut, and along the one that is joined.
+#[derive(Debug)]
+pub struct Counts {
+    pub split: Vec<i64>,
+    pub concat: Vec<i64>,
+}
+
+/// All of the op's parameters but its scope, its hints, its lists, and what its operands say.
 pub fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> {
     // An op with two axes or two tags spells each out, and one with either has a short name for it.
     let has_two_axes = kind.splits() && kind.joins();
@@ -35,7 +43,9 @@ pub fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> 
     let tag = |name| number(op, if has_two_tags { name } else { "tag" });
 
     let mut call = Mpi::new(kind);
-    if kind.reduces() {
+    // A collective may have a reducer instead.
+    let may_lack_reduction = kind.facts().family == Family::Collective;
+    if kind.reduces() && !(may_lack_reduction && attributes::get(op, "reduction").is_none()) {
         call.reduction = reduction(op)?;
     }
     if kind.has_root() {
@@ -62,8 +72,35 @@ pub fn parameters(op: Op<'_>, kind: contract::Op) -> Result<Mpi<'_>, Error<'_>> 
             (tag, false) => tag.unwrap_or(0),
         };
     }
+    if kind.starts() && kind.receives() {
+        call = call.on_tensors(tensors_to_receive(op)?);
+    }
+    if kind.waits() {
+        call.gives_status = checked_flag(op, "status")?;
+    }
     call.plan = text(op, "plan")?;
     Ok(call)
+}
+
+/// Checks C38. A list that the op lacks is empty.
+pub fn counts(op: Op<'_>, kind: contract::Op) -> Result<Counts, Error<'_>> {
+    let list = |name| {
+        let Some(value) = attributes::get(op, name) else { return Ok(vec![]) };
+        attributes::as_numbers(value).filter(|counts| !counts.is_empty()).ok_or_else(|| {
+            let rule = "to list an integer for each rank";
+            Error::new(op, format!("expects '{name}' {rule}, got {value}"))
+        })
+    };
+    let (split, concat) = match (kind.splits(), kind.joins()) {
+        (true, true) => (list("split_counts")?, list("concat_counts")?),
+        (true, false) => (list("counts")?, vec![]),
+        (false, true) => (vec![], list("counts")?),
+        (false, false) => (vec![], vec![]),
+    };
+    if kind.splits() && kind.joins() && split.is_empty() != concat.is_empty() {
+        return Err(Error::new(op, "needs both 'split_counts' and 'concat_counts', or neither"));
+    }
+    Ok(Counts { split, concat })
 }
 
 /// The tags of a batch that sends and receives so many messages (C36).
@@ -156,6 +193,16 @@ fn number<'c>(op: Op<'c>, name: &str) -> Result<Option<i64>, Error<'c>> {
             Err(Error::new(op, fault))
         }
     }
+}
+
+/// Checks C41.
+fn tensors_to_receive(op: Op<'_>) -> Result<usize, Error<'_>> {
+    let Some(value) = attributes::get(op, "tensors") else { return Ok(1) };
+    let count = attributes::as_number(value).and_then(|count| usize::try_from(count).ok());
+    count.filter(|count| (1..=MOST_TENSORS).contains(count)).ok_or_else(|| {
+        let rule = format!("to be an integer from 1 to {MOST_TENSORS}");
+        Error::new(op, format!("expects 'tensors' {rule}, got {value}"))
+    })
 }
 
 /// Checks C7.

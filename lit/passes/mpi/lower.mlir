@@ -1,6 +1,14 @@
 /// Replaces each `mpi` op by a `stablehlo.custom_call`. An op that can work in place aliases its results
 /// with its operands: all of them, or the 256 largest, since XLA is slow to compile more. If tokens have not been
-/// threaded, it threads them first.
+/// threaded, it threads them first, and likewise it expands any reducers.
+///
+/// It follows each request through loops, branches and calls, and refuses these:
+///
+/// - A request that reaches no `mpi.wait`.
+/// - Two waits for one request that are not in different branches, or a wait on every trip of a loop for a request from outside it.
+/// - A wait whose results, `status` or `comm` do not suit the op that made the request.
+///
+/// A request that any other op reads, or that a public function returns, is left to the runtime's checks.
 
 // RUN: hlolink-opt %s --split-input-file --mpi-to-stablehlo | FileCheck %s
 // RUN: hlolink-opt %s --split-input-file --mpi-to-stablehlo=abi=legacy | FileCheck %s --check-prefix=LEGACY

@@ -2,9 +2,10 @@
 //!
 //! A process's rank is its flattened id: `replica * partitions + partition`.
 
-use hlolink_dialect::ir::{Error, Op, attributes, structure};
+use hlolink_dialect::ir::{Error, Op, attributes};
 use hlolink_grid::{Axis, Groups, MOST_RANKS, Mode};
 
+use super::kind::{self, Kind};
 use super::mesh::{self, Mesh};
 use crate::symbols::Symbols;
 
@@ -77,7 +78,7 @@ impl Grid {
                 ));
             }
         };
-        let groups = if structure::name(op) == "stablehlo.collective_permute" {
+        let groups = if Kind::of(op).is_some_and(Kind::has_pairs) {
             grid.flatten(mode, &ids)
         } else {
             grid.groups(mode, &ids)
@@ -86,14 +87,18 @@ impl Grid {
     }
 }
 
+/// The number of an op's channel. It has none unless that is above 0.
+pub fn channel(op: Op<'_>) -> i64 {
+    let handle = attributes::get(op, "channel_handle").and_then(mesh::first_number);
+    handle.or_else(|| attributes::as_number(kind::attribute(op, "channel_id")?)).unwrap_or(0)
+}
+
 fn mode(op: Op<'_>) -> Mode {
-    let has_channel = attributes::get(op, "channel_handle")
-        .and_then(mesh::first_number)
-        .is_some_and(|handle| handle > 0);
+    let has_channel = channel(op) > 0;
     let has_global_ids = attributes::get(op, "use_global_device_ids").is_some();
-    match structure::name(op).trim_start_matches("stablehlo.") {
-        "partition_id" => Mode::Cross(Axis::Partitions),
-        "all_gather" | "all_reduce" | "reduce_scatter" => {
+    match Kind::of(op) {
+        Some(Kind::PartitionId) => Mode::Cross(Axis::Partitions),
+        Some(Kind::AllGather | Kind::AllReduce | Kind::Reduce | Kind::ReduceScatter) => {
             Mode::of(true, has_channel, has_global_ids)
         }
         _ => Mode::of(false, has_channel, has_global_ids),
@@ -103,7 +108,7 @@ fn mode(op: Op<'_>) -> Mode {
 /// The ids as the op lists them, without the -1 that pads a short group.
 fn ids<'c>(op: Op<'c>, symbols: &Symbols<'c>) -> Result<Groups, Error<'c>> {
     let Some(value) =
-        attributes::get(op, "replica_groups").or(attributes::get(op, "source_target_pairs"))
+        kind::attribute(op, "replica_groups").or(attributes::get(op, "source_target_pairs"))
     else {
         return Ok(Vec::new());
     };

@@ -99,9 +99,6 @@ pub fn forget_devices<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Err
             name if name.starts_with("sdy.") => {
                 return Err(Error::new(op, format!("shards automatically; {AUTOMATIC}")));
             }
-            "stablehlo.collective_reduce" | "stablehlo.cross-replica-sum" => {
-                return Err(Error::new(op, "has no mapping to MPI"));
-            }
             _ => {}
         }
     }

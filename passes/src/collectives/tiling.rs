@@ -4,9 +4,9 @@ use hlolink_dialect::ir::{Op, attributes, structure};
 use melior::ir::Attribute;
 use melior::ir::operation::OperationLike;
 
+use super::kind::spans_devices;
 use super::manual::{self, Inlined};
 use super::mesh::{Layout, Mesh};
-use super::rewrite::OPS;
 use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
 
@@ -36,8 +36,12 @@ pub fn sharding<'c>(module: Op<'c>, main: Op<'c>, rewriter: &Rewriter) -> Shardi
     let Ok(inlined) = manual::inline(module, &Symbols::of(module), rewriter) else {
         return Sharding::Automatic;
     };
-    let names: Vec<_> = structure::descendants(module).into_iter().map(structure::name).collect();
-    if names.iter().any(|&name| name.starts_with("sdy.") && name != "sdy.mesh") {
+    let ops = structure::descendants(module);
+    if ops
+        .iter()
+        .map(|&op| structure::name(op))
+        .any(|name| name.starts_with("sdy.") && name != "sdy.mesh")
+    {
         return Sharding::Automatic;
     }
     let for_all = |tiling: Option<Tiling>| {
@@ -51,7 +55,7 @@ pub fn sharding<'c>(module: Op<'c>, main: Op<'c>, rewriter: &Rewriter) -> Shardi
         }
         Some(_) => for_all(None),
         // It is one device's program already, and no longer says what its arrays are parts of.
-        None if names.iter().any(|name| OPS.contains(name)) => for_all(None),
+        None if ops.iter().any(|&op| spans_devices(op)) => for_all(None),
         None => for_all(Some(Tiling::default())),
     })
 }

@@ -3,7 +3,7 @@
 use hlolink_dialect::ir::{Error, Op, attributes, structure};
 
 use super::graph::{CallGraph, functions_in};
-use crate::custom_call;
+use crate::{collectives, custom_call};
 
 const CALLS_PYTHON: &str = "calls back into the Python process that made this module, as \
     jax.debug.print, pure_callback and io_callback do; remove it, and export the module again";
@@ -67,19 +67,13 @@ fn names_another_device(op: Op<'_>) -> bool {
     is_per_device(op)
         && ["replica_groups", "source_target_pairs"]
             .into_iter()
-            .filter_map(|name| attributes::as_i64_tensor(attributes::get(op, name)?))
+            .filter_map(|name| attributes::as_i64_tensor(collectives::attribute(op, name)?))
             .any(|(_, ids)| ids.iter().any(|&id| id > 0))
 }
 
 /// Whether what the op gives depends on which devices there are.
 fn is_per_device(op: Op<'_>) -> bool {
-    match structure::name(op) {
-        "sdy.manual_computation"
-        | "stablehlo.collective_reduce"
-        | "stablehlo.cross-replica-sum" => true,
-        custom_call::NAME => {
-            custom_call::target_name(op).is_some_and(|name| SHARD_MAP_TARGETS.contains(&name))
-        }
-        name => crate::collectives::OPS.contains(&name),
-    }
+    structure::name(op) == collectives::MANUAL
+        || custom_call::target_name(op).is_some_and(|name| SHARD_MAP_TARGETS.contains(&name))
+        || collectives::spans_devices(op)
 }

@@ -37,7 +37,7 @@ const COSTLY: [&str; 9] = [
 pub fn batch_messages<'c>(module: Op<'c>, rewriter: &Rewriter) -> Result<(), Error<'c>> {
     let mut firsts = Vec::new();
     let mut blocks = HashSet::new();
-    for op in structure::find_all(module, &SINGLES) {
+    for op in structure::find_all(module, &[&SINGLES[..], &["mpi.irecv"]].concat()) {
         // Such a receive could take a message that an earlier send has made early.
         if MpiCall::read(op)?.parameters().any_source {
             return Ok(());

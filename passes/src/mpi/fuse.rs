@@ -119,9 +119,10 @@ impl<'c> Fuser<'c> {
     }
 
     /// An op that has a token is left alone, since its type is no tensor's. So is one that names
-    /// a plan, which a larger call might not fit.
+    /// a plan, which a larger call might not fit, and one that has a reducer.
     fn bytes_if_fusable(&self, op: Op<'c>) -> Option<u64> {
-        (structure::name(op) == ALLREDUCE && attributes::get(op, "plan").is_none()).then_some(())?;
+        let is_plain = attributes::get(op, "plan").is_none() && op.region_count() == 0;
+        (structure::name(op) == ALLREDUCE && is_plain).then_some(())?;
         let add = |sum: u64, operand: Val<'c>| {
             sum.checked_add(types::static_tensor(operand.r#type()).ok()?.bytes() as u64)
         };

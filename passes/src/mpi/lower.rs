@@ -6,13 +6,21 @@ use hlolink_dialect::ops::{Buffers, MpiCall};
 use melior::ir::operation::OperationLike;
 
 use super::ready::ops_to_lower;
+use super::{reducers, requests, thread_tokens};
 use crate::Options;
 use crate::custom_call::{CustomCall, Emitter};
 use crate::rewriter::Rewriter;
 
 pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Result<(), Error<'c>> {
     let mut emitter = Emitter::new(module.context(), rewriter, options);
-    for op in ops_to_lower(module, "mpi.", rewriter)? {
+    let mut ops = ops_to_lower(module, "mpi.", rewriter)?;
+    if ops.iter().any(|op| op.region_count() > 0) {
+        reducers::expand_reducers(module, rewriter)?;
+        thread_tokens(module, rewriter)?;
+        ops = ops_to_lower(module, "mpi.", rewriter)?;
+    }
+    requests::check(module, &ops)?;
+    for op in ops {
         let read = MpiCall::read(op)?;
         let (action, buffers) = (Action::Mpi(read.parameters()), &read.buffers);
         let aliases = if action.op().works_in_place() { aliases(buffers) } else { vec![] };

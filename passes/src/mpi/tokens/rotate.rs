@@ -3,10 +3,9 @@
 //! A condition cannot return a token, and XLA drops a call there whose result the predicate does not
 //! use. So the condition is evaluated before the loop and at the end of the body, and its value is carried.
 
-use hlolink_dialect::ir::{Error, Op, Val, structure};
-use melior::IrRewriter;
+use hlolink_dialect::ir::{Error, Op, structure};
 use melior::ir::operation::OperationLike;
-use melior::ir::{Block, BlockLike, Region, RegionLike, ValueLike};
+use melior::ir::{BlockLike, ValueLike};
 
 use super::control::{self, Body};
 use super::functions::Callees;
@@ -33,9 +32,9 @@ pub fn conditions<'c>(
 
 fn rotate<'c>(op: Op<'c>, [condition, body]: [Body<'c>; 2], rewriter: &Rewriter) {
     let (mut initial, mut next) = (structure::operands(op), structure::operands(body.end));
-    let first = evaluate(op, condition, &initial, op, rewriter);
+    let first = build::inline_copy(op, condition.block, &initial, rewriter)[0];
     initial.push(first);
-    next.push(evaluate(op, condition, &next, body.end, rewriter));
+    next.push(build::inline_copy(body.end, condition.block, &next, rewriter)[0]);
     structure::set_operands(body.end, &next);
 
     let predicate = first.r#type();
@@ -49,25 +48,4 @@ fn rotate<'c>(op: Op<'c>, [condition, body]: [Body<'c>; 2], rewriter: &Rewriter)
     // Going backwards, each op's users are gone before it is.
     old.into_iter().rev().for_each(|inner| rewriter.erase(inner));
     build::with_result(op, &initial, predicate, rewriter);
-}
-
-/// Puts a copy of the loop's condition, on these values, in front of `anchor`. Gives its predicate.
-fn evaluate<'c>(
-    r#loop: Op<'c>,
-    condition: Body<'c>,
-    values: &[Val<'c>],
-    anchor: Op<'c>,
-    rewriter: &Rewriter,
-) -> Val<'c> {
-    let copier = IrRewriter::from_op(r#loop);
-    let copier = copier.as_rewriter_base();
-    let region = condition.block.parent_region().expect("the loop holds the condition");
-    let scratch = Region::new();
-    copier.clone_region_before(region, scratch.append_block(Block::new(&[])));
-    let copy = scratch.first_block().expect("the copy was just put first");
-    let end = copy.terminator().expect("the condition ends in a return");
-    copier.inline_block_before(copy, anchor, values);
-    let predicate = structure::operands(end)[0];
-    rewriter.erase(end);
-    predicate
 }
