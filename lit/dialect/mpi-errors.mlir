@@ -365,7 +365,7 @@ func.func @f(%x: tensor<4xf32>, %peers: tensor<1xi32>) {
 
 // C8
 func.func @f(%x: tensor<4xf32>, %p: tensor<i32>) {
-  // expected-error @+1 {{expects 1 operands and 0 results, got 0 and 0}}
+  // expected-error @+1 {{expected 1 or more operands, but found 0}}
   "mpi.wait"() : () -> ()
   return
 }

@@ -6,7 +6,7 @@
 // CHECK-LABEL: @allreduce
 // CHECK: mpi.allreduce sum %arg0 : tensor<4xf32>
 // CHECK: mpi.allreduce max %arg0, %arg1 : tensor<4xf32>, tensor<i32>
-// CHECK: mpi.allreduce %arg0, %arg2 : tensor<4xf32>, tensor<4xi32> reducer(%arg3: tensor<f32>, %arg4: tensor<i32>, %arg5: tensor<f32>, %arg6: tensor<i32>) {
+// CHECK: mpi.allreduce %arg0, %arg2 : tensor<4xf32>, tensor<4xi32> reducer (%arg3: tensor<f32>, %arg4: tensor<i32>, %arg5: tensor<f32>, %arg6: tensor<i32>) {
 func.func @allreduce(%x: tensor<4xf32>, %n: tensor<i32>, %indices: tensor<4xi32>) {
   %y = mpi.allreduce sum %x : tensor<4xf32>
   %a, %b = mpi.allreduce max %x, %n : tensor<4xf32>, tensor<i32>
@@ -42,7 +42,7 @@ func.func @reduce(%x: tensor<4xf32>) {
 
 // CHECK-LABEL: @scan(
 // CHECK{LITERAL}: mpi.scan max %arg0 : tensor<4xf32>
-// CHECK{LITERAL}: mpi.scan %arg1 : tensor<2x2xf32> reducer(%arg2: tensor<2x2xf32>, %arg3: tensor<2x2xf32>) {
+// CHECK{LITERAL}: mpi.scan %arg1 : tensor<2x2xf32> reducer (%arg2: tensor<2x2xf32>, %arg3: tensor<2x2xf32>) {
 func.func @scan(%x: tensor<4xf32>, %matrix: tensor<2x2xf32>) {
   %y = mpi.scan max %x : tensor<4xf32>
   %product = mpi.scan %matrix : tensor<2x2xf32> reducer(%a: tensor<2x2xf32>, %b: tensor<2x2xf32>) {

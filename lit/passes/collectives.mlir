@@ -12,7 +12,7 @@
 /// | The custom call `ragged_all_to_all` | An `mpi.allgather` of every rank's whole operand, and two `mpi.alltoall` of the offsets. Its memory and time grow with the number of ranks. |
 /// | `replica_id`, `partition_id` | `mpi.comm_rank` |
 ///
-/// Any other op that talks to devices, such as `async_start` or a collective of `mhlo`, is an error.
+/// Any other op that talks to devices, such as `cross-replica-sum` or a collective of `mhlo`, is an error.
 ///
 /// A `main` that is one fully manual `shard_map` becomes the program of one rank, which takes and returns that
 /// device's shards. Any other sharding is an error, and [`hlolink run`](exports.md) has XLA partition such a module first.
@@ -74,7 +74,9 @@ func.func @axes(%x: tensor<2xf32>) {
 // -----
 
 // CHECK-LABEL: func.func @other_reducer
-// CHECK-COUNT-2: mpi.allreduce %arg0 {groups = {{.*}} : tensor<2xf32> reducer(
+// CHECK: mpi.allreduce %arg0 {groups = {{.*}} : tensor<2xf32> reducer (
+// CHECK-NEXT: stablehlo.subtract
+// CHECK: mpi.allreduce %arg0 {groups = {{.*}} : tensor<2xf32> reducer (
 // CHECK-NEXT: stablehlo.subtract
 func.func @other_reducer(%x: tensor<2xf32>) {
   %y:2 = "stablehlo.all_reduce"(%x, %x) ({

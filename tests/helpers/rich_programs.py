@@ -476,6 +476,6 @@ class RichGenerator(Generator):
         return text, y, scope.map(lambda xs: xs[-1:] + xs[:-1])
 
 
-def check_rich_program(job: Job, seed: int, ranks: int, **options: Any) -> None:
-    body, functions, inputs, expected = RichGenerator(seed, ranks).program(22)
+def check_rich_program(job: Job, seed: int, ranks: int, cases: int = 22, **options: Any) -> None:
+    body, functions, inputs, expected = RichGenerator(seed, ranks).program(cases)
     job.check(body, inputs, expected, functions, **options)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jobs import failed, function, tensor
 
@@ -88,8 +88,10 @@ def test_a_ragged_all_to_all_as_jax_lowers_it(job):
     operands = [rows, kept, starts, sizes, targets, received]
     mesh = AbstractMesh((RANKS,), ("x",), (jax.sharding.AxisType.Auto,))
     sharded = jax.jit(jax.shard_map(exchange, mesh=mesh, in_specs=P("x"), out_specs=P("x")))
-    whole = [np.concatenate(one) for one in operands]
-    source = sharded.trace(*whole).lower(lowering_platforms=("cpu",)).as_text()
+    by_rank = NamedSharding(mesh, P("x"))
+    whole = map(np.concatenate, operands)
+    specs = [jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=by_rank) for one in whole]
+    source = sharded.trace(*specs).lower(lowering_platforms=("cpu",)).as_text()
     lowered = job.lower(source, "collectives")
     assert tensor(kept[0]) in lowered
     job.compare(lowered, list(zip(*operands, strict=True)), [[one] for one in expected])

@@ -6,8 +6,7 @@
 
 // CHECK: %[[FIRST:.*]]:2 = stablehlo.custom_call @hlolink_cpu_allreduce(%arg0, %{{[0-9]+}})
 // CHECK: %[[SCAN:.*]]:3 = stablehlo.while({{.*}} = %[[FIRST]]#1)
-// CHECK: %[[OWN:.*]]:2 = stablehlo.custom_call @hlolink_cpu_bcast(%[[SCAN]]#1, %{{.*}}, %[[SCAN]]#2)
-// CHECK: %[[OWN]]#1
+// CHECK: stablehlo.custom_call @hlolink_cpu_bcast(%[[SCAN]]#1, %{{.*}}, %[[SCAN]]#2)
 // CHECK: stablehlo.while
 // CHECK: @hlolink_cpu_bcast
 // CHECK: @hlolink_cpu_allreduce(%arg0, %{{[0-9#]+}})

@@ -23,9 +23,8 @@ pub enum Kind {
 }
 
 /// How the names of StableHLO's and MHLO's ops begin, if they depend on other devices.
-const PREFIXES: [&str; 8] = [
+const PREFIXES: [&str; 7] = [
     "all_",
-    "async_",
     "collective_",
     "cross-replica-",
     "ragged_all_",
