@@ -24,6 +24,8 @@ SPLITTING = ["scatter", "reduce_scatter", "alltoall"]
 JOINING = ["allgather", "gather", "alltoall"]
 REDUCING = ["allreduce", "reduce", "scan", "reduce_scatter"]
 ROOTED = ["reduce", "bcast", "gather", "scatter"]
+# The last op of each case in turn.
+ENDINGS = [*IN_PLACE, *SPLITTING, *JOINING, "messages"]
 
 
 @dataclass
@@ -190,9 +192,8 @@ class RichGenerator(Generator):
         lines: list[str] = []
         inputs: list[list[Array]] = []
         expected: list[list[Array]] = []
-        endings = [*IN_PLACE, *SPLITTING, *JOINING, "messages"]
         for index in range(cases):
-            scope, op = self.scope(equal=True), endings[index % len(endings)]
+            scope, op = self.scope(equal=True), ENDINGS[index % len(ENDINGS)]
             blocks = self.blocks(op, len(scope.groups[0])) if op in SPLITTING + JOINING else None
             reducer, by_tensor = self.operands(op, blocks)
             xs, held = [], []
@@ -476,6 +477,6 @@ class RichGenerator(Generator):
         return text, y, scope.map(lambda xs: xs[-1:] + xs[:-1])
 
 
-def check_rich_program(job: Job, seed: int, ranks: int, cases: int = 22, **options: Any) -> None:
-    body, functions, inputs, expected = RichGenerator(seed, ranks).program(cases)
+def check_rich_program(job: Job, seed: int, ranks: int, **options: Any) -> None:
+    body, functions, inputs, expected = RichGenerator(seed, ranks).program(len(ENDINGS))
     job.check(body, inputs, expected, functions, **options)

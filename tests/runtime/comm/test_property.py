@@ -42,7 +42,7 @@ def test_rich_programs(job, ranks, route, round):
 @pytest.mark.parametrize("round", range(ROUNDS))
 @pytest.mark.parametrize(("abi", "ranks"), [("ffi", 3), ("legacy", 2)])
 def test_rich_programs_on_jaxlib(job, abi, ranks, round):
-    check_rich_program(job, 1_000_000 + round, ranks, cases=11, abi=abi, host="jaxlib")
+    check_rich_program(job, 1_000_000 + round, ranks, abi=abi, host="jaxlib")
 
 
 @pytest.mark.parametrize("round", range(ROUNDS))
