@@ -58,7 +58,7 @@ def _shared_address() -> int:
     size = ctypes.c_long.in_dll(_library("crossing.c"), "shared_bytes").value + page
     memory, _ = MPI.Win.Allocate_shared(size if WORLD.rank == 0 else 0, comm=WORLD).Shared_query(0)
     if WORLD.rank == 0:
-        np.frombuffer(memory, np.uint8).fill(0)
+        ctypes.memset(memory.address, 0, size)
     WORLD.Barrier()
     address: int = memory.address
     return address + -address % page

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ._lowering import check_array
@@ -83,7 +84,10 @@ def traced(*trees: Any) -> list[Any]:
 
 def as_array(leaf: Any) -> Array:
     """Even for an array, `jnp.asarray` takes nearly as long as a small eager call."""
-    return leaf if isinstance(leaf, Array) else jnp.asarray(leaf)
+    if isinstance(leaf, Array):
+        return leaf
+    # JAX may read a NumPy array in place, and after the call has returned.
+    return jnp.asarray(leaf.copy() if isinstance(leaf, np.ndarray) else leaf)
 
 
 @functools.cache

@@ -98,3 +98,17 @@ for _ in range(3):
     assert hlolink.allreduce(whole.addressable_data(0)).tolist() == [2, 4]
 print("right")"""
     assert succeeded(script("openmpi", 2, text)).count("right") == 2
+
+
+def test_an_eager_call_has_read_a_numpy_array_when_it_returns():
+    program = """import numpy as np, time
+memory = np.zeros(100_016, "f4")
+# JAX takes only an aligned array in place.
+buffer, sums = memory[-memory.ctypes.data % 64 // 4 :][:100_000], []
+hlolink.allreduce(buffer).block_until_ready()
+time.sleep(0.3 * hlolink.rank())
+for number in range(5):
+    buffer[:] = number
+    sums.append(hlolink.allreduce(buffer))
+print([int(total[-1]) for total in sums])"""
+    assert succeeded(script("openmpi", 2, program)).count("[0, 2, 4, 6, 8]") == 2

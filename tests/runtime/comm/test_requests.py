@@ -56,6 +56,25 @@ def test_with_no_thread_they_move_during_messages_and_waits():
             id="another reduction",
         ),
         pytest.param(
+            "def loss(x):\n"
+            "    sent = [hlolink.isend(n * x, 1 - rank) for n in (1, 2)]\n"
+            "    total = hlolink.recv(x, 1 - rank) + 10 * hlolink.recv(x, 1 - rank)\n"
+            "    return [hlolink.wait(request) for request in sent[::-1]] and total.sum()\n"
+            "print(jax.grad(loss)(x))",
+            "its gradient would be mixed up with that of the message at",
+            id="waits out of order under grad",
+        ),
+        pytest.param(
+            "def loss(x):\n"
+            "    first = hlolink.irecv(x, 1 - rank)\n"
+            "    hlolink.send(x, 1 - rank); hlolink.send(2 * x, 1 - rank)\n"
+            "    return (10 * hlolink.recv(x, 1 - rank) + hlolink.wait(first)).sum()\n"
+            "print(jax.grad(loss)(x))",
+            "its gradient would be mixed up with that of the message at",
+            id="a blocking call in between under grad",
+            marks=long,
+        ),
+        pytest.param(
             "hlolink.init(); rank or print(hlolink.wait(hlolink.irecv(x, 1)))",
             "rank 1 will never make this call",
             id="the source has finished",

@@ -13,6 +13,7 @@ use super::mailbox::Mailbox;
 use super::matcher::Pattern;
 use super::parcel::Letter;
 use super::post::MOST_ENCLOSED;
+use super::requests::Course;
 use super::wanted::{Arrival, Wanted};
 use crate::buffer::Shape;
 use crate::error::{Error, Result};
@@ -103,6 +104,9 @@ impl<'a> Channel<'a> {
             let pattern = Pattern::new(Kind::Message, context, from, tag);
             wanted.push(Wanted { pattern, shape, derivative, data, device, result, arrival: None });
         }
+        if self.mailbox.has_requests() {
+            self.check_turns(call, &letters, &wanted)?;
+        }
         self.mailbox.balance += letters.len() as i64 - wanted.len() as i64;
         let carrier = self.mailbox.transfer(site, &mut letters, &mut wanted, self.members)?;
         for wanted in &wanted {
@@ -146,6 +150,30 @@ impl<'a> Channel<'a> {
             && [Mpi::ANY_TAG, sent].contains(&wanted)
             && !self.mailbox.has_early_messages()
             && !self.mailbox.has_requests()
+    }
+
+    /// The course of one of a call's messages, if the call moves cotangents.
+    pub(super) fn course_of_cotangent(
+        &self,
+        call: &Mpi<'_>,
+        is_sent: bool,
+        peer: usize,
+        tag: i64,
+    ) -> Option<Course> {
+        if !call.derivative.contains('c') {
+            return None;
+        }
+        let (context, derivative) = (self.context(), Mark::new(call.derivative));
+        Some(Course { is_sent, context, peer, tag, derivative })
+    }
+
+    fn check_turns(&self, call: &Mpi<'_>, letters: &[Letter<'_>], wanted: &[Wanted<'_>]) -> Result<()> {
+        let sent = |letter: &Letter<'_>| self.course_of_cotangent(call, true, letter.to, letter.envelope.tag);
+        let received = |wanted: &Wanted<'_>| {
+            self.course_of_cotangent(call, false, wanted.pattern.from?, call.tags_received()[wanted.result])
+        };
+        let mut courses = letters.iter().filter_map(sent).chain(wanted.iter().filter_map(received));
+        courses.try_for_each(|course| self.mailbox.requests.check_turn(course, None))
     }
 
     /// Tells this channel's messages from those of others that share the mailbox.

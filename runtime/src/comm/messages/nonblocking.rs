@@ -37,6 +37,7 @@ impl Channel<'_> {
         let mut request = self.request(call, site, Awaited::Nothing);
         if to != NOBODY {
             let to = self.in_mailbox("destination", to)?;
+            request.cotangent = self.course_of_cotangent(call, true, to, call.send_tag);
             let Mailbox { settings, carriers, inbox, rank, balance, .. } = &mut *self.mailbox;
             let (context, tag, derivative) =
                 (request.context, call.send_tag, Mark::new(call.derivative));
@@ -67,11 +68,13 @@ impl Channel<'_> {
         site: &str,
         from: Option<i32>,
     ) -> Result<Handle> {
+        let mut cotangent = None;
         let awaited = if from == Some(NOBODY) {
             Awaited::Zeros(call.tensors)
         } else {
             let from = from.map(|from| self.in_mailbox("source", from)).transpose()?;
             let tag = Some(call.recv_tag).filter(|&tag| tag != Mpi::ANY_TAG);
+            cotangent = from.and_then(|from| self.course_of_cotangent(call, false, from, call.recv_tag));
             let pattern = Pattern::new(Kind::Message, self.context(), from, tag);
             let Mailbox { carriers, inbox, .. } = &mut *self.mailbox;
             let ticket = inbox.post(pattern, call.tensors);
@@ -80,7 +83,7 @@ impl Channel<'_> {
             }
             Awaited::Messages(ticket, Mark::new(call.derivative))
         };
-        let request = self.request(call, site, awaited);
+        let request = Request { cotangent, ..self.request(call, site, awaited) };
         Ok(self.mailbox.requests.add(request))
     }
 
@@ -147,6 +150,7 @@ impl Channel<'_> {
             group: self.members.map(Vec::from),
             sends: Vec::new(),
             awaited,
+            cotangent: None,
         }
     }
 }

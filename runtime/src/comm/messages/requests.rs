@@ -1,5 +1,6 @@
 //! The calls that a rank has started and not yet waited for. Each owns its data.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -26,6 +27,8 @@ const LAST_HANDLE: u32 = (1 << 24) - 1;
 #[derive(Default)]
 pub struct Requests {
     open: BTreeMap<Handle, Request>,
+    /// Those of them that move cotangents, from the oldest on.
+    cotangents: Vec<(Course, Handle)>,
     /// How many `iallreduce`s each channel has started, by its context.
     reductions: HashMap<u64, u64>,
 }
@@ -40,6 +43,18 @@ pub struct Request {
     /// The sends that MPI has yet to finish.
     pub sends: Vec<Pending<u8>>,
     pub awaited: Awaited,
+    /// If it moves a cotangent to or from one peer.
+    pub cotangent: Option<Course>,
+}
+
+/// What messages have in common that can only be told apart by their order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Course {
+    pub is_sent: bool,
+    pub context: u64,
+    pub peer: usize,
+    pub tag: i64,
+    pub derivative: Mark,
 }
 
 /// What a request gives.
@@ -62,8 +77,9 @@ impl Requests {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         loop {
             let handle = (STARTED.fetch_add(1, Ordering::Relaxed) % LAST_HANDLE + 1) as Handle;
-            if !self.open.contains_key(&handle) {
-                self.open.insert(handle, request);
+            if let Entry::Vacant(entry) = self.open.entry(handle) {
+                self.cotangents.extend(request.cotangent.map(|course| (course, handle)));
+                entry.insert(request);
                 return handle;
             }
         }
@@ -74,6 +90,22 @@ impl Requests {
         let count = self.reductions.entry(context).or_default();
         *count += 1;
         *count
+    }
+
+    /// Fails if a cotangent's request, or with `None` its blocking call, would end before an older request on
+    /// its course. A gradient runs waits as starts, so it would pair those two with each other's messages.
+    pub fn check_turn(&self, course: Course, handle: Option<Handle>) -> Result<()> {
+        let oldest = self.cotangents.iter().find(|(open, _)| *open == course);
+        match oldest.filter(|&&(_, oldest)| Some(oldest) != handle) {
+            None => Ok(()),
+            Some((_, oldest)) => Err(Error::Mismatch(format!(
+                "its gradient would be mixed up with that of the message at {}. The two were open at \
+                 once with one peer and tag {}, and did not end in the order in which they began; \
+                 give them different tags",
+                self.open[oldest].site.text(),
+                course.tag
+            ))),
+        }
     }
 
     /// Fails if any is open. `event` says why none may be.
@@ -111,7 +143,12 @@ impl Requests {
         inbox: &mut Inbox,
         carriers: Option<&mut Carriers>,
     ) -> Result<Request> {
-        let group = self.find(handle)?.group.clone();
+        let Request { group, cotangent, .. } = self.find(handle)?;
+        let group = group.clone();
+        if let Some(course) = *cotangent {
+            self.check_turn(course, Some(handle))?;
+            self.cotangents.retain(|&(_, open)| open != handle);
+        }
         let party = Party { rank, size, group: group.as_deref() };
         match carriers {
             Some(carriers) => self.drive(handle, party, inbox, carriers)?,
