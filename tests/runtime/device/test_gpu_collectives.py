@@ -11,6 +11,7 @@ import standin
 from jobs import FAMILIES, HLOLINK, ROOT, execute, failed, function, mpirun, succeeded, tensor
 from mpi_cases import I32, RING, by_rank
 from programs import check_random_program
+from rich_programs import check_rich_program
 
 each_route = pytest.mark.parametrize("route", ["nccl", "direct", "staged"])
 LOG, TRACE = {"HLOLINK_LOG": "1"}, {"STANDIN_TRACE": "1"}
@@ -38,6 +39,13 @@ def test_random_programs(gpu, route, ranks, family, abi, host):
 def test_a_random_program_alone_and_on_jaxlib(gpu, ranks, host):
     gpu.route = "nccl"
     check_random_program(gpu, 7, ranks, host=host)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("abi", ["ffi", "legacy"])
+def test_a_rich_program(gpu, abi):
+    gpu.route = "nccl"
+    check_rich_program(gpu, 11, 2, abi=abi, host="pjrt")
 
 
 @each_route
