@@ -1,12 +1,14 @@
 """StableHLO's rarer collectives give on MPI what their specification says."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jobs import failed, function, tensor
+from jobs import failed, function, succeeded, tensor
 
 RANKS = 3
 F, I32, TOKEN = "tensor<2xf32>", "tensor<2xi32>", "!stablehlo.token"
@@ -95,3 +97,20 @@ def test_a_ragged_all_to_all_as_jax_lowers_it(job):
     lowered = job.lower(source, "collectives")
     assert tensor(kept[0]) in lowered
     job.compare(lowered, list(zip(*operands, strict=True)), [[one] for one in expected])
+
+
+@pytest.mark.long
+def test_a_ragged_all_to_all_survives_xlas_partitioner(job):
+    mesh = AbstractMesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
+    ragged = functools.partial(lax.ragged_all_to_all, axis_name="x")
+    exchange = jax.shard_map(ragged, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
+    # The product is outside the shard_map, so XLA must partition the program.
+    program = jax.jit(lambda rows, *others: exchange(2 * rows, *others))
+    lists = np.int32([[0, 1, 0, 1], [1, 2, 1, 1], [0, 0, 1, 2], [1, 1, 2, 1]])
+    operands = [np.float32([1, 2, 3, 4, 5, 6]), np.zeros(8, "f4"), *lists]
+    by_rank = NamedSharding(mesh, P("x"))
+    specs = [jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=by_rank) for one in operands]
+    source = program.trace(*specs).lower(lowering_platforms=("cpu",)).as_text()
+    flags = ["--global", "--output=y.npy"]
+    succeeded(job.launch(source, [operands] * 2, *flags, ranks=2, host="jaxlib"))
+    assert np.load(job.folder / "y.npy").tolist() == [2, 8, 0, 0, 4, 6, 10, 0]
