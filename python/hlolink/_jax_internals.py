@@ -362,9 +362,10 @@ def watch_unused_results(primitive: Primitive, notify: Callable[[Any, list[bool]
     It does that to each program before it lowers it, but not inside a `while`.
     """
 
-    def rule(is_used: list[bool], equation: Any) -> Any:
-        notify(equation.params, is_used)
-        return partial_eval._default_dce_rule(is_used, equation)
+    def rule(is_used: list[bool], *rest: Any) -> Any:
+        # JAX 0.12 has a further argument ahead of the equation.
+        notify(rest[-1].params, is_used)
+        return partial_eval._default_dce_rule(is_used, *rest)
 
     partial_eval.dce_rules[primitive] = rule
 
