@@ -1,5 +1,5 @@
 // Bytecode from before the dialect had a version gives the same ops as its source, which is this file.
-// That release's `hlolink-opt --emit-bytecode --strip-debuginfo` wrote it. Do not write it again.
+// Such a build's `hlolink-opt --emit-bytecode --strip-debuginfo` wrote it. Do not write it again.
 
 // RUN: hlolink-opt %s -o %t && hlolink-opt %S/mpi-bytecode.mlirbc | diff %t -
 

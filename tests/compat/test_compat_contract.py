@@ -4,7 +4,7 @@ import pytest
 from frozen import COMPAT, check
 from jobs import DOORS, digest_of_folder
 
-VERSIONS = {"contract-2": "DIGEST"}
+VERSIONS = {"contract-2": "65022911949a73ed43daf6664589272da8985b88a2bf5fc4c2cb16c772e83902"}
 
 pytestmark = pytest.mark.parametrize(
     "folder", [COMPAT / name for name in VERSIONS], ids=list(VERSIONS)

@@ -4,7 +4,11 @@
 ///
 /// A batch starts all its sends at once. A send stays behind a receive that may be a signal: an `mpi.recv`, or an
 /// `mpi.sendrecv` whose result is unused or empty. An op with a status is left alone, and so is a whole module that
-/// has `any_source`. No message moves past an op that gives a request or waits for one. Errors name the position of a batch's first message.
+/// has `any_source`. No message moves past an op that gives a request or waits for one. Errors name the position
+/// of a batch's first message.
+///
+/// The pass sees only one module. If ranks run different ones, and a receive from any source in one relies on a
+/// `sendrecv` in another to hold a later send back, lower with `fuse=false` or run with `--no-fuse`.
 
 // RUN: hlolink-opt %s --split-input-file --mpi-batch-messages | FileCheck %s
 

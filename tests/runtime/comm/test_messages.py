@@ -7,7 +7,17 @@ import mpi_cases
 import numpy as np
 import pytest
 from jax_jobs import QUICK, SCRIPTS
-from jobs import DOORS, TWO_NODES, each_family, each_route, failed, function, python, script, succeeded
+from jobs import (
+    DOORS,
+    TWO_NODES,
+    each_family,
+    each_route,
+    failed,
+    function,
+    python,
+    script,
+    succeeded,
+)
 from mpi_cases import I32, RING, by_rank
 
 long = pytest.mark.long

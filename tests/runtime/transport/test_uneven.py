@@ -27,7 +27,9 @@ def test_long_blocks(family, ranks, env):
 def test_counts_that_differ_are_both_shown(env):
     program = "print(hlolink.allgather(jnp.ones(2), counts=[[2, 1], [1, 2]][hlolink.rank()]))"
     error = failed(script("mpich", 2, program, env=env))
-    assert re.search(r"the ranks disagree: .*counts \[(2, 1|1, 2)\].*counts \[(?!\1)\d, \d\]", error)
+    assert re.search(
+        r"the ranks disagree: .*counts \[(2, 1|1, 2)\].*counts \[(?!\1)\d, \d\]", error
+    )
 
 
 def test_a_pair_that_disagrees_on_one_axis_is_shown():

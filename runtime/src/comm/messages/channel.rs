@@ -167,10 +167,22 @@ impl<'a> Channel<'a> {
         Some(Course { is_sent, context, peer, tag, derivative })
     }
 
-    fn check_turns(&self, call: &Mpi<'_>, letters: &[Letter<'_>], wanted: &[Wanted<'_>]) -> Result<()> {
-        let sent = |letter: &Letter<'_>| self.course_of_cotangent(call, true, letter.to, letter.envelope.tag);
+    fn check_turns(
+        &self,
+        call: &Mpi<'_>,
+        letters: &[Letter<'_>],
+        wanted: &[Wanted<'_>],
+    ) -> Result<()> {
+        let sent = |letter: &Letter<'_>| {
+            self.course_of_cotangent(call, true, letter.to, letter.envelope.tag)
+        };
         let received = |wanted: &Wanted<'_>| {
-            self.course_of_cotangent(call, false, wanted.pattern.from?, call.tags_received()[wanted.result])
+            self.course_of_cotangent(
+                call,
+                false,
+                wanted.pattern.from?,
+                call.tags_received()[wanted.result],
+            )
         };
         let mut courses = letters.iter().filter_map(sent).chain(wanted.iter().filter_map(received));
         courses.try_for_each(|course| self.mailbox.requests.check_turn(course, None))

@@ -74,7 +74,8 @@ impl Channel<'_> {
         } else {
             let from = from.map(|from| self.in_mailbox("source", from)).transpose()?;
             let tag = Some(call.recv_tag).filter(|&tag| tag != Mpi::ANY_TAG);
-            cotangent = from.and_then(|from| self.course_of_cotangent(call, false, from, call.recv_tag));
+            cotangent =
+                from.and_then(|from| self.course_of_cotangent(call, false, from, call.recv_tag));
             let pattern = Pattern::new(Kind::Message, self.context(), from, tag);
             let Mailbox { carriers, inbox, .. } = &mut *self.mailbox;
             let ticket = inbox.post(pattern, call.tensors);
