@@ -39,8 +39,24 @@ pub fn give_up_lines(bytes: &mut [u8]) {
 #[inline]
 pub fn copy_part(result: &mut [u8], start: usize, part: &[u8]) {
     match result.len() {
-        ..LEAST_STREAMED => result[start..][..part.len()].copy_from_slice(part),
+        ..LEAST_STREAMED => copy(&mut result[start..][..part.len()], part),
         _ => stream(&mut result[start..][..part.len()], part),
+    }
+}
+
+/// A copy between places of any alignment.
+///
+/// From about 2 KiB, the C library copies with `rep movsb`. On AMD's processors that is 16 times slower if the
+/// destination lies a few bytes after the source, within their pages, as blocks of odd lengths do.
+#[inline]
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    const PAGE: usize = 4096;
+    const PIECE: usize = 2048;
+    let lead = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % PAGE;
+    if to.len() > PIECE && (1..LINE / 2).contains(&lead) {
+        to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from));
+    } else {
+        to.copy_from_slice(from);
     }
 }
 
@@ -88,6 +104,17 @@ pub fn ask_for_huge_pages(result: &mut [u8]) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_copy_is_whole_at_any_distance() {
+        for lead in 0..40 {
+            let mut bytes: Vec<u8> = (0..20_000).map(|index| (index % 251) as u8).collect();
+            let (from, to) = bytes.split_at_mut(8192 + lead);
+            super::copy(&mut to[..5000], &from[..5000]);
+            assert_eq!(to[..5000], from[..5000]);
+            assert_eq!(usize::from(to[5000]), (13_192 + lead) % 251);
+        }
+    }
+
     #[test]
     fn a_streamed_copy_is_whole_at_any_alignment() {
         let from: Vec<u8> = (0..1200).map(|index| (index % 251) as u8 + 1).collect();

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hlolink_contract::as_blocks;
 
-use crate::memory::copy_part;
+use crate::memory::{copy, copy_part};
 use crate::reduce::Combine;
 
 /// The buffers of an op that splits or joins, whether or not its blocks are equal. Each method takes a part of a
@@ -132,7 +132,7 @@ impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
     #[inline]
     pub fn read(&self, block: usize, start: usize, to: &mut [u8]) {
         self.visit(block, start..start + to.len(), |offset, bytes| {
-            to[offset..][..bytes.len()].copy_from_slice(bytes)
+            copy(&mut to[offset..][..bytes.len()], bytes)
         });
     }
 

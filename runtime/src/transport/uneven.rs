@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::blocks::BlockWork;
 use crate::buffer::Shape;
-use crate::memory::copy_part;
+use crate::memory::{copy, copy_part};
 use crate::reduce::Combine;
 
 /// The buffers of a collective that has counts.
@@ -86,7 +86,7 @@ impl BlockWork for UnevenWork<'_> {
     #[inline]
     fn read(&self, block: usize, start: usize, to: &mut [u8]) {
         for (offset, run) in self.sent[block].runs(start..start + to.len()) {
-            to[offset..][..run.len()].copy_from_slice(&self.from[run]);
+            copy(&mut to[offset..][..run.len()], &self.from[run]);
         }
     }
 
