@@ -62,6 +62,11 @@ def dispatches_directly() -> bool:
     )
 
 
+def is_plain_array(value: Any) -> bool:
+    """Whether it is an array that is neither traced nor of keys. `isinstance` takes far longer."""
+    return type(value) is _jax.ArrayImpl
+
+
 def argument_options(jitted: Any) -> dict[str, Any]:
     """A `jit`'s static and donated arguments, each by number and by name."""
     names = ["static_argnums", "static_argnames", "donate_argnums", "donate_argnames"]

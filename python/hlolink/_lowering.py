@@ -35,8 +35,8 @@ class Communication(Effect):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Communication) or type(other).__name__ == "OrderedMPIEffect"
 
-    def __hash__(self) -> int:
-        return MPI4JAX_HASH
+    # Each call looks its token up by this, and an integer's own method runs no Python.
+    __hash__ = MPI4JAX_HASH.__hash__
 
     def __repr__(self) -> str:
         return "hlolink.Communication"
@@ -78,14 +78,14 @@ def array_type(value: Any, reduction: str | None = None) -> Any:
 
 def check_array(value: Any, reduction: str | None = None) -> None:
     """Raises an error unless a call can take such an array."""
-    _check_element(value.dtype, reduction)
+    check_element(value.dtype, reduction)
     for dim in value.shape:
         if not isinstance(dim, (int, np.integer)):
             raise TypeError(f"hlolink needs static shapes, not {value.shape}")
 
 
 @functools.cache
-def _check_element(dtype: Any, reduction: str | None) -> None:
+def check_element(dtype: Any, reduction: str | None) -> None:
     """NumPy takes microseconds to name a dtype."""
     _native.check_element(str(dtype), reduction)
 

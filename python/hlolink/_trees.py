@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ._lowering import check_array
+from . import _jax_internals
+from ._lowering import check_array, check_element
 from ._mpi import plain_type
 
 
@@ -30,6 +31,8 @@ class Layout(NamedTuple):
     keys: tuple[Key | None, ...]
 
     def rebuild(self, arrays: Sequence[Array]) -> Any:
+        if self is _ONE_ARRAY:
+            return arrays[0]
         if any(self.keys):
             arrays = [
                 jax.random.wrap_key_data(array, impl=key.implementation) if key else array
@@ -43,10 +46,14 @@ class Layout(NamedTuple):
 
 
 _LEAF = jax.tree.structure(0)
+_ONE_ARRAY = Layout(_LEAF, (None,))
 
 
 def flatten(tree: Any, reduction: str | None = None) -> tuple[list[Array], Layout]:
     """Raises an error unless a call can move each leaf, or with a `reduction` reduce it."""
+    if _jax_internals.is_plain_array(tree):
+        check_element(tree.dtype, reduction)
+        return [tree], _ONE_ARRAY
     leaves, structure = jax.tree_util.tree_flatten(tree)
     arrays, keys = [], []
     for leaf in leaves:
@@ -84,8 +91,8 @@ def traced(*trees: Any) -> list[Any]:
 
 def as_array(leaf: Any) -> Array:
     """Even for an array, `jnp.asarray` takes nearly as long as a small eager call."""
-    if isinstance(leaf, Array):
-        return leaf
+    if _jax_internals.is_plain_array(leaf) or isinstance(leaf, Array):
+        return leaf  # type: ignore[no-any-return]
     # JAX may read a NumPy array in place, and after the call has returned.
     return jnp.asarray(leaf.copy() if isinstance(leaf, np.ndarray) else leaf)
 

@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 import hlolink
 
+from .._trees import as_array
 from . import _peers
 from ._reductions import reduced
 from ._utils import has_cuda_support, has_sycl_support, unpack_hashable
@@ -39,20 +40,20 @@ _NO_TOKEN: Any = object()
 
 def allgather(x: ArrayLike, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Array:
     """All ranks' `x`, stacked."""
-    return _array(hlolink.allgather(_array(x)[None], comm=_comm(comm, token)))
+    return as_array(hlolink.allgather(as_array(x)[None], comm=_comm(comm, token)))
 
 
 def allreduce(
     x: ArrayLike, op: MPI.Op, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Array:
     """The reduction of all ranks' `x`."""
-    return reduced(functools.partial(hlolink.allreduce, comm=_comm(comm, token)), _array(x), op)
+    return reduced(functools.partial(hlolink.allreduce, comm=_comm(comm, token)), as_array(x), op)
 
 
 def alltoall(x: ArrayLike, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Array:
     """This rank's row of each rank's `x`, stacked."""
     comm = _comm(comm, token)
-    return _array(hlolink.alltoall(_rows(x, comm), comm=comm))
+    return as_array(hlolink.alltoall(_rows(x, comm), comm=comm))
 
 
 def barrier(*, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> None:
@@ -64,13 +65,13 @@ def bcast(
     x: ArrayLike, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Array:
     """The root's `x`."""
-    return _array(hlolink.bcast(_array(x), root, _comm(comm, token)))
+    return as_array(hlolink.bcast(as_array(x), root, _comm(comm, token)))
 
 
 def gather(x: ArrayLike, root: int, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN) -> Any:
     """On the root all ranks' `x`, stacked; elsewhere `x`."""
     root, comm = _fixed("gather's root", root), _comm(comm, token)
-    stacked = hlolink.gather(_array(x)[None], root, comm=comm)
+    stacked = hlolink.gather(as_array(x)[None], root, comm=comm)
     return stacked if comm.Get_rank() == root else x
 
 
@@ -93,7 +94,7 @@ def reduce(
 ) -> Any:
     """On the root the reduction of all ranks' `x`; elsewhere `x`."""
     root, comm = _fixed("reduce's root", root), _comm(comm, token)
-    total = reduced(functools.partial(hlolink.reduce, root=root, comm=comm), _array(x), op)
+    total = reduced(functools.partial(hlolink.reduce, root=root, comm=comm), as_array(x), op)
     return total if comm.Get_rank() == root else x
 
 
@@ -101,7 +102,7 @@ def scan(
     x: ArrayLike, op: MPI.Op, *, comm: MPI.Comm | None = None, token: Any = _NO_TOKEN
 ) -> Array:
     """The reduction of this rank's `x` and those of the ranks before it."""
-    return reduced(functools.partial(hlolink.scan, comm=_comm(comm, token)), _array(x), op)
+    return reduced(functools.partial(hlolink.scan, comm=_comm(comm, token)), as_array(x), op)
 
 
 def scatter(
@@ -111,7 +112,7 @@ def scatter(
     root, comm = _fixed("scatter's root", root), _comm(comm, token)
     if comm.Get_rank() != root:
         x = jnp.broadcast_to(x, (comm.Get_size(), *jnp.shape(x)))
-    return _array(hlolink.scatter(_rows(x, comm), root, comm=comm))[0]
+    return as_array(hlolink.scatter(_rows(x, comm), root, comm=comm))[0]
 
 
 def send(
@@ -146,11 +147,6 @@ def _comm(comm: MPI.Comm | None, token: Any) -> MPI.Comm:
     comm = unpack_hashable(comm)
     hlolink.init(comm)
     return MPI.COMM_WORLD if comm is None else comm
-
-
-def _array(x: ArrayLike) -> Array:
-    """Even for an array, `jnp.asarray` takes nearly as long as a small eager call."""
-    return x if isinstance(x, Array) else jnp.asarray(x)
 
 
 def _rows(x: ArrayLike, comm: MPI.Comm) -> ArrayLike:
@@ -188,7 +184,7 @@ def _received(
     # MPI leaves the buffer as it is.
     if isinstance(source, jax.core.Tracer):
         return jnp.where(source.astype(int) == hlolink.NOBODY, like, data)
-    return _array(like if source == hlolink.NOBODY else data)
+    return as_array(like if source == hlolink.NOBODY else data)
 
 
 def _fill(status: MPI.Status, nbytes: int, envelope: Any) -> None:
