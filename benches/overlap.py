@@ -3,6 +3,7 @@
 usage: overlap.py [--alone]    With --alone, it prints only the seconds that a step computes for.
 """
 
+import os
 import sys
 
 import harness
@@ -26,7 +27,7 @@ def blocking(above: int, below: int) -> Step:
         return relax(plate, top, bottom, heat)
 
     def steps(plate: Array, heat: Array) -> tuple[Array, Array]:
-        plate = jax.lax.fori_loop(1, STRIDE, lambda _, plate: step(plate, heat)[0], plate)
+        plate = jax.lax.fori_loop(1, STRIDE, lambda _, plate: step(plate, heat)[0], plate, unroll=2)
         plate, change = step(plate, heat)
         return plate, hlolink.allreduce(change, "max")
 
@@ -48,6 +49,10 @@ def solver(steps: Step) -> Loop:
 
 
 def main() -> int:
+    # Each rank gets a core, and gives way to the thread that stands in for the cable.
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[WORLD.rank % len(cores)]])
+    os.nice(19)
     harness.FEWEST_TRIPS, harness.PATIENCE_SECONDS = 4, 20
     if sys.argv[1:] == ["--alone"]:
         [trip_us] = harness.microseconds([solver(blocking(hlolink.NOBODY, hlolink.NOBODY))])

@@ -322,7 +322,8 @@ def Mpi_WaitOp : Mpi_Communication<"wait",
     `mpi.recv` would. The op must have the `comm` of the op that made the request, but needs no `groups`.
 
     XLA may compute a tensor at any time before its first use. To compute one while the messages travel, list
-    it after `overlapping`. The op does not read it.
+    it after `overlapping`. The op does not read it. XLA may also compute it before the messages start, unless it
+    depends on their request: take one of its inputs through a `stablehlo.select` on whether the request is at least 0.
 
     A request is a number, so loops, branches and calls can carry it. The number 0 is no request, and a wait for
     it gives zeros. Every other request must be waited for exactly once.

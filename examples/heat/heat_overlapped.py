@@ -3,8 +3,6 @@
 usage: mpirun -n RANKS python heat_overlapped.py
 """
 
-from typing import Any
-
 import hlolink
 import jax
 import jax.numpy as jnp
@@ -12,39 +10,32 @@ from heat_in_jax import STRIDE, neighbours, relax, run
 from jax import Array
 
 
-def start_halos(plate: Array) -> Any:
+def step(plate: Array, heat: Array) -> Array:
+    """A rank needs at least two rows."""
     above, below = neighbours()
-    row = plate[:1]
-    receives = hlolink.irecv(row, above), hlolink.irecv(row, below)
-    sends = hlolink.isend(plate[:1], above), hlolink.isend(plate[-1:], below)
-    return receives, sends
-
-
-def finish_step(plate: Array, heat: Array, halos: Any) -> Array:
-    """All rows but the first and the last need no halo, and those two are computed again."""
-    receives, sends = halos
-    nothing = jnp.zeros_like(plate[:1])
-    new, _ = relax(plate, nothing, nothing, heat)
-    # Without `after`, XLA would be free to wait first and to compute afterwards.
-    top, bottom = (hlolink.wait(request, after=new) for request in receives)
+    first, last = plate[:1], plate[-1:]
+    receives = hlolink.irecv(first, above), hlolink.irecv(last, below)
+    sends = hlolink.isend(first, above), hlolink.isend(last, below)
+    # `once_started` and `after` keep XLA from computing the interior earlier or later than here.
+    # Its first and last rows lack their halos, and are computed again below.
+    nothing = jnp.zeros_like(first)
+    interior, _ = relax(hlolink.once_started(sends, plate), nothing, nothing, heat)
+    top = hlolink.wait(receives[0], after=interior)
+    bottom = hlolink.wait(receives[1])
     for request in sends:
         hlolink.wait(request)
-    first, _ = relax(plate[:1], top, plate[1:2], heat[:1])
-    last, _ = relax(plate[-1:], plate[-2:-1], bottom, heat[-1:])
-    return new.at[:1].set(first).at[-1:].set(last)
+    new_first, _ = relax(first, top, plate[1:2], heat[:1])
+    new_last, _ = relax(last, plate[-2:-1], bottom, heat[-1:])
+    # XLA makes one update in place, but may copy the plate for two.
+    return interior.at[jnp.array([0, -1])].set(jnp.concatenate([new_first, new_last]))
 
 
 @hlolink.jit(donate_argnums=0)
 def steps(plate: Array, heat: Array) -> tuple[Array, Array]:
-    """`STRIDE` steps, and the last one's largest change. A rank needs at least two rows."""
-
-    def step(_: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
-        plate, halos = state
-        new = finish_step(plate, heat, halos)
-        return new, start_halos(new)
-
-    plate, halos = jax.lax.fori_loop(1, STRIDE, step, (plate, start_halos(plate)))
-    new = finish_step(plate, heat, halos)
+    """`STRIDE` steps, and the last one's largest change."""
+    # With two steps a trip, XLA goes back and forth between two buffers and copies neither.
+    plate = jax.lax.fori_loop(1, STRIDE, lambda _, plate: step(plate, heat), plate, unroll=2)
+    new = step(plate, heat)
     return new, hlolink.allreduce(jnp.abs(new - plate).max(), "max")
 
 

@@ -1,8 +1,11 @@
 """The non-blocking ops as functions, and the request that leads from a start to its wait."""
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import get_opaque_trace_state
@@ -97,6 +100,26 @@ def iallreduce(x: Any, op: str = "sum", comm: Comm = None) -> Request:
     arrays, layout = _trees.flatten(x, op)
     call = _arguments.call("iallreduce", comm, reduction=op)
     return Request(_pending(call, layout), tuple(bind(call, *arrays)) if arrays else ())
+
+
+def once_started(requests: Any, x: Any) -> Any:
+    """Gives the pytree `x`, but only once a pytree of requests has started.
+
+    XLA may compute anything before a start. It cannot do so with what is computed from this result.
+    """
+    handles = []
+    for request in jax.tree.leaves(requests, is_leaf=lambda node: isinstance(node, Request)):
+        if not isinstance(request, Request):
+            raise TypeError(f"once_started takes hlolink.Requests, not a {type(request).__name__}")
+        if request._operands:
+            _check_handle(request._operands[0])
+            handles.append(request._operands[0])
+    if not _trees.traced(handles):
+        return x
+    # This always holds, but XLA cannot know it. It drops an `optimization_barrier` on the CPU.
+    have_started = functools.reduce(operator.and_, map(jnp.isfinite, handles))
+    arrays, layout = _trees.flatten(x)
+    return layout.rebuild([jnp.where(have_started, one, jnp.zeros_like(one)) for one in arrays])
 
 
 def wait(request: Request, *, after: Any = None, status: bool = False) -> Any:

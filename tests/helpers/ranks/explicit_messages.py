@@ -156,6 +156,23 @@ def check_a_wait_takes_what_it_comes_after():
     assert "stablehlo.cosine" in text and "(tensor<i32>, tensor<5xf64>, !stablehlo.token)" in wait
 
 
+def check_work_that_comes_after_a_start():
+    def overlapped(x):
+        sent = hlolink.isend(1, hlolink.NOBODY)
+        tree = hlolink.once_started(sent, {"x": x, "key": jax.random.key(3), "weak": 2.0})
+        hlolink.wait(sent)
+        return jnp.cos(tree["x"]), tree
+
+    x = np.float32([0, -0.0, np.nan])
+    for function in [overlapped, jax.jit(overlapped)]:
+        _, tree = function(x)
+        assert np.asarray(tree["x"]).tobytes() == x.tobytes() and tree["key"] == jax.random.key(3)
+        assert (tree["weak"] * jnp.float16(1)).dtype == np.float16
+    compiled = jax.jit(lambda x: overlapped(x)[0]).lower(x).compile().as_text()
+    [fusion] = [part for part in compiled.split("\n\n") if " cosine(" in part]
+    assert "is-finite" in fusion or "pred[]" in fusion.splitlines()[0]
+
+
 def check_the_transposes_of_requests():
     def linear(x):
         return finish(start(x)) + hlolink.varying(hlolink.wait(hlolink.iallreduce(x)))

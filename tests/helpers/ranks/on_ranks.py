@@ -121,7 +121,7 @@ class Ranks:
             return hlolink.irecv(v, BEFORE), hlolink.isend(v, AFTER)
 
         received, sent = self.jit(start)(v)
-        work = jnp.cos(v)
+        work = jnp.cos(hlolink.once_started([received, sent], v))
         hlolink.wait(sent)
         return hlolink.wait(received, after=work) * work
 
