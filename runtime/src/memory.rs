@@ -54,7 +54,9 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
     const PIECE: usize = 2048;
     let lead = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % PAGE;
     if to.len() > PIECE && (1..LINE / 2).contains(&lead) {
-        to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from));
+        to.chunks_mut(PIECE)
+            .zip(from.chunks(PIECE))
+            .for_each(|(to, from)| to.copy_from_slice(from));
     } else {
         to.copy_from_slice(from);
     }

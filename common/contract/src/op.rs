@@ -245,20 +245,24 @@ impl Op {
         matches!(self.facts().family, Family::Kernel)
     }
 
+    #[inline]
     pub const fn reduces(self) -> bool {
         self.facts().reduces
     }
 
+    #[inline]
     pub const fn has_root(self) -> bool {
         matches!(self.facts().senders, Ranks::Root) || matches!(self.facts().receivers, Ranks::Root)
     }
 
     /// Whether the operand is cut into a block for each rank.
+    #[inline]
     pub const fn splits(self) -> bool {
         matches!(self.facts().results, Results::Blocks { splits: true, .. })
     }
 
     /// Whether the result is joined from a block of each rank.
+    #[inline]
     pub const fn joins(self) -> bool {
         matches!(self.facts().results, Results::Blocks { joins: true, .. })
     }

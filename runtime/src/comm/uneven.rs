@@ -6,7 +6,7 @@ use super::communicator::Communicator;
 use crate::buffer::Frame;
 use crate::error::{Error, Result};
 use crate::memory::ask_for_huge_pages;
-use crate::transport::{Blocks, Request, UnevenWork, Work};
+use crate::transport::{BlockList, Blocks, Request, UnevenWork, Work};
 
 impl Communicator {
     /// Takes an operand to the result of the same index.
@@ -25,7 +25,8 @@ impl Communicator {
         call.check_uneven(operand.dims, result.dims, Some(rank), size)
             .map_err(|misfit| Error::Mismatch(format!("it {misfit}")))?;
         ask_for_huge_pages(into);
-        let mut work = UnevenWork::new(call, rank, (operand, from), (result, into));
+        let mut blocks = BlockList::new();
+        let mut work = UnevenWork::new(call, rank, (operand, from), (result, into), &mut blocks);
         request.shape = Some(operand);
         if call.has_own_counts() {
             work.longest = self.compare_own_counts(request, work.longest)?;

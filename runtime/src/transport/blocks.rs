@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hlolink_contract::as_blocks;
 
-use crate::memory::{copy, copy_part};
+use crate::memory::{LINE, copy, copy_part};
 use crate::reduce::Combine;
 
 /// The buffers of an op that splits or joins, whether or not its blocks are equal. Each method takes a part of a
@@ -198,4 +198,14 @@ impl Blocks<&mut [u8]> {
 /// A length in parts of at most `most`. Nothing is one empty part, so that ranks still meet.
 pub fn parts(length: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
     (0..length.max(1)).step_by(most).map(move |start| start..length.min(start + most))
+}
+
+/// As many parts, but of about one length, in whole cache lines. Two ranks trade their slots in each round, and
+/// after a short last round the next long one would find all its lines in the other core's cache.
+#[inline]
+pub fn even_parts(length: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    if length <= most {
+        return parts(length, most);
+    }
+    parts(length, length.div_ceil(length.div_ceil(most)).next_multiple_of(LINE).min(most))
 }

@@ -58,11 +58,11 @@ pub fn run_uneven(
     for part in parts(work.longest, most) {
         // MPI's reduction takes no places, only lengths.
         let may_skip = !request.call.op.reduces() || work.longest <= most;
-        let sent_in_place = as_they_lie(&work.sent, &part).filter(|_| may_skip);
-        let received_in_place = as_they_lie(&work.received, &part);
-        let sent = sent_in_place.clone().unwrap_or_else(|| packed(&work.sent, &part, operand));
+        let sent_in_place = as_they_lie(work.sent, &part).filter(|_| may_skip);
+        let received_in_place = as_they_lie(work.received, &part);
+        let sent = sent_in_place.clone().unwrap_or_else(|| packed(work.sent, &part, operand));
         let received =
-            received_in_place.clone().unwrap_or_else(|| packed(&work.received, &part, result));
+            received_in_place.clone().unwrap_or_else(|| packed(work.received, &part, result));
         if sent_in_place.is_none() && request.sends(rank) {
             for (block, place) in sent.iter().enumerate() {
                 work.read(block, part.start, &mut operand[place.clone()]);

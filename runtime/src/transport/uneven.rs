@@ -17,11 +17,14 @@ pub struct UnevenWork<'a> {
     pub from: &'a [u8],
     pub into: &'a mut [u8],
     /// A side that is not cut has one block.
-    pub sent: SmallVec<[Block; 4]>,
-    pub received: SmallVec<[Block; 4]>,
+    pub sent: &'a [Block],
+    pub received: &'a [Block],
     /// The bytes of the longest block on any rank.
     pub longest: usize,
 }
+
+/// Holds the blocks of an [`UnevenWork`], which stays short and so is cheap to pass on.
+pub type BlockList = SmallVec<[Block; 8]>;
 
 /// A box within a tensor. Its bytes are its elements in row-major order, which lie in runs. Runs at equal
 /// distances form a sheet.
@@ -56,6 +59,7 @@ impl<'a> UnevenWork<'a> {
         rank: usize,
         (operand, from): (Shape<'_>, &'a [u8]),
         (result, into): (Shape<'_>, &'a mut [u8]),
+        list: &'a mut BlockList,
     ) -> Self {
         let split = call.op.splits().then_some((call.split_axis as usize, call.split_counts));
         let concat = call.op.joins().then_some((call.concat_axis as usize, call.concat_counts));
@@ -71,8 +75,10 @@ impl<'a> UnevenWork<'a> {
                 block.runs(0..block.length).for_each(|(_, run)| into[run].fill(0));
             }
         }
-        let sent = blocks(operand, split, own(concat));
-        let received = blocks(result, concat, own(split));
+        add_blocks(list, operand, split, own(concat));
+        let sent_count = list.len();
+        add_blocks(list, result, concat, own(split));
+        let (sent, received) = list.split_at(sent_count);
         Self { from, into, sent, received, longest: longest(call, operand) }
     }
 }
@@ -113,7 +119,7 @@ impl BlockWork for UnevenWork<'_> {
     }
 
     fn zero(&mut self, part: Range<usize>) {
-        for block in &self.received {
+        for block in self.received {
             block.runs(part.clone()).for_each(|(_, run)| self.into[run].fill(0));
         }
     }
@@ -121,7 +127,7 @@ impl BlockWork for UnevenWork<'_> {
 
 impl Block {
     /// The elements that are in both slices, which are of different axes.
-    #[inline]
+    #[inline(always)]
     fn new(shape: Shape<'_>, one: Option<Slice>, other: Option<Slice>) -> Self {
         let dims = as_blocks(shape.dims);
         let count = |axes: Range<usize>| {
@@ -198,20 +204,15 @@ impl Block {
 }
 
 /// A tensor's block for each rank, or if it is not cut its one block. `kept` leaves out its padding.
-#[inline]
-fn blocks(shape: Shape<'_>, cut: Option<Cut<'_>>, kept: Option<Slice>) -> SmallVec<[Block; 4]> {
-    let mut blocks = SmallVec::new();
-    let Some((axis, counts)) = cut else {
-        blocks.push(Block::new(shape, kept, None));
-        return blocks;
-    };
+#[inline(always)]
+fn add_blocks(blocks: &mut BlockList, shape: Shape<'_>, cut: Option<Cut<'_>>, kept: Option<Slice>) {
+    let Some((axis, counts)) = cut else { return blocks.push(Block::new(shape, kept, None)) };
     let mut start = 0;
     for &count in counts {
         let length = count as usize;
         blocks.push(Block::new(shape, Some(Slice { axis, start, length }), kept));
         start += length;
     }
-    blocks
 }
 
 #[inline]

@@ -6,7 +6,7 @@ use super::segment::Exchange;
 use crate::error::Result;
 use crate::memory::LINE;
 use crate::reduce::Combine;
-use crate::transport::blocks::{BlockWork, parts};
+use crate::transport::blocks::{BlockWork, even_parts};
 
 /// A slot holds part of each block that goes to a peer, or of the one block that goes to all.
 #[inline]
@@ -25,7 +25,7 @@ pub fn exchange(
     let block_at = |place: usize| if splits { place + usize::from(place >= rank) } else { 0 };
     let own_place = |sender: usize| if splits { rank - usize::from(rank > sender) } else { 0 };
 
-    for part in parts(work.block_bytes(), (exchange.step() / places / LINE).max(1) * LINE) {
+    for part in even_parts(work.block_bytes(), (exchange.step() / places / LINE).max(1) * LINE) {
         let publish = |slot: &mut [u8]| {
             for (place, bytes) in slot.chunks_mut(part.len().max(1)).enumerate() {
                 work.read(block_at(place), part.start, bytes);

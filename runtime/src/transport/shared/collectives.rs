@@ -7,7 +7,7 @@ use hlolink_contract::Collective;
 use super::segment::Exchange;
 use super::{blocks, reductions, single_copy};
 use crate::error::Result;
-use crate::transport::blocks::{Work, parts};
+use crate::transport::blocks::{Work, even_parts};
 use crate::transport::route::{OnNode, Route};
 use crate::transport::uneven::UnevenWork;
 
@@ -107,7 +107,7 @@ pub fn run_uneven(exchange: Exchange<'_>, work: UnevenWork<'_>) -> Result<()> {
 fn scan(mut exchange: Exchange<'_>, data: &mut [u8]) -> Result<()> {
     let (rank, _) = exchange.place();
     let combine = exchange.request.combine()?;
-    for part in parts(data.len(), exchange.step()) {
+    for part in even_parts(data.len(), exchange.step()) {
         let chunk = &mut data[part];
         let round = exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;
         (0..rank).rev().for_each(|peer| combine(chunk, round.of(peer)));
@@ -117,7 +117,7 @@ fn scan(mut exchange: Exchange<'_>, data: &mut [u8]) -> Result<()> {
 
 fn bcast(mut exchange: Exchange<'_>, data: &mut [u8], root: usize) -> Result<()> {
     let (rank, _) = exchange.place();
-    for part in parts(data.len(), exchange.step()) {
+    for part in even_parts(data.len(), exchange.step()) {
         let chunk = &mut data[part];
         if rank == root {
             exchange.round(chunk.len(), |slot| slot.copy_from_slice(chunk))?;

@@ -9,7 +9,7 @@ use crate::buffer::Frame;
 use crate::error::Result;
 use crate::memory::LINE;
 use crate::reduce::{self, Combine};
-use crate::transport::blocks::{Work, parts};
+use crate::transport::blocks::{Work, even_parts};
 
 /// A rank's bytes. An operand that must be kept is copied piece by piece, while each is in the cache.
 struct Data<'a> {
@@ -45,7 +45,7 @@ pub fn one_shot(mut exchange: Exchange<'_>, work: Work<'_>, combine: Combine) ->
     let has_result = exchange.request.receives(rank);
     // Of two ranks, only the other reads a rank's slot.
     let is_read = size > 2 || exchange.request.receives(1 - rank);
-    for part in parts(data.result.len(), exchange.step()) {
+    for part in even_parts(data.result.len(), exchange.step()) {
         let round = match is_read {
             true => exchange.round(part.len(), |slot| slot.copy_from_slice(data.own(&part)))?,
             false => exchange.listen(part.len())?,
@@ -67,7 +67,7 @@ pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Res
     let room = |index: usize| results[index].shape().bytes().next_multiple_of(GRAIN);
     // The first tensor that is not finished, and where it begins among all their bytes.
     let mut next = (0, 0);
-    for part in parts((0..results.len()).map(room).sum(), exchange.step()) {
+    for part in even_parts((0..results.len()).map(room).sum(), exchange.step()) {
         // Each tensor's index, its bytes in this part, and where those are in the slot.
         let pieces = || {
             let starts = (next.0..results.len())
