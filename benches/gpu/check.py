@@ -80,7 +80,8 @@ def collectives(rank: int, size: int) -> dict[str, Case]:
         "alltoall": Case("mpi.alltoall {} {split_axis = 1}", [x], [np.vstack(columns)]),
         "sendrecv": Case("mpi.sendrecv %x0 to %x1 from %x2", [x, after, before], [xs[before]]),
         "send_recv": Case(
-            "mpi.barrier\nmpi.send %x0 to %x1 : tensor<9xf32>\n{y} mpi.recv from %x2",
+            # The barrier keeps the two from becoming one exchange.
+            "mpi.send %x0 to %x1 : tensor<9xf32>\nmpi.barrier\n{y} mpi.recv from %x2",
             [few, after, before],
             [xs[before][0, :9]],
         ),

@@ -39,11 +39,12 @@ def is_function(reduction: Any) -> bool:
 
 def rooted(call: Call, root: ArrayLike) -> tuple[Call, list[Array]]:
     """The call with this root, and the operand for it if it is traced."""
+    if isinstance(root, (Array, np.ndarray)):
+        _check_one_integer("root", root)
     if not isinstance(root, jax.core.Tracer):
         if not 0 <= (number := operator.index(root)) < call.size:  # type: ignore[arg-type]
             raise ValueError(f"root is {number}, but the communicator has {call.size} ranks")
         return call._replace(root=number), []
-    _check_one_integer("root", root)
     if not np.can_cast(root.dtype, np.int32):
         # What does not fit stays out of range, which the runtime refuses.
         least = max(np.iinfo(root.dtype).min, np.iinfo(np.int32).min)

@@ -1,7 +1,7 @@
 """Gives a collective its counts, which say how long each rank's block is."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -26,7 +26,13 @@ class Counts(NamedTuple):
         """The call with its counts, and with its results' types. Its axes must be final."""
         split, concat = self.split, self.concat
         if call.facts.splits and call.facts.joins:
-            split, concat = self._both(call, arrays[0].shape)
+            inferred = {self._both(call, array.shape) for array in arrays}
+            if len(inferred) > 1:
+                raise ValueError(
+                    "alltoall takes the counts that it is not given from the shapes, and the "
+                    f"leaves' differ: {[array.shape for array in arrays]}; make a call for each"
+                )
+            [(split, concat)] = inferred
         call = call._replace(split_counts=split or (), concat_counts=concat or ())
         place = self.rank, call.size, self.is_padded
         types = [
@@ -72,6 +78,8 @@ def given(
 def _checked(call: Call, name: str, lengths: Lengths) -> tuple[int, ...] | None:
     if lengths is None:
         return None
+    if isinstance(lengths, (Mapping, Set)):
+        raise TypeError(f"{name} must be a list, with an entry for each rank in order: {lengths!r}")
     try:
         counts = tuple(map(operator.index, lengths))
     except TypeError:

@@ -51,7 +51,14 @@ def _check(op: Function, x: Any) -> None:
     def described(tree: Any) -> Any:
         return jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
 
-    taken, given = described(x), described(jax.eval_shape(lambda a, b: op(a, b), x, x))
+    try:
+        taken, given = described(x), described(jax.eval_shape(lambda a, b: op(a, b), x, x))
+    except Exception as error:
+        error.add_note(
+            "hlolink calls op(a, b) on two whole values like x, so it must be a JAX function such "
+            "as jnp.maximum. For a pytree, use jax.tree.map in it. A name such as 'max' also works."
+        )
+        raise
     if jax.tree.flatten(taken) != jax.tree.flatten(given):
         raise TypeError(f"op must give what it takes, but it makes {given} of two {taken}")
 

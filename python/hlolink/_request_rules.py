@@ -14,6 +14,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import Tracer
 from jax.interpreters import ad
 
 from ._message_rules import bind_on_stacks, check_peers_are_known
@@ -101,12 +102,19 @@ def _transpose_of_wait(call: Call, cotangents: Sequence[Any], operands: Sequence
     returning = list(map(ad.instantiate_zeros, entries(cotangents, received)))
 
     def start() -> Any:
-        return bind_anchored(back._replace(handle_shape=shape), [*returning, peer], known(anchors))[
-            0
-        ]
+        call = back._replace(handle_shape=shape)
+        handle, _ = bind_anchored(call, [*returning, peer], known(anchors))
+        return handle
+
+    def null() -> Any:
+        return jnp.zeros(shape, np.float32)
 
     # Nothing waits for the request if its start was not differentiated, so it must be null.
-    started = lax.cond(peer != NOBODY, start, lambda: jnp.zeros(shape, np.float32))
+    if isinstance(peer, Tracer):
+        started = lax.cond(peer != NOBODY, start, null)
+    else:
+        # Under a mesh, a `cond` would be compiled for all of its devices.
+        started = start() if peer != NOBODY else null()
     return cotangents_of(operands, [0], [started])
 
 

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from . import _arguments, _jax_internals, _peers, _trees
 from ._comm import Comm
 from ._lowering import site
-from ._mpi import NOBODY, Call, bind, bind_anchored, mpi_p
+from ._mpi import NOBODY, PRIMAL, Call, bind, bind_anchored, mpi_p
 from ._trees import Layout
 
 
@@ -24,6 +24,13 @@ class _Pending(NamedTuple):
     wait: Call
     # That of what the wait gives.
     layout: Layout | None
+
+    def __repr__(self) -> str:
+        """JAX shows it when the requests of a loop's trips differ."""
+        wait = self.wait
+        types = ", ".join(one.str_short() for one in wait.sent + wait.received)
+        tag = wait.send_tag if wait.started == "isend" else wait.recv_tag
+        return f"{wait.started}([{types}], tag={tag}, comm={wait.comm or wait.groups})"
 
 
 @jax.tree_util.register_pytree_node_class
@@ -35,7 +42,7 @@ class Request:
 
     def __init__(self, pending: _Pending, operands: tuple[Any, ...]) -> None:
         self._pending = pending
-        # The wait's, which `_request_rules` describes.
+        # The wait's, which `_request_rules` describes. An irecv's end in a tuple of `_weakness`es.
         self._operands = operands
         # Each trace in which it has been waited for, with the line.
         self._waits: list[tuple[Any, str]] = []
@@ -85,12 +92,13 @@ def irecv(
     matching = {"recv_tag": _arguments.tag_or_any(tag), "any_source": source is None}
     call = _arguments.call("irecv", comm, received=types, **matching)  # type: ignore[arg-type]
     peer = _peers.narrowed(_arguments.peer(call, NOBODY if source is None else source), call.site)
-    pending = _pending(call, layout, recv_tag=call.recv_tag, received=types)
+    strong = tuple(one.update(weak_type=False) for one in types)
+    pending = _pending(call, layout, recv_tag=call.recv_tag, received=strong)
     if not types:
         return Request(pending, ())
     operands = [] if source is None else [peer]
     handle, is_differentiated = bind_anchored(call, operands, _trees.traced(like, depends_on))
-    return Request(pending, (handle, peer, is_differentiated))
+    return Request(pending, (handle, peer, is_differentiated, tuple(map(_weakness, types))))
 
 
 def iallreduce(x: Any, op: str = "sum", comm: Comm = None) -> Request:
@@ -141,7 +149,12 @@ def wait(request: Request, *, after: Any = None, status: bool = False) -> Any:
     request._note_wait(call.site)
     if request._operands:
         earlier = [lax.stop_gradient(one) if _trees.traced(one) else one for one in earlier]
-        results = bind(call._replace(anchors=len(earlier)), *request._operands, *earlier)
+        operands = list(request._operands)
+        if call.started == "irecv":
+            pairs = zip(call.received, operands.pop(), strict=True)
+            types = (one.update(weak_type=jax.typeof(like).weak_type) for one, like in pairs)
+            call = call._replace(received=tuple(types))
+        results = bind(call._replace(anchors=len(earlier)), *operands, *earlier)
     if layout is None:
         return None
     return (layout.rebuild(results[:-1]), results[-1]) if status else layout.rebuild(results)
@@ -149,6 +162,11 @@ def wait(request: Request, *, after: Any = None, status: bool = False) -> Any:
 
 def _pending(start: Call, layout: Layout | None, **parameters: Any) -> _Pending:
     return _Pending(start.sibling("wait", started=start.op, **parameters)._replace(site=""), layout)
+
+
+def _weakness(received: Any) -> Any:
+    """A leaf that is weakly typed if a message is. A loop can promote that, but no static part."""
+    return 0.0 if received.weak_type else np.zeros((), float)
 
 
 def _check_handle(handle: Any) -> None:
@@ -164,7 +182,8 @@ def _check_handle(handle: Any) -> None:
 def _refuse_if_dropped(params: dict[str, Any], is_used: list[bool]) -> None:
     call = params["call"]
     # A derivative may drop a request that turns out to be null.
-    if call.facts.starts and not is_used[0] and not call.derivative.strip("p"):
+    moves_values = set(call.derivative) <= {PRIMAL}
+    if call.facts.starts and moves_values and not is_used[0]:
         raise ValueError(
             f"the request of {call.name} at {call.site} is never waited for; "
             "give it to hlolink.wait, or return it"

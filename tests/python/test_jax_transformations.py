@@ -182,7 +182,7 @@ assert lowered() == before"""
 
 def test_where_the_private_api_is_used():
     files = (ROOT / "python/hlolink").rglob("*.py")
-    using = {file.name for file in files if "jax._src" in file.read_text()}
+    using = {file.name for file in files if re.search(r"\bjax\._src", file.read_text())}
     assert using == {"_jax_internals.py"}
 
 

@@ -53,10 +53,18 @@ def reduced(reduce: Callable[[Array, Any], Array], x: Array, op: MPI.Op) -> Arra
     return reduce(x, functools.partial(_on_host, _Callback(_function_of(op))))
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=[0])
 def _on_host(callback: "_Callback", earlier: Array, later: Array) -> Array:
     # The function may count on the array's length, so it never sees a batch.
     like = jax.ShapeDtypeStruct(later.shape, later.dtype)
     return jax.pure_callback(callback, like, earlier, later, vmap_method="sequential")  # type: ignore[no-any-return]
+
+
+@_on_host.defjvp
+def _refuse_derivative(*_: Any) -> Any:
+    raise TypeError(
+        "an MPI.Op has no derivative; give hlolink.allreduce a JAX function in its place"
+    )
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,26 @@ def check_work_that_comes_after_a_start():
     assert "is-finite" in fusion or "pred[]" in fusion.splitlines()[0]
 
 
+def check_a_loop_promotes_a_weak_request():
+    def trip(_, requests):
+        return start(finish(requests) + jnp.ones((), float))
+
+    assert hlolink.jit(lambda: finish(lax.fori_loop(0, 3, trip, start(0.0))))() == 3
+    assert jax.typeof(finish(start(0.0))).weak_type and not jax.typeof(finish(start(np.ones(())))).weak_type  # fmt: skip
+
+
+def check_slips_in_arguments():
+    cases = {
+        "must be a JAX function such as": lambda: hlolink.allreduce(jnp.ones(2), np.maximum),
+        "with an entry for each rank": lambda: hlolink.allgather(jnp.ones(1), counts=dict.fromkeys(range(SIZE), 1)),
+        "a root must be one integer": lambda: hlolink.bcast(1.0, jnp.array([0])),
+        "the leaves' differ": lambda: hlolink.alltoall([jnp.ones((2, SIZE)), jnp.ones((3, SIZE))], 1, 0, split_counts=[1] * SIZE),
+    }  # fmt: skip
+    for message, case in cases.items():
+        with pytest.raises((TypeError, ValueError), match=message):
+            case()
+
+
 def check_the_transposes_of_requests():
     def linear(x):
         return finish(start(x)) + hlolink.varying(hlolink.wait(hlolink.iallreduce(x)))

@@ -122,6 +122,17 @@ def check_transformations():
         check(placed(mesh))
 
 
+def check_the_gradient_of_requests():
+    def loss(x):
+        received, sent = hlolink.irecv(x, RANK), hlolink.isend(x, RANK)
+        hlolink.wait(sent)
+        return (3 * hlolink.wait(received)).sum()
+
+    for mesh in [AUTO, EXPLICIT]:
+        with jax.set_mesh(mesh):
+            same(jax.grad(loss)(placed(mesh)), np.full_like(ALL[RANK], 3))
+
+
 def check_an_unfinished_sum_is_refused():
     with jax.set_mesh(EXPLICIT):
         x = placed(EXPLICIT)
