@@ -61,7 +61,7 @@ void hlolink::mpi::MpiDialect::initialize() {
 #define GET_OP_LIST
 #include "MpiOps.cpp.inc"
       >();
-  addInterfaces<Inliner, MpiBytecode>();
+  addInterfaces<Inliner, Bytecode>();
 }
 
 static ParseResult parseUnknownMpiOp(OpAsmParser &parser, OperationState &) {
@@ -78,7 +78,7 @@ void hlolink::kernel::KernelDialect::initialize() {
 #define GET_OP_LIST
 #include "KernelOps.cpp.inc"
       >();
-  addInterfaces<Inliner>();
+  addInterfaces<Inliner, Bytecode>();
 }
 
 LogicalResult hlolink::kernel::CallOp::verifySymbolUses(SymbolTableCollection &symbols) {

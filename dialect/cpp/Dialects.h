@@ -16,13 +16,13 @@ void loadSyntaxDialects(mlir::MLIRContext *context);
 /// Makes a pass that needs upstream's `mpi` dialect fail with a message.
 void refuseUpstreamMpi(mlir::MLIRContext *context);
 
-/// Reads the attributes of an `mpi` op, whose definition has these names, from bytecode of any version.
-mlir::LogicalResult readMpiProperties(mlir::DialectBytecodeReader &reader, mlir::OperationState &state,
-                                      llvm::ArrayRef<llvm::StringRef> names);
+/// Reads the attributes of an op, whose definition has these names, from bytecode of any version.
+mlir::LogicalResult readProperties(mlir::DialectBytecodeReader &reader, mlir::OperationState &state,
+                                   llvm::ArrayRef<llvm::StringRef> names);
 
-/// Marks the `mpi` dialect's bytecode with the version of its encoding.
-struct MpiBytecode final : mlir::BytecodeDialectInterface {
-  explicit MpiBytecode(mlir::Dialect *dialect) : BytecodeDialectInterface(dialect) {}
+/// Marks a dialect's bytecode with the version of its encoding.
+struct Bytecode final : mlir::BytecodeDialectInterface {
+  explicit Bytecode(mlir::Dialect *dialect) : BytecodeDialectInterface(dialect) {}
 
   void writeVersion(mlir::DialectBytecodeWriter &writer) const final;
   std::unique_ptr<mlir::DialectVersion> readVersion(mlir::DialectBytecodeReader &reader) const final;

@@ -54,7 +54,7 @@ def C43 : Numbered<"A reducer is one block that takes two values for each tensor
 // The kernel dialect.
 def C24 : Numbered<"`convention`, `language` and `platform` each have one of the values that the op lists.">;
 def C25 : Numbered<"The op has exactly one of `file` and `text`.">;
-def C26 : Numbered<"Each parameter is a ranked memref of an element type that C2 allows. One before `outs` may also be such a number, or an `index`.">;
+def C26 : Numbered<"Each parameter is a ranked memref or a ranked tensor, of an element type that C2 allows. A kernel does not have both kinds. One before `outs` may also be such a number, or an `index`.">;
 def C27 : Numbered<"`num_outs`, which only the generic form spells, is at most the number of parameters.">;
 def C28 : Numbered<"The op names a kernel for at least one platform.">;
 def C29 : Numbered<"Each symbol names a kernel of the module. A variant is not itself a `kernel.variants`.">;
@@ -63,5 +63,9 @@ def C31 : Numbered<"Each of the `constants` is a number, a dense tensor or an ar
 def C32 : Numbered<"A list of layouts has one for each tensor, which names each of its dimensions once.">;
 def C33 : Numbered<"Each of the `aliases` pairs a result with an operand of the same type and layout. None is in two pairs.">;
 def C34 : Numbered<"`grid` and `block` each have three sizes from 0 to 2147483647, and `shared_bytes` is from 0 to 4294967295.">;
+def C44 : Numbered<"Each of the `defines` has the name of a C identifier, and is an integer, a flag, or a string of one line.">;
+def C45 : Numbered<"Each of the `include_dirs` and `libraries` is a string that C6 allows. A library is a name of letters, digits and `_+.-` that begins with no sign, or the path of a `.so` or `.a` file. CUDA has none.">;
+def C46 : Numbered<"`generic` is `f32`, `f64`, `i32` or `i64`, and is the element type of a parameter.">;
+def C47 : Numbered<"A kernel on tensors returns one for each parameter after `outs`, with that element type and a shape that can be the same. Any other returns nothing.">;
 
 #endif

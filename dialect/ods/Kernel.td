@@ -11,14 +11,31 @@ def Kernel_Dialect : Dialect {
     A kernel is declared once in a module, and called from its functions. Lowering never loads or
     runs what a declaration names. Running the module does. [Kernels](kernels.md) is the guide.
 
-    A relative `file` or `path` is resolved against the source file's folder, or the working folder
-    for standard input. What it names is embedded in the lowered module.
+    A relative path is resolved against the source file's folder, or the working folder
+    for standard input. What a `file` or a `path` names is embedded in the lowered module.
   }];
 }
 
 class Kernel_Op<string mnemonic, list<Trait> traits, list<Numbered> numbers>
     : Hlolink_Op<Kernel_Dialect, mnemonic, traits, numbers>;
 
+// The encoding that ODS generates changes whenever an op gains an attribute. See cpp/Bytecode.cpp.
+class Kernel_GrowingOp<string mnemonic, list<Trait> traits, list<Numbered> numbers>
+    : Kernel_Op<mnemonic, traits, numbers> {
+  let useCustomPropertiesEncoding = 1;
+  let extraClassDefinition = [{
+    ::llvm::LogicalResult $cppClass::readProperties(::mlir::DialectBytecodeReader &reader, ::mlir::OperationState &state) {
+      return ::hlolink::readProperties(reader, state, getAttributeNames());
+    }
+    void $cppClass::writeProperties(::mlir::DialectBytecodeWriter &writer) {
+      writer.writeOptionalAttribute(getOperation()->getPropertiesAsAttribute());
+    }
+  }];
+}
+
+def Kernel_Defines : Hlolink_Attr<DictionaryAttr.predicate, "dictionary", [C44]>;
+def Kernel_Names : Hlolink_Attr<ArrayAttr.predicate, "list of strings", [C45]>;
+def Kernel_StandIn : Hlolink_Attr<IsA<"::mlir::TypeAttr">, "type", [C46]>;
 def Kernel_Code : Hlolink_Attr<IsA<"::mlir::DenseIntElementsAttr">, "compiled code, as a dense list of ui8", [C30]>;
 def Kernel_Sizes : Hlolink_Attr<IsList, "list of 3 sizes", [C34]>;
 def Kernel_Size : Hlolink_Attr<IsInteger, "size", [C34]>;
@@ -40,14 +57,17 @@ def Kernel_ExternOp : Kernel_Op<"extern", [Symbol], [C6, C24]> {
   let assemblyFormat = "$sym_name attr-dict";
 }
 
-def Kernel_SourceOp : Kernel_Op<"source", [Symbol], [C6, C24, C25]> {
-  let summary = "Declares a C or CUDA function that lowering compiles";
+def Kernel_SourceOp : Kernel_GrowingOp<"source", [Symbol], [C6, C24, C25]> {
+  let summary = "Declares a C, C++ or CUDA function that lowering compiles";
   let description = [{
     | Attribute | Meaning |
     | --- | --- |
-    | `language` | `"c"`, the default, or `"cuda"`. |
+    | `language` | `"c"`, the default, `"c++"` or `"cuda"`. |
     | `file`, `text` | The source's file, or the source itself. One of the two is needed. For CUDA it may also be PTX or a cubin. |
-    | `symbol`, `convention` | As for `kernel.extern`. For CUDA the symbol names a `__global__` function, such as `scale<float>`, and there is no convention to choose. |
+    | `symbol`, `convention` | As for `kernel.extern`. In C++ and CUDA the symbol may be a name such as `ops::scale<float>`. For CUDA it names a `__global__` function, and there is no convention to choose. |
+    | `defines` | Macros, as in `{WIDTH = 8, REAL = "float", QUICK}`. |
+    | `include_dirs` | Folders that are searched for headers. |
+    | `libraries` | What to link with: a name such as `"openblas"`, or the path of a `.so` or `.a` file. Not for CUDA. |
   }];
   let arguments = (ins
     SymbolNameAttr:$sym_name,
@@ -55,7 +75,10 @@ def Kernel_SourceOp : Kernel_Op<"source", [Symbol], [C6, C24, C25]> {
     OptionalAttr<StrAttr>:$file,
     OptionalAttr<StrAttr>:$text,
     OptionalAttr<StrAttr>:$symbol,
-    OptionalAttr<StrAttr>:$convention);
+    OptionalAttr<StrAttr>:$convention,
+    OptionalAttr<Kernel_Defines>:$defines,
+    OptionalAttr<Kernel_Names>:$include_dirs,
+    OptionalAttr<Kernel_Names>:$libraries);
   let assemblyFormat = "$sym_name attr-dict";
 }
 
@@ -71,27 +94,35 @@ def Kernel_TaichiOp : Kernel_Op<"taichi", [Symbol], [C6]> {
   let assemblyFormat = "$sym_name attr-dict";
 }
 
-def Kernel_FuncOp : Kernel_Op<"func",
-    [Symbol, IsolatedFromAbove, AffineScope, AutomaticAllocationScope], [C6, C26, C27]> {
+def Kernel_FuncOp : Kernel_GrowingOp<"func",
+    [Symbol, IsolatedFromAbove, AffineScope, AutomaticAllocationScope], [C6, C26, C27, C47]> {
   let summary = "Defines a kernel in upstream MLIR";
   let description = [{
     The parameters take a call's operands and constants, and those after `outs` take its results. Each
-    is a memref, or for an input with no dimensions a number. Lowering compiles the body once for each
+    is a memref or a tensor, or for an input with no dimensions a number. Lowering compiles the body once for each
     set of shapes that it is called with.
 
     | Attribute | Meaning |
     | --- | --- |
     | `checked` | An access out of bounds or an integer division by zero fails the call. |
+    | `generic` | A type that stands for the element type of each call, as in `generic = f64`. |
+    | `libm` | The `math` functions are the C library's. |
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$num_outs, OptionalAttr<Flag>:$checked);
+  let arguments = (ins
+    SymbolNameAttr:$sym_name,
+    I64Attr:$num_outs,
+    OptionalAttr<Flag>:$checked,
+    OptionalAttr<Kernel_StandIn>:$generic,
+    OptionalAttr<Flag>:$libm);
   let regions = (region MinSizedRegion<1>:$body);
   let hasCustomAssemblyFormat = 1;
 }
 
 def Kernel_ReturnOp : Op<Kernel_Dialect, "return", [Pure, Terminator, HasParent<"FuncOp">]> {
   let summary = "Ends a `kernel.func`";
-  let description = "It returns nothing, since a kernel writes its results.";
-  let assemblyFormat = "attr-dict";
+  let description = "A kernel on tensors returns its results. One on memrefs writes them, and returns nothing.";
+  let arguments = (ins Variadic<AnyRankedTensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
 def Kernel_VariantsOp : Kernel_Op<"variants",

@@ -106,7 +106,7 @@ class Mpi_Op<string mnemonic, dag takes, dag gives, list<Trait> effects, list<Nu
     }
     void $cppClass::print(::mlir::OpAsmPrinter &printer) { ::hlolink::printMpiOp(printer, *this); }
     ::llvm::LogicalResult $cppClass::readProperties(::mlir::DialectBytecodeReader &reader, ::mlir::OperationState &state) {
-      return ::hlolink::readMpiProperties(reader, state, getAttributeNames());
+      return ::hlolink::readProperties(reader, state, getAttributeNames());
     }
     void $cppClass::writeProperties(::mlir::DialectBytecodeWriter &writer) {
       writer.writeOptionalAttribute(getOperation()->getPropertiesAsAttribute());

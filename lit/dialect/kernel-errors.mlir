@@ -61,7 +61,7 @@ kernel.extern @k {convention = "fortran"}
 // -----
 
 // C24
-// expected-error @below {{has the unknown language 'rust'; expected c or cuda}}
+// expected-error @below {{has the unknown language 'rust'; expected c or c++ or cuda}}
 kernel.source @k {language = "rust", text = "b"}
 
 // -----
@@ -85,13 +85,73 @@ kernel.source @k {file = "a.c", text = "b"}
 // -----
 
 // C26
-// expected-error @below {{parameter 0 must be a ranked memref or a number, got 'tensor<4xf32>'}}
-kernel.func @k(%x: tensor<4xf32>) { kernel.return }
+// expected-error @below {{parameter 0 must be a ranked memref or tensor, or a number, got 'vector<4xf32>'}}
+kernel.func @k(%x: vector<4xf32>) { kernel.return }
 
 // -----
 
 // C26
-// expected-error @below {{parameter 0 must be a ranked memref, got 'f32'}}
+// expected-error @below {{parameter 1 must be a tensor, since another parameter is one}}
+kernel.func @k(%x: tensor<4xf32>, %y: memref<4xf32>) { kernel.return }
+
+// -----
+
+// C44
+// expected-error @below {{defines "-o", which is no C identifier}}
+kernel.source @k {text = "?", defines = {"-o" = 1}}
+
+// -----
+
+// C44
+// expected-error @below {{expects the macro A to be an integer, a flag or a string of one line}}
+kernel.source @k {text = "?", defines = {A = "1\n#error"}}
+
+// -----
+
+// C45
+// expected-error @below {{expects 'include_dirs' to list non-empty strings}}
+kernel.source @k {text = "?", include_dirs = [1]}
+
+// -----
+
+// C45
+// expected-error @below {{expects a library to be a name}}
+kernel.source @k {text = "?", libraries = ["-Wl,-z"]}
+
+// -----
+
+// C45
+// expected-error @below {{cannot link CUDA code with 'libraries'}}
+kernel.source @k {text = "?", language = "cuda", libraries = ["m"]}
+
+// -----
+
+// C46
+// expected-error @below {{expects 'generic' to be f32, f64, i32 or i64, got bf16}}
+kernel.func @k(%x: bf16) attributes {generic = bf16} { kernel.return }
+
+// -----
+
+// C46
+// expected-error @below {{is generic in f64, which no parameter has}}
+kernel.func @k(%x: f32) attributes {generic = f64} { kernel.return }
+
+// -----
+
+// C47
+// expected-error @below {{must return 1 tensors, got 0}}
+kernel.func @k() outs(%y: tensor<4xf32>) { kernel.return }
+
+// -----
+
+// C47
+// expected-error @below {{returns 'tensor<3xf32>' for result 0, which is 'tensor<4xf32>'}}
+kernel.func @k(%x: tensor<3xf32>) outs(%y: tensor<4xf32>) { kernel.return %x : tensor<3xf32> }
+
+// -----
+
+// C26
+// expected-error @below {{parameter 0 must be a ranked memref or tensor, got 'f32'}}
 kernel.func @k() outs(%x: f32) { kernel.return }
 
 // -----

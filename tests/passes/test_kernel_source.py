@@ -96,6 +96,71 @@ def test_the_compilers_errors_are_at_the_op(job, text, message):
     assert "main.mlir:2:1: error: 'kernel.source' op" in error and message in error
 
 
+TEMPLATES = """#include <stdexcept>
+#include <vector>
+#include "hlolink.h"
+#include "factor.h"
+namespace ops {
+template <class T> int times(const hlolink_call *call) {
+  std::vector<T> x{*static_cast<const T *>(call->inputs[0].data)};
+  if (x[0] < 0) throw std::domain_error(WHY);
+  *static_cast<T *>(call->outputs[0].data) = FACTOR * x[0] + MORE + FLAG;
+  return 0;
+}
+}
+void both(void **out, const void **in) noexcept { *(int *)out[0] = *(int *)out[1] = *(const int *)in[0]; }
+"""
+
+
+def test_cpp_with_macros_and_folders(project):
+    job = project.job
+    job.write(TEMPLATES, "k.cc")
+    options = 'language = "c++", file = "k.cc", include_dirs = ["src"]'
+    options += ', defines = {MORE = 10, FLAG, WHY = "\\"$(no) -o x\\""}'
+    prelude = f'kernel.source @f {{{options}, symbol = "ops::times<int>"}}\n'
+    prelude += f'kernel.source @both {{{options}, convention = "xla"}}\n'
+    job.check(*kernel_calls(("f", [ONE], [13 * ONE]), ("both", [ONE], [ONE, ONE])), prelude)
+    assert "failed: $(no) -o x" in failed(job.launch(calling("f", prelude), [[-ONE]]))
+    assert job.run(calling("f", prelude.replace("= 10", "= 20")), [[ONE]], 1) == [[23]]
+
+
+@pytest.mark.parametrize("library", ["factor", "lib/libfactor.a", "lib/libfactor.so"])
+def test_a_library_is_linked_and_is_in_the_key(project, library):
+    job, folder = project.job, project.job.folder / "lib"
+    folder.mkdir()
+    text = "int factor(void); void f(int *y, int **in) { *y = factor() * **in; }"
+    source = calling("f", f'kernel.source @f {{text = "{text}", convention = "xla", libraries = ["{library}"]}}\n')  # fmt: skip
+    project.env["LIBRARY_PATH"] = str(folder)
+    for factor in [5, 6]:
+        code = job.write(f"int factor(void) {{ return {factor}; }}", "lib/factor.c")
+        if library.endswith(".so"):
+            succeeded(execute(["cc", "-shared", "-fPIC", code, "-o", folder / "libfactor.so"]))
+        else:
+            succeeded(execute(["cc", "-c", "-fPIC", code], cwd=folder))
+            succeeded(execute(["ar", "r", "libfactor.a", "factor.o"], cwd=folder))
+        assert project.value(source) == project.value(source) == factor
+    assert project.compilations() == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "message"),
+    [
+        ("", "void f(float *y, float **in) {}", 'the convention "hlolink"'),
+        (', convention = "xla"', "#include <hlolink.h>\\nint f(const hlolink_call *c) { return 0; }", 'the convention "xla"'),
+        (', language = "c++"', "void f(void *y, void **in) {}", 'the convention "hlolink"'),
+        (', language = "c++", convention = "xla"', "int f(void *) { return 0; }", 'the convention "xla"'),
+        (', language = "c++", symbol = "f); int g("', "", "which is no C++ name"),
+        (', libraries = ["absent"]', "int f(void) { return 0; }", "-labsent"),
+        (', libraries = ["-fplugin=x.so"]', "", "cannot find the library '/"),
+        (', include_dirs = ["-fplugin=x"]', "", "cannot find the folder '/"),
+        ("", "#include <absent.h>", "absent.h"),
+    ],
+)  # fmt: skip
+def test_what_is_missing_or_does_not_match_is_an_error_at_the_op(job, options, text, message):
+    error = failed(job.try_lower(calling("f", f'kernel.source @f {{text = "{text} "{options}}}\n')))
+    assert "main.mlir:1:1: error: 'kernel.source' op" in error and message in error
+
+
 def test_no_shell_runs_and_a_missing_compiler_is_named(project):
     marker, source = project.job.folder.parent / "ran", calling("f", FROM_FILE)
     error = failed(project.job.try_lower(source, CC=f"$(touch {marker})"))

@@ -1,6 +1,7 @@
 //! Reads and makes attributes. A reader gives `None` for an attribute of another kind.
 
 use melior::ContextRef;
+use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::r#type::IntegerType;
 use melior::ir::{Attribute, AttributeLike, Identifier, Type, TypeLike};
@@ -52,6 +53,10 @@ pub fn as_symbol<'c>(attribute: Attribute<'c>) -> Option<&'c [u8]> {
 pub fn as_bool(attribute: Attribute<'_>) -> Option<bool> {
     // SAFETY: it is a boolean attribute.
     attribute.is_bool().then(|| unsafe { sys::mlirBoolAttrGetValue(attribute.to_raw()) })
+}
+
+pub fn as_type(attribute: Attribute<'_>) -> Option<Type<'_>> {
+    TypeAttribute::try_from(attribute).ok().map(|attribute| attribute.value())
 }
 
 /// A signless integer of the given width.

@@ -1,7 +1,9 @@
 //! What melior lacks, or offers only with a panic on text that is not UTF-8.
 
+pub mod affine;
 pub mod attributes;
 mod error;
+pub mod numbers;
 pub mod structure;
 pub mod types;
 

@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::{OperationLike, OperationResult};
-use melior::ir::{BlockLike, Operation, RegionLike, RegionRef, Type, ValueLike};
+use melior::ir::{BlockLike, Location, Operation, RegionLike, RegionRef, Type, ValueLike};
 use mlir_sys as sys;
 
 use super::{Block, Id, Op, Val, bytes};
@@ -125,6 +125,11 @@ pub fn set_operands<'c>(op: Op<'c>, operands: &[Val<'c>]) {
     let raw: Vec<_> = operands.iter().map(ValueLike::to_raw).collect();
     // SAFETY: the op and the values are live, and MLIR copies the list.
     unsafe { sys::mlirOperationSetOperands(op.to_raw(), raw.len() as isize, raw.as_ptr()) }
+}
+
+pub fn set_location<'c>(op: Op<'c>, location: Location<'c>) {
+    // SAFETY: the op is live, and its context owns the location.
+    unsafe { sys::mlirOperationSetLocation(op.to_raw(), location.to_raw()) }
 }
 
 /// Removes an argument that nothing uses. Its handle must not be used afterwards.

@@ -24,6 +24,24 @@ pub fn vector_dims(vector: Type<'_>) -> Option<Vec<i64>> {
     vector.is_vector().then(|| ranked_shape(vector).0)
 }
 
+/// The element type of a vector, a ranked tensor or a ranked memref. Any other type is its own.
+pub fn element(whole: Type<'_>) -> Type<'_> {
+    let is_ranked = whole.is_vector() || whole.is_ranked_tensor() || whole.is_mem_ref();
+    if is_ranked { ranked_shape(whole).1 } else { whole }
+}
+
+/// A ranked memref's strides, if they are static, and its offset, if that is too. All are in elements.
+pub fn strides(memref: Type<'_>) -> Option<(Vec<i64>, Option<i64>)> {
+    const DYNAMIC: i64 = i64::MIN;
+    let (mut strides, mut offset) = (vec![0; memref_shape(memref)?.0.len()], 0);
+    // SAFETY: it is a ranked memref, and there is room for a stride of each dimension.
+    let found = unsafe {
+        sys::mlirMemRefTypeGetStridesAndOffset(memref.to_raw(), strides.as_mut_ptr(), &mut offset)
+    };
+    let offset = (offset != DYNAMIC).then_some(offset);
+    (found.value != 0 && !strides.contains(&DYNAMIC)).then_some((strides, offset))
+}
+
 pub fn is_scalable_vector(candidate: Type<'_>) -> bool {
     // SAFETY: the read follows the check that it is a vector.
     candidate.is_vector() && unsafe { sys::mlirVectorTypeIsScalable(candidate.to_raw()) }
@@ -93,6 +111,11 @@ pub fn unsigned(context: ContextRef<'_>, width: u32) -> Type<'_> {
 pub fn index(context: ContextRef<'_>) -> Type<'_> {
     // SAFETY: the context is live.
     unsafe { Type::from_raw(sys::mlirIndexTypeGet(raw_context(context))) }
+}
+
+/// A memref with no dimensions.
+pub fn scalar_memref(element: Type<'_>) -> Type<'_> {
+    melior::ir::r#type::MemRefType::new(element, &[], None, None).into()
 }
 
 pub fn tensor<'c>(dims: &[i64], element: Type<'c>) -> Type<'c> {

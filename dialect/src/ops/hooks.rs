@@ -3,7 +3,7 @@
 use melior::ir::Type;
 use mlir_sys::{MlirOperation, MlirType};
 
-use super::{Declaration, KernelCall, MpiCall, is_ordered};
+use super::{Declaration, KernelCall, MpiCall, SourceOptions, is_ordered};
 use crate::ir::{Error, Op, attributes, guard, structure, types};
 
 fn verify(op: Op<'_>) -> Result<(), Error<'_>> {
@@ -17,6 +17,7 @@ fn verify(op: Op<'_>) -> Result<(), Error<'_>> {
     }
     match structure::name(op) {
         "kernel.call" => KernelCall::read(op).map(drop),
+        "kernel.source" => Declaration::read(op).and_then(|_| SourceOptions::read(op)).map(drop),
         name if name.starts_with("kernel.") => Declaration::read(op).map(drop),
         _ => MpiCall::read(op).map(drop),
     }

@@ -39,6 +39,7 @@ pub struct Source<'c> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     C,
+    Cpp,
     Cuda,
 }
 
@@ -77,6 +78,7 @@ impl<'c> Declaration<'c> {
             ("cuda", Convention::Cuda),
         ];
         let convention = || choice(op, "convention", &conventions[..2]);
+        let languages = [("c", Language::C), ("c++", Language::Cpp), ("cuda", Language::Cuda)];
         Ok(match structure::name(op) {
             "kernel.extern" => Self::Extern {
                 convention: convention()?,
@@ -84,7 +86,7 @@ impl<'c> Declaration<'c> {
                 library: text(op, "library")?,
             },
             "kernel.source" => Self::Source(Source {
-                language: choice(op, "language", &[("c", Language::C), ("cuda", Language::Cuda)])?,
+                language: choice(op, "language", &languages)?,
                 // C25
                 text: match (text(op, "file")?, text(op, "text")?) {
                     (Some(file), None) => SourceText::File(file),

@@ -7,10 +7,11 @@ use std::collections::{HashMap, HashSet};
 use hlolink_cache::Cache;
 use hlolink_contract::{Abi, Convention, Platform, brainpy};
 use hlolink_dialect::ir::{Error, Id, Op, attributes, structure};
-use hlolink_dialect::ops::{Declaration, KernelCall, KernelFunc, Language, Source};
+use hlolink_dialect::ops::{Declaration, KernelCall, KernelFunc, Language, Source, SourceOptions};
 use melior::ir::operation::OperationLike;
 
 use super::brainpy::{check_call, read_module};
+use super::c::inputs::Inputs;
 use super::func::gpu::Program;
 use super::func::{self, Specialisation};
 use super::{c, cuda};
@@ -71,9 +72,9 @@ type Declared<'c> = (&'c [u8], Option<usize>);
 
 /// What goes into a `kernel.binary`.
 #[derive(Default)]
-struct Built<'a> {
+struct Built {
     code: Vec<u8>,
-    symbol: &'a str,
+    symbol: String,
     convention: Convention,
     /// These three are for CUDA's convention. With no steps, each call gives its own launch.
     entries: String,
@@ -135,17 +136,17 @@ impl<'c> Compiler<'_, 'c> {
         op: Op<'c>,
         kernel: &KernelFunc<'c>,
         specialisation: &Specialisation,
-    ) -> Result<Built<'c>, Error<'c>> {
+    ) -> Result<Built, Error<'c>> {
         let code =
             func::compile(op, kernel, specialisation, &self.symbols, self.options, &self.cache)?;
         let symbol = kernel.name;
         Ok(match self.options.platform {
-            Platform::Cpu => Built { code, symbol, ..Default::default() },
+            Platform::Cpu => Built { code, symbol: symbol.into(), ..Default::default() },
             Platform::Cuda => {
                 let Program { ptx, steps, scratch_bytes } = Program::unpack(&code);
                 Built {
                     code: ptx,
-                    symbol,
+                    symbol: symbol.into(),
                     convention: Convention::Cuda,
                     entries: func::gpu::entries(symbol, &steps).join(","),
                     steps: Some(steps),
@@ -155,13 +156,9 @@ impl<'c> Compiler<'_, 'c> {
         })
     }
 
-    fn source(
-        &self,
-        op: Op<'c>,
-        source: &Source<'c>,
-    ) -> Result<(Built<'c>, Option<usize>), Error<'c>> {
+    fn source(&self, op: Op<'c>, source: &Source<'c>) -> Result<(Built, Option<usize>), Error<'c>> {
         let platform = match source.language {
-            Language::C => Platform::Cpu,
+            Language::C | Language::Cpp => Platform::Cpu,
             Language::Cuda => Platform::Cuda,
         };
         if platform != self.options.platform {
@@ -174,23 +171,26 @@ impl<'c> Compiler<'_, 'c> {
             ));
         }
         let name = String::from_utf8_lossy(symbol_name(op).unwrap_or_default());
-        let (folder, Source { symbol, convention, .. }) = (source::folder(op), *source);
+        let (folder, Options { cpu, gpu, .. }) = (source::folder(op), self.options);
+        let inputs = Inputs::resolve(&SourceOptions::read(op)?, &folder)
+            .map_err(|fault| Error::new(op, fault))?;
         let built = match platform {
-            Platform::Cpu => c::compile(&name, source, &folder, &self.options.cpu, &self.cache)
-                .map(|code| (Built { code, symbol, convention, ..Default::default() }, None)),
-            Platform::Cuda => cuda::compile(&name, source, &folder, &self.options.gpu, &self.cache)
-                .map(|cuda::Image { code, entry, parameters }| {
+            Platform::Cpu => {
+                c::compile(&name, source, &inputs, &folder, cpu, &self.cache).map(|compiled| {
+                    let c::Compiled { library, symbol, convention } = compiled;
+                    (Built { code: library, symbol, convention, ..Default::default() }, None)
+                })
+            }
+            Platform::Cuda => {
+                cuda::compile(&name, source, &inputs, &folder, gpu, &self.cache).map(|image| {
+                    let cuda::Image { code, entry, parameters } = image;
+                    let (symbol, convention) = (source.symbol.into(), Convention::Cuda);
                     (
-                        Built {
-                            code,
-                            symbol,
-                            convention: Convention::Cuda,
-                            entries: entry,
-                            ..Default::default()
-                        },
+                        Built { code, symbol, convention, entries: entry, ..Default::default() },
                         parameters,
                     )
-                }),
+                })
+            }
         };
         built.map_err(|fault| Error::new(op, fault))
     }
@@ -207,7 +207,10 @@ impl<'c> Compiler<'_, 'c> {
         if !self.taichi.contains_key(&id) {
             let kernel = read_module(op, &source::folder(op).join(path), symbol)?;
             let (code, convention) = (kernel.pack(), Convention::Taichi);
-            let name = self.declare(op, &Built { code, symbol, convention, ..Default::default() });
+            let name = self.declare(
+                op,
+                &Built { code, symbol: symbol.into(), convention, ..Default::default() },
+            );
             self.taichi.insert(id, (kernel, name));
         }
         let (kernel, name) = &self.taichi[&id];
@@ -215,7 +218,7 @@ impl<'c> Compiler<'_, 'c> {
     }
 
     /// Puts a binary in front of its declaration, and gives its name.
-    fn declare(&mut self, op: Op<'c>, built: &Built<'_>) -> &'c [u8] {
+    fn declare(&mut self, op: Op<'c>, built: &Built) -> &'c [u8] {
         let context = op.context();
         let name =
             self.symbols.unused(op, &String::from_utf8_lossy(symbol_name(op).unwrap_or_default()));
@@ -223,7 +226,7 @@ impl<'c> Compiler<'_, 'c> {
             ("sym_name", attributes::string(context, name)),
             ("code", attributes::byte_tensor(context, &built.code)),
             ("platform", attributes::string(context, &self.options.platform.to_string())),
-            ("symbol", attributes::string(context, built.symbol)),
+            ("symbol", attributes::string(context, &built.symbol)),
             ("convention", attributes::string(context, &built.convention.to_string())),
         ];
         let features = self.options.cpu.features().join(",");

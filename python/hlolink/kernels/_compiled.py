@@ -1,4 +1,4 @@
-"""C, CUDA and MLIR bodies, which `hlolink-opt` compiles."""
+"""C, C++, CUDA and MLIR bodies, which `hlolink-opt` compiles."""
 
 import abc
 import os
@@ -6,8 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -21,6 +21,9 @@ from ._call import UNINITIALIZED, Implementation, Lowered, Request
 Code: TypeAlias = str | os.PathLike[str]
 """The text itself, or as a path object its file."""
 Sizes: TypeAlias = int | Sequence[int]
+Defines: TypeAlias = Mapping[str, str | int | float | None]
+"""Macros and their values. `None` only defines one."""
+Paths: TypeAlias = Sequence[str | os.PathLike[str]]
 
 
 class Compiled(Implementation):
@@ -98,15 +101,31 @@ func.func @hlolink.call({parameters}) -> ({outs}) {{
 
 @dataclass(frozen=True)
 class CSource(Compiled):
-    """A C function, which may include `hlolink.h`."""
+    """A function in C or C++, which may include `hlolink.h`.
+
+    Each of the `libraries` is a name, such as "openblas", or the path of a `.so` or `.a` file.
+    """
 
     code: Code
     symbol: str
     convention: Literal["hlolink", "xla"] = "hlolink"
+    _: KW_ONLY
+    language: Literal["c", "c++"] = "c"
+    defines: Defines = field(default_factory=dict, hash=False)
+    include_dirs: Paths = field(default=(), hash=False)
+    libraries: Paths = field(default=(), hash=False)
     platforms = ("cpu",)
 
     def declare(self) -> tuple[str, str]:
-        return declare_source(self.code, self.symbol, f"convention = {quoted(self.convention)}")
+        return declare_source(
+            self.code,
+            self.symbol,
+            f"convention = {quoted(self.convention)}",
+            f"language = {quoted(self.language)}",
+            macros(self.defines),
+            paths("include_dirs", self.include_dirs),
+            paths("libraries", self.libraries),
+        )
 
 
 @dataclass(frozen=True)
@@ -121,10 +140,15 @@ class CudaSource(Compiled):
     grid: Sizes | Callable[..., Sizes]
     block: Sizes | Callable[..., Sizes]
     shared_bytes: int | Callable[..., int] = 0
+    _: KW_ONLY
+    defines: Defines = field(default_factory=dict, hash=False)
+    include_dirs: Paths = field(default=(), hash=False)
     platforms = ("cuda",)
 
     def declare(self) -> tuple[str, str]:
-        return declare_source(self.code, self.symbol, 'language = "cuda"')
+        folders = paths("include_dirs", self.include_dirs)
+        language = 'language = "cuda"'
+        return declare_source(self.code, self.symbol, language, macros(self.defines), folders)
 
     def launch(self, request: Request) -> list[str]:
         operands = request.inputs[: len(request.inputs) - len(request.constants)]
@@ -160,13 +184,31 @@ class Body(Compiled):
         return text, f"@{quoted(self.name or names[0])}"
 
 
-def declare_source(code: Code, symbol: str, more: str) -> tuple[str, str]:
+def declare_source(code: Code, symbol: str, *more: str) -> tuple[str, str]:
     if isinstance(code, str) and re.fullmatch(r"\S+\.\w+", code):
         raise ValueError(f"a str is the source itself; for a file, pass pathlib.Path({code!r})")
     where = (
         f"text = {quoted(code)}" if isinstance(code, str) else f"file = {quoted(os.fspath(code))}"
     )
-    return f"kernel.source @{quoted(symbol)} {{{where}, {more}}}", f"@{quoted(symbol)}"
+    name = f"@{quoted(symbol)}"
+    return f"kernel.source {name} {{{', '.join([where, *more])}}}", name
+
+
+def macros(defines: Defines) -> str:
+    def spelled(value: str | float | None) -> str:
+        return quoted(str(int(value) if isinstance(value, bool) else value))
+
+    entries = [
+        quoted(name) if value is None else f"{quoted(name)} = {spelled(value)}"
+        for name, value in defines.items()
+    ]
+    return f"defines = {{{', '.join(entries)}}}"
+
+
+def paths(name: str, given: Paths) -> str:
+    if isinstance(given, (str, os.PathLike)):
+        raise TypeError(f"{name} is a list; for one entry, pass [{given!r}]")
+    return f"{name} = [{', '.join(quoted(os.fspath(one)) for one in given)}]"
 
 
 def quoted(text: str) -> str:

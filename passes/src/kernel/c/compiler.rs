@@ -1,4 +1,4 @@
-//! The system's C compiler.
+//! The system's C or C++ compiler.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -9,30 +9,40 @@ use std::process::{Command, Stdio};
 
 use hlolink_cache::Key;
 
-/// The words of `CC`. There is at least one.
-pub struct Compiler(Vec<OsString>);
+pub struct Compiler {
+    /// Those of its variable. There is at least one.
+    words: Vec<OsString>,
+    language: &'static str,
+    variable: &'static str,
+}
 
-const INCLUDE_VARIABLES: [&str; 2] = ["CPATH", "C_INCLUDE_PATH"];
+const INCLUDE_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
 const OTHER_VARIABLES: [&str; 4] =
     ["COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH", "SOURCE_DATE_EPOCH"];
 
 impl Compiler {
-    /// `CC` is a program, or one with flags and a shell's quotes. No shell runs, so nothing is expanded.
-    pub fn from_environment() -> Result<Self, String> {
-        let whole = env::var_os("CC").unwrap_or_default();
+    /// `CC` or `CXX` is a program, or one with flags and a shell's quotes. No shell runs, so nothing is expanded.
+    pub fn from_environment(is_cpp: bool) -> Result<Self, String> {
+        let (language, variable, usual) =
+            if is_cpp { ("C++", "CXX", "c++") } else { ("C", "CC", "cc") };
+        let whole = env::var_os(variable).unwrap_or_default();
         if Path::new(&whole).is_file() {
-            return Ok(Self(vec![whole]));
+            return Ok(Self { words: vec![whole], language, variable });
         }
         let words = shlex::bytes::split(whole.as_bytes())
-            .ok_or("cannot use CC, whose quotes do not match")?;
+            .ok_or(format!("cannot use {variable}, whose quotes do not match"))?;
         let words: Vec<_> = words.into_iter().map(OsString::from_vec).collect();
-        Ok(Self(if words.is_empty() { vec!["cc".into()] } else { words }))
+        Ok(Self {
+            words: if words.is_empty() { vec![usual.into()] } else { words },
+            language,
+            variable,
+        })
     }
 
     /// Adds all that tells this compiler from another, without starting it. An upgrade replaces the
     /// program's file, so its size and time stand for its version.
     pub fn identify(&self, key: Key) -> Key {
-        let key = self.0.iter().fold(key, |key, word| {
+        let key = self.words.iter().fold(key, |key, word| {
             let file = locate(word)
                 .and_then(|path| Some((path.canonicalize().ok()?, path.metadata().ok()?)));
             let stamp =
@@ -43,7 +53,7 @@ impl Compiler {
         variables.fold(key, |key, name| key.with(env::var_os(name).unwrap_or_default().as_bytes()))
     }
 
-    /// Whether `CC` brings in libraries or other files, whose changes nothing here would see.
+    /// Whether its variable brings in libraries or other files, whose changes nothing here would see.
     pub fn has_own_inputs(&self) -> bool {
         let is_data = |word| {
             locate(word)
@@ -51,7 +61,7 @@ impl Compiler {
                 .and_then(|path: PathBuf| path.metadata().ok())
                 .is_some_and(|found| found.is_file() && found.mode() & 0o111 == 0)
         };
-        self.0[1..].iter().any(|word| {
+        self.words[1..].iter().any(|word| {
             is_library(word)
                 || word.as_bytes().starts_with(b"@")
                 || word.as_bytes().starts_with(b"-Wl,")
@@ -65,10 +75,10 @@ impl Compiler {
         for list in INCLUDE_VARIABLES.iter().filter_map(env::var_os) {
             folders.extend(env::split_paths(&list));
         }
-        for (at, word) in self.0.iter().enumerate() {
+        for (at, word) in self.words.iter().enumerate() {
             let flags = ["-I", "-isystem", "-iquote", "-idirafter"];
             match flags.iter().find_map(|flag| word.as_bytes().strip_prefix(flag.as_bytes())) {
-                Some([]) => folders.extend(self.0.get(at + 1).map(PathBuf::from)),
+                Some([]) => folders.extend(self.words.get(at + 1).map(PathBuf::from)),
                 Some(folder) => folders.push(OsStr::from_bytes(folder).into()),
                 None => {}
             }
@@ -76,24 +86,28 @@ impl Compiler {
         folders
     }
 
-    /// The error reads well after "op", and holds all that the compiler said.
-    pub fn run(&self, arguments: &[OsString]) -> Result<(), String> {
-        let mut command = Command::new(&self.0[0]);
+    /// Gives its standard output. The error reads well after "op", and holds all that the compiler said.
+    pub fn run(&self, arguments: &[OsString]) -> Result<Vec<u8>, String> {
+        let mut command = Command::new(&self.words[0]);
         // That fixes `__DATE__` and `__TIME__`, so that lowering twice gives the same bytes.
         command.env("SOURCE_DATE_EPOCH", env::var_os("SOURCE_DATE_EPOCH").unwrap_or("0".into()));
         // The linker takes from a library only what the files before it need.
         let (libraries, flags): (Vec<_>, Vec<_>) =
-            self.0[1..].iter().partition(|word| is_library(word));
-        let program = self.0[0].display();
+            self.words[1..].iter().partition(|word| is_library(word));
+        let program = self.words[0].display();
         let output =
             command.args(flags).args(arguments).args(libraries).stdin(Stdio::null()).output();
         let output = output.map_err(|error| {
-            format!("cannot start the C compiler '{program}': {error}; install one, or set CC")
+            let Self { language, variable, .. } = self;
+            format!("cannot start the {language} compiler '{program}': {error}; install one, or set {variable}")
         })?;
         if output.status.success() {
-            return Ok(());
+            return Ok(output.stdout);
         }
-        let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+        let lists_files = arguments.iter().any(|argument| argument == "-Wl,--trace");
+        let said =
+            if lists_files { output.stderr } else { [output.stderr, output.stdout].concat() };
+        let said = String::from_utf8_lossy(&said);
         Err(format!(
             "does not compile; '{program}' ended with {}\n{}",
             output.status,

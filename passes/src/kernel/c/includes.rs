@@ -48,6 +48,13 @@ impl Includes {
         Self { read: Some(read), probed }
     }
 
+    /// Adds the libraries that the linker read, and the places where others could hide them.
+    pub fn with_libraries(mut self, linked: Vec<PathBuf>, candidates: Vec<PathBuf>) -> Self {
+        self.read.iter_mut().for_each(|read| read.extend(linked.clone()));
+        self.probed.extend(candidates);
+        self
+    }
+
     pub fn unknown() -> Self {
         Self::default()
     }

@@ -1,9 +1,11 @@
-//! Compiles a `kernel.source` in C to a shared library.
+//! Compiles a `kernel.source` in C or C++ to a shared library.
 
 #![forbid(unsafe_code)]
 
 mod compiler;
+mod convention;
 pub(super) mod includes;
+pub(super) mod inputs;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,12 +13,14 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use hlolink_cache::{Cache, Kind};
-use hlolink_dialect::ops::{Source, SourceText};
+use hlolink_contract::Convention;
+use hlolink_dialect::ops::{Language, Source, SourceText};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use self::compiler::Compiler;
 use self::includes::Includes;
+use self::inputs::Inputs;
 use crate::Cpu;
 
 /// A link to the runtime's, which Cargo packs as a file.
@@ -29,8 +33,7 @@ const FLAGS: &[&str] = &[
     "-fno-math-errno",
     // Else the answer would depend on the CPU that it was compiled for.
     "-ffp-contract=off",
-    // These make mistakes errors now, not garbage or a failure on another machine.
-    "-Werror=implicit-function-declaration",
+    // A missing function is an error now, and not a failure on another machine.
     "-Wl,-z,defs",
     // A helper that has the name of a function in the C library must not be replaced by it.
     "-Wl,-Bsymbolic",
@@ -40,27 +43,43 @@ const FLAGS: &[&str] = &[
     "-Wl,--build-id=none,-z,noseparate-code,-z,norelro",
 ];
 
+const C_FLAGS: &[&str] = &["-xc", "-Werror=implicit-function-declaration"];
+/// The loader would give all libraries one copy of an inline function's static variables.
+const CPP_FLAGS: &[&str] = &["-xc++", "-fvisibility=hidden"];
+
+/// A shared library, with the function to call in it.
+pub struct Compiled {
+    pub library: Vec<u8>,
+    pub symbol: String,
+    pub convention: Convention,
+}
+
 /// `folder` is what relative names are resolved against. The error reads well after "op".
 pub fn compile(
     name: &str,
     source: &Source<'_>,
+    inputs: &Inputs,
     folder: &Path,
     cpu: &Cpu,
     cache: &Cache,
-) -> Result<Vec<u8>, String> {
-    let absolute = |path: PathBuf| {
-        std::path::absolute(path)
-            .map_err(|error| format!("cannot find the working folder: {error}"))
+) -> Result<Compiled, String> {
+    let (file, text) = match source.text {
+        SourceText::File(file) => (file, None),
+        SourceText::Inline(text) => ("text", Some(text)),
     };
-    let unit = match source.text {
-        SourceText::File(file) => Unit { path: absolute(folder.join(file))?, text: None },
-        SourceText::Inline(text) => Unit { path: absolute(folder.join("text"))?, text: Some(text) },
+    let unit = Unit {
+        path: absolute(folder.join(file))?,
+        text,
+        is_cpp: source.language == Language::Cpp,
+        inputs,
     };
     if unit.text.is_none() {
         super::read_plain_file(&unit.path)?;
     }
-    let compiler = Compiler::from_environment()?;
-    let key = compiler.identify(super::cpu_key(name, cpu)).with(HEADER);
+    let (compiler, epilogue) =
+        (Compiler::from_environment(unit.is_cpp)?, convention::epilogue(source)?);
+    let key = compiler.identify(super::cpu_key(name, cpu)).with(HEADER).with(&epilogue.text);
+    let key = key.with(format!("{inputs:?}"));
     let key =
         key.with(unit.path.as_os_str().as_encoded_bytes()).with(unit.text.unwrap_or_default());
 
@@ -70,7 +89,15 @@ pub fn compile(
         Some(library) => library,
         None => {
             let start = SystemTime::now();
-            let (library, includes) = unit.build(&compiler, cpu)?;
+            let (library, includes) = match unit.build(&compiler, cpu, &epilogue.text) {
+                Ok(built) => built,
+                Err(said) => match convention::fault(source, &said) {
+                    Some(fault) => return Err(fault),
+                    None if unit.is_cpp => return Err(said),
+                    // The source may not declare the symbol, or may have errors of its own to show.
+                    None => unit.build(&compiler, cpu, "")?,
+                },
+            };
             // The compiler may have seen either version of a file that changed while it ran.
             if let Some(complete) =
                 includes.complete(&key).filter(|_| includes.are_older_than(start))
@@ -81,23 +108,35 @@ pub fn compile(
             library
         }
     };
-    check_symbol(&library, source.symbol).map(|()| library)
+    check_symbol(&library, &epilogue.symbol)?;
+    Ok(Compiled { library, symbol: epilogue.symbol, convention: epilogue.convention })
+}
+
+fn absolute(path: PathBuf) -> Result<PathBuf, String> {
+    std::path::absolute(path).map_err(|error| format!("cannot find the working folder: {error}"))
 }
 
 /// A source file, or text that stands in for one at that path.
 struct Unit<'a> {
     path: PathBuf,
     text: Option<&'a str>,
+    is_cpp: bool,
+    inputs: &'a Inputs,
 }
 
 impl Unit<'_> {
-    fn build(&self, compiler: &Compiler, cpu: &Cpu) -> Result<(Vec<u8>, Includes), String> {
+    fn build(
+        &self,
+        compiler: &Compiler,
+        cpu: &Cpu,
+        epilogue: &str,
+    ) -> Result<(Vec<u8>, Includes), String> {
         let unwritable =
             |error: io::Error| format!("needs a temporary folder to compile in: {error}");
         let work = tempfile::tempdir().map_err(unwritable)?;
-        let (folder, [copy, rule, library]) = (
+        let (folder, [copy, last, rule, library]) = (
             self.path.parent().unwrap_or(Path::new("/")),
-            ["text.c", "rule", "library"].map(|file| work.path().join(file)),
+            ["text.c", "epilogue", "rule", "library"].map(|file| work.path().join(file)),
         );
         fs::write(work.path().join("hlolink.h"), HEADER).map_err(unwritable)?;
 
@@ -130,35 +169,37 @@ impl Unit<'_> {
             "-MF".into(),
             (&rule).into(),
         ]);
-        arguments.extend([
-            "-xc".into(),
-            input.into(),
-            "-o".into(),
-            (&library).into(),
-            "-lm".into(),
-        ]);
-        compiler.run(&arguments)?;
+        arguments.extend(self.inputs.for_compiling());
+        arguments.extend(if self.is_cpp { CPP_FLAGS } else { C_FLAGS }.iter().map(Into::into));
+        if epilogue.is_empty() {
+            arguments.push(input.into());
+        } else {
+            fs::write(&last, format!("#line 1 \"symbol\"\n{epilogue}")).map_err(unwritable)?;
+            arguments.extend(["-include".into(), input.into(), last.into()]);
+        }
+        arguments.extend(self.inputs.for_linking());
+        arguments.extend(["-o".into(), (&library).into(), "-lm".into()]);
+        let linked = self.inputs.linked(&compiler.run(&arguments)?);
 
         let library = fs::read(library)
-            .map_err(|error| format!("got no library from the C compiler: {error}"))?;
+            .map_err(|error| format!("got no library from the compiler: {error}"))?;
         let mut read = includes::parse_rule(&fs::read(rule).unwrap_or_default());
         let is_known = !read.is_empty() && !compiler.has_own_inputs();
         read.retain(|file| !file.starts_with(work.path()));
         let text = self.text.map(|text| (folder, text));
-        Ok((
-            library,
-            if is_known {
-                Includes::new(read, text, &compiler.search_path())
-            } else {
-                Includes::unknown()
-            },
-        ))
+        let search_path = [&self.inputs.include_dirs[..], &compiler.search_path()].concat();
+        let includes = match linked.filter(|_| is_known) {
+            Some(linked) => Includes::new(read, text, &search_path)
+                .with_libraries(linked, self.inputs.candidates()),
+            None => Includes::unknown(),
+        };
+        Ok((library, includes))
     }
 }
 
 fn check_symbol(library: &[u8], symbol: &str) -> Result<(), String> {
     let file = ElfFile64::<object::Endianness>::parse(library)
-        .map_err(|error| format!("got no library from the C compiler: {error}"))?;
+        .map_err(|error| format!("got no library from the compiler: {error}"))?;
     let functions = file
         .dynamic_symbols()
         .filter(|found| !found.is_undefined() && found.kind() == SymbolKind::Text);

@@ -13,6 +13,7 @@ use hlolink_cache::{Cache, Key};
 use hlolink_dialect::ops::{Source, SourceText};
 
 use super::c::includes::{content, header_names};
+use super::c::inputs::Inputs;
 use super::read_plain_file;
 use crate::Gpu;
 
@@ -40,6 +41,7 @@ static_assert(hlolink_takes_pointers<decltype(KERNEL)>,
 pub fn compile(
     name: &str,
     source: &Source<'_>,
+    inputs: &Inputs,
     folder: &Path,
     gpu: &Gpu,
     cache: &Cache,
@@ -54,13 +56,15 @@ pub fn compile(
     }
     let compiler = toolkit::compiler().map_err(|what| format!("needs {what}"))?;
     let own = path.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    let search_path = [&[own.to_owned()], &compiler.includes[..]].concat();
+    let search_path =
+        [&[own.to_owned()], &inputs.include_dirs[..], &compiler.includes[..]].concat();
     let file = path.file_name().unwrap_or_default().to_string_lossy();
     let architecture = gpu.architecture();
     let mut options =
         vec![format!("--gpu-architecture={architecture}").into_bytes(), "--std=c++17".into()];
     options
         .extend(search_path.iter().map(|folder| [b"-I", folder.as_os_str().as_bytes()].concat()));
+    options.extend(inputs.defines.iter().map(|define| format!("-D{define}").into_bytes()));
 
     let identity =
         compiler.library.metadata().map(|found| (found.len(), found.mtime(), found.mtime_nsec()));
