@@ -12,7 +12,8 @@ fn main() -> anyhow::Result<()> {
     let mut hasher = DefaultHasher::new();
     hash(Path::new("src/kernel"), &mut hasher)?;
     println!("cargo:rustc-env=HLOLINK_COMPILER_HASH={:x}", hasher.finish());
-    hlolink_build::llvm::Llvm::find()?.compile("hlolink_passes_cpp", &["Cpu.cpp", "Passes.cpp"])
+    hlolink_build::llvm::Llvm::find()?
+        .compile("hlolink_passes_cpp", &["Cpu.cpp", "Passes.cpp", "Remarks.cpp"])
 }
 
 fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {

@@ -19,7 +19,7 @@ struct RawOption {
 struct Definition {
   const void *self;
   MlirStringRef argument, description;
-  RawOption options[8];
+  RawOption options[11];
   size_t numOptions;
 };
 
@@ -51,6 +51,12 @@ public:
 
   SmallVector<MlirStringRef> values() const {
     return llvm::map_to_vector(options, [](auto &option) { return wrap(StringRef(option->getValue())); });
+  }
+
+  /// Unlike a pipeline's text, this takes any path as it is.
+  void set(const MlirStringRef *values) {
+    for (auto [index, option] : llvm::enumerate(options))
+      *option = unwrap(values[index]).str();
   }
 
   LogicalResult check(ErrorHandler handler) const {
@@ -85,6 +91,8 @@ public:
     return success(succeeded(Pass::initializeOptions(text, handler)) && succeeded(options.check(handler)));
   }
 
+  void setOptions(const MlirStringRef *values) { options.set(values); }
+
   void runOnOperation() final {
     if (!hlolink_pass_run(definition.self, options.values().data(), wrap(getOperation().getOperation())))
       signalPassFailure();
@@ -105,10 +113,9 @@ private:
 
 extern "C" {
 
-/// `text` holds options that Rust wrote, so they parse.
-MlirPass hlolinkCreatePass(const Definition *definition, MlirStringRef text, bool isInterim) {
+MlirPass hlolinkCreatePass(const Definition *definition, const MlirStringRef *values, bool isInterim) {
   auto *pass = new RustPass(*definition, isInterim);
-  (void)pass->initializeOptions(unwrap(text), [](const Twine &) { return failure(); });
+  pass->setOptions(values);
   return wrap(static_cast<Pass *>(pass));
 }
 

@@ -9,7 +9,8 @@ use melior::pass::{OperationPassManager, PassManager};
 use mlir_sys::{MlirOpPassManager, MlirOperation, MlirPass, MlirStringRef};
 
 use crate::options::{
-    ABI, CHECKED, COLLECTIVES, CPU, FUSE, FUSE_BYTES, GPU, Options, PLATFORM, Spelling,
+    ABI, CHECKED, COLLECTIVES, CPU, DUMP, FUSE, FUSE_BYTES, GPU, LIBM, OPTIMIZE, Options, PLATFORM,
+    Spelling,
 };
 use crate::rewriter::Rewriter;
 use crate::{kernel, mpi};
@@ -95,16 +96,13 @@ impl Pass {
 
     fn instance(self, options: &Options, is_interim: bool) -> melior::pass::Pass {
         let row = self.row();
-        let text: Vec<_> = row
-            .options
-            .iter()
-            .map(|option| format!("{}={}", option.name, (option.get)(options)))
-            .collect();
-        // SAFETY: C++ copies the definition and the text, and hands over a new pass.
+        let texts: Vec<_> = row.options.iter().map(|option| (option.get)(options)).collect();
+        let values: Vec<_> = texts.iter().map(string_ref).collect();
+        // SAFETY: C++ copies the definition and a value for each of its options, and hands over a new pass.
         unsafe {
             melior::pass::Pass::from_raw(hlolinkCreatePass(
                 &row.definition(),
-                string_ref(&text.join(" ")),
+                values.as_ptr(),
                 is_interim,
             ))
         }
@@ -139,7 +137,7 @@ impl Pass {
             Self::KernelCompile => &Row {
                 argument: "kernel-compile",
                 description: "Compile or read the kernels that a module calls, and embed them as kernel.binary",
-                options: &[PLATFORM, ABI, CPU, GPU, CHECKED],
+                options: &[PLATFORM, ABI, CPU, GPU, CHECKED, LIBM, OPTIMIZE, DUMP],
                 run: kernel::compile,
             },
             Self::MpiToStablehlo => &Row {
@@ -151,7 +149,7 @@ impl Pass {
             Self::KernelToStablehlo => &Row {
                 argument: "kernel-to-stablehlo",
                 description: "Lower kernel ops to stablehlo.custom_call",
-                options: &[PLATFORM, ABI, CPU, GPU, CHECKED],
+                options: &[PLATFORM, ABI, CPU, GPU, CHECKED, LIBM, OPTIMIZE, DUMP],
                 run: kernel::lower,
             },
             Self::CollectivesToMpi => &Row {
@@ -173,7 +171,19 @@ impl Pass {
 static LOWER: Row = Row {
     argument: "hlolink-lower",
     description: "Lower mpi and kernel ops to ordered stablehlo.custom_call ops",
-    options: &[PLATFORM, ABI, CPU, GPU, CHECKED, FUSE, FUSE_BYTES, COLLECTIVES],
+    options: &[
+        PLATFORM,
+        ABI,
+        CPU,
+        GPU,
+        CHECKED,
+        LIBM,
+        OPTIMIZE,
+        DUMP,
+        FUSE,
+        FUSE_BYTES,
+        COLLECTIVES,
+    ],
     // A pipeline never runs: `hlolink_pipeline_build` puts its passes in its place.
     run: |_, _, _| Ok(()),
 };
@@ -208,7 +218,7 @@ struct Definition {
 
 type RawOption = [MlirStringRef; 3];
 
-const MOST_OPTIONS: usize = 8;
+const MOST_OPTIONS: usize = 11;
 
 impl Row {
     fn definition(&'static self) -> Definition {
@@ -288,7 +298,7 @@ unsafe extern "C" fn hlolink_pipeline_build(
 unsafe extern "C" {
     fn hlolinkCreatePass(
         definition: &Definition,
-        options: MlirStringRef,
+        values: *const MlirStringRef,
         is_interim: bool,
     ) -> MlirPass;
     fn hlolinkRegisterPass(definition: &Definition);

@@ -1,11 +1,22 @@
 """Kernels with a body, and the checks of them that run both on the CPU and on CUDA."""
 
 import math
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from jobs import ELEMENTS, HELPERS, function, kernel_calls
 
 BODIES = (HELPERS / "kernels/bodies.mlir").read_text()
+FORMS = (HELPERS / "kernels/forms.mlir").read_text()
+
+_FLAGS = Path("/proc/cpuinfo").read_text().split()
+# The x86-64 levels that this machine can run, each known by its last flag.
+LEVELS = [
+    f"x86-64{level}"
+    for level, flag in [("", "sse2"), ("-v2", "sse4_2"), ("-v3", "avx2"), ("-v4", "avx512vl")]
+    if flag in _FLAGS
+]
 
 
 def elementwise(name, element, body, result=None):
@@ -105,3 +116,33 @@ def check_math(job):
     [results] = job.run(function(body, inputs, inputs, prelude), [inputs], len(exact))
     for (op, reference), got in zip(exact.items(), results, strict=True):
         np.testing.assert_allclose(got, list(map(reference, x)), 1e-15, err_msg=op)
+
+
+def check_tensors_generics_and_expanded_ops(job):
+    x, y, m = np.float32([1, 2, 3]), np.float32([4, 5, 6]), np.float32(range(15)).reshape(3, 5)
+    calls = [
+        ("wrapped", [x], [np.float32([0, 2, 4, 6])]),
+        ("swap", [x, y], [y, x], "aliases = [[0, 0], [1, 1]]"),
+        ("both", [x, np.float32(9)], [np.float32([9, 2, 3]), x]),
+        ("both", [x, np.float32(9)], [np.float32([9, 2, 3]), x], "aliases = [[0, 0]]"),
+        ("running_sums", [m], [m[1:, 1:].cumsum(1)]),
+        ("carried", [x[:2], np.int32(3)], [8 * x[:2], 4 * x[:2]]),
+    ]
+    for dtype in [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]:
+        calls.append(("tenth", [x.astype(dtype)], [((x + 1) * np.float32(0.1)).astype(dtype)]))
+    for dtype in [np.int8, np.uint16, np.int64]:
+        calls.append(("plus_hundred", [np.array([1, 2], dtype)], [np.array([101, 102], dtype)]))
+    job.check(*kernel_calls(*calls), FORMS)
+
+
+def check_softmax(job):
+    x = 30 * np.random.default_rng(0).normal(size=(9, 40, 33))
+    x[0, :20] = -np.inf
+    inputs = [x.astype(dtype) for dtype in [ml_dtypes.bfloat16, np.float32, np.float64]]
+    body, _, _ = kernel_calls(*(("softmax", [one], [one]) for one in inputs))
+    [results] = job.run(function(body, inputs, inputs, FORMS), [inputs], len(inputs))
+    for one, got in zip(inputs, results, strict=True):
+        powers = np.exp(one.astype(float) - one.astype(float).max(1, keepdims=True))
+        bound = 2 * float(ml_dtypes.finfo(one.dtype).eps)
+        exact = powers / powers.sum(1, keepdims=True)
+        np.testing.assert_allclose(got.view(one.dtype).astype(float), exact, bound, bound)

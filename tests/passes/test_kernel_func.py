@@ -40,7 +40,20 @@ def test_results_that_bypass_the_cache(job, host):
     job.check(*kernel_calls(*calls), prelude, host=host)
 
 
-def test_math_is_as_exact_as_the_c_library(job):
+def test_tensors_generics_and_expanded_ops(job):
+    kernel_cases.check_tensors_generics_and_expanded_ops(job)
+
+
+def test_softmax(job):
+    kernel_cases.check_softmax(job)
+
+
+def test_a_loop_that_makes_a_tensor_on_each_trip(job):
+    x = np.float32([1, 2, 3])
+    job.check(*kernel_calls(("fibonacci", [x, np.int32(5)], [13 * x])), kernel_cases.FORMS)
+
+
+def test_math(job):
     kernel_cases.check_math(job)
 
 

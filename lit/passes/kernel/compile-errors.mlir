@@ -199,3 +199,73 @@ func.func @main() {
   %y = kernel.call @k() : () -> tensor<2xi64>
   return
 }
+
+// -----
+
+kernel.func @k(%x: memref<2xf64>) outs(%y: memref<2xf64>) attributes {generic = f64} {
+  kernel.return
+}
+func.func @main(%x: tensor<2xi32>) {
+  // expected-error @below {{in which f64 stands for f16, bf16, f32 or f64}}
+  %y = kernel.call @k(%x) : (tensor<2xi32>) -> tensor<2xi32>
+  return
+}
+
+// -----
+
+kernel.func @k(%x: memref<2xf64>) outs(%y: memref<2xf64>) attributes {generic = f64} {
+  kernel.return
+}
+func.func @main(%x: tensor<2xbf16>) {
+  // expected-error @below {{result 0 is 'tensor<2xf32>', but @k takes 'memref<2xf64>', in which f64 is now bf16}}
+  %y = kernel.call @k(%x) : (tensor<2xbf16>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+kernel.func @k(%x: memref<2xf32>) outs(%y: memref<2xf32>) attributes {generic = f32} {
+  // expected-error @below {{has 0.1 with only the digits of f32}}
+  %c = arith.constant 0.1 : f32
+  kernel.return
+}
+func.func @main(%x: tensor<2xf64>) {
+  %y = kernel.call @k(%x) : (tensor<2xf64>) -> tensor<2xf64>
+  return
+}
+
+// -----
+
+kernel.func @k(%x: memref<2xi64>) outs(%y: memref<2xi64>) attributes {generic = i64} {
+  // expected-error @below {{has 300, which i8 cannot hold}}
+  %c = arith.constant 300 : i64
+  kernel.return
+}
+func.func @main(%x: tensor<2xi8>) {
+  %y = kernel.call @k(%x) : (tensor<2xi8>) -> tensor<2xi8>
+  return
+}
+
+// -----
+
+kernel.func @k(%x: memref<2xf32>) outs(%y: memref<2xf32>) attributes {generic = f32} {
+  %c = arith.constant 1.0 : f32
+  // expected-error @below {{'arith.bitcast' op operand type 'f16' and result type 'i32' are cast incompatible}}
+  %bits = arith.bitcast %c : f32 to i32
+  kernel.return
+}
+func.func @main(%x: tensor<2xf16>) {
+  %y = kernel.call @k(%x) : (tensor<2xf16>) -> tensor<2xf16>
+  return
+}
+
+// -----
+
+// expected-error @below {{it returns 'tensor<2xf32>' for result 0}}
+kernel.func @k(%x: tensor<?xf32>) outs(%y: tensor<?xf32>) {
+  kernel.return %x : tensor<?xf32>
+}
+func.func @main(%x: tensor<2xf32>) {
+  %y = kernel.call @k(%x) : (tensor<2xf32>) -> tensor<3xf32>
+  return
+}

@@ -23,6 +23,12 @@ pub struct Options {
     pub gpu: Gpu,
     /// Whether every `kernel.func` is compiled as if it were `checked`.
     pub checked: bool,
+    /// Whether every `kernel.func` is compiled as if it had `libm`.
+    pub libm: bool,
+    /// Whether the dense loops of a `kernel.func` are fused and tiled.
+    pub optimize: bool,
+    /// A folder for what each `kernel.func` compiles to, and a report on its loops.
+    pub dump: Option<String>,
     /// Whether the whole lowering fuses allreduces and batches messages, and the most bytes that it puts
     /// in one allreduce.
     pub fuse: bool,
@@ -40,6 +46,9 @@ impl Default for Options {
             cpu,
             gpu,
             checked: false,
+            libm: false,
+            optimize: true,
+            dump: None,
             fuse: true,
             fuse_bytes: 1 << 20,
             collectives: false,
@@ -66,6 +75,18 @@ impl Options {
 
     pub fn checked(self, checked: bool) -> Self {
         Self { checked, ..self }
+    }
+
+    pub fn libm(self, libm: bool) -> Self {
+        Self { libm, ..self }
+    }
+
+    pub fn optimize(self, optimize: bool) -> Self {
+        Self { optimize, ..self }
+    }
+
+    pub fn dump(self, folder: impl Into<String>) -> Self {
+        Self { dump: Some(folder.into()), ..self }
     }
 
     pub fn fuse(self, fuse: bool) -> Self {
@@ -128,6 +149,33 @@ pub const CHECKED: Spelling = Spelling {
     initial: "false",
     get: |options| options.checked.to_string(),
     set: |options, text| switch(text).map(|checked| options.checked = checked),
+};
+
+pub const LIBM: Spelling = Spelling {
+    name: "libm",
+    description: "Give every kernel.func the C library's math functions: true or false (the default)",
+    initial: "false",
+    get: |options| options.libm.to_string(),
+    set: |options, text| switch(text).map(|libm| options.libm = libm),
+};
+
+pub const OPTIMIZE: Spelling = Spelling {
+    name: "optimize",
+    description: "Fuse and tile the dense loops of every kernel.func: true (the default) or false",
+    initial: "true",
+    get: |options| options.optimize.to_string(),
+    set: |options, text| switch(text).map(|optimize| options.optimize = optimize),
+};
+
+pub const DUMP: Spelling = Spelling {
+    name: "dump",
+    description: "A folder for each kernel.func's MLIR, LLVM IR and assembly, and a report on its loops; the default is $HLOLINK_KERNEL_DUMP",
+    initial: "",
+    get: |options| options.dump.clone().unwrap_or_default(),
+    set: |options, text| {
+        options.dump = (!text.is_empty()).then(|| text.into());
+        Ok(())
+    },
 };
 
 pub const FUSE: Spelling = Spelling {

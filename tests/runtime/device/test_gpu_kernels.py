@@ -38,6 +38,14 @@ def test_every_element_type(gpu):
     kernel_cases.check_every_element_type(gpu, "auto")
 
 
+def test_tensors_generics_and_expanded_ops(gpu):
+    kernel_cases.check_tensors_generics_and_expanded_ops(gpu)
+
+
+def test_softmax(gpu):
+    kernel_cases.check_softmax(gpu)
+
+
 def test_math_goes_through_libdevice(gpu):
     kernel_cases.check_math(gpu)
 

@@ -127,7 +127,9 @@ fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
         op.block().and_then(|block| structure::only_block(block.parent_region()?)).is_some();
     let hands_it_on = |&user: &Op<'_>| {
         user.next_in_block().is_none()
-            || structure::results(user).into_iter().any(memory::is_memref)
+            || structure::results(user)
+                .into_iter()
+                .any(|result| memory::is_memref(result) && structure::is_used(result))
     };
     is_only_block && !users.iter().any(hands_it_on)
 }

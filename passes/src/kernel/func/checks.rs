@@ -6,6 +6,7 @@ use hlolink_dialect::ir::{Error, Op, Val, attributes, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{TypeLike, ValueLike};
 
+use super::aliases::Aliases;
 use super::unit::{MAIN, Outcome, Unit, parameters};
 use super::{cost, extract, memory};
 use crate::build;
@@ -15,7 +16,7 @@ pub const FAIL: &str = "hlolink.fail";
 
 pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
     let main = unit.function(MAIN);
-    let inputs = &parameters(main)[1..=inputs];
+    refuse_writes(unit, &parameters(main)[1..=inputs])?;
     for op in structure::descendants(main) {
         let name = structure::name(op);
         if name == "func.call" {
@@ -33,13 +34,6 @@ pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
             )
             .into());
         }
-        let input = inputs.iter().position(|&input| input == memory::root(memref));
-        if let Some(input) = input.filter(|_| memory::WRITERS.contains(&name)) {
-            let mend = "write to a result, which 'aliases' can start with that input's value";
-            return Err(
-                Error::at(op.location(), format!("input {input} is read-only; {mend}")).into()
-            );
-        }
         let element = types::memref_shape(memref.r#type()).map(|(_, element)| element);
         if name.starts_with("vector.") && element == Some(unit.r#type("i1")) {
             return Err(Error::new(
@@ -47,6 +41,34 @@ pub fn at_compile_time<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
                 "would pack eight i1 into a byte, but a tensor has one in each; use i8",
             )
             .into());
+        }
+    }
+    Ok(())
+}
+
+/// Refuses an op that may write to an input, or to a constant global.
+fn refuse_writes<'c>(unit: &Unit<'c>, inputs: &[Val<'c>]) -> Outcome<'c> {
+    let main = unit.function(MAIN);
+    let mend = "write to a result, which 'aliases' can start with that input's value";
+    let input = |(index, &input)| (input, format!("input {index} is read-only; {mend}"));
+    let constant = |op: Op<'c>| {
+        let name = attributes::get(op, "name")?;
+        attributes::get(unit.symbol(attributes::as_symbol(name)?)?, "constant")?;
+        Some((structure::results(op)[0], format!("the constant {name} is read-only")))
+    };
+    let globals =
+        structure::find_all(main, &["memref.get_global"]).into_iter().filter_map(constant);
+    let (aliases, writers) = (Aliases::of(main), structure::find_all(main, &memory::WRITERS));
+    for (buffer, fault) in inputs.iter().enumerate().map(input).chain(globals) {
+        let reached = aliases.reached_from(buffer);
+        // A store's value comes first, and may be a memref itself.
+        let writes_it = |op: &&Op<'c>| {
+            let target =
+                structure::operands(**op).into_iter().rfind(|&operand| memory::is_memref(operand));
+            target.is_some_and(|target| reached.contains(&structure::value_id(target)))
+        };
+        if let Some(op) = writers.iter().find(writes_it) {
+            return Err(Error::at(op.location(), fault).into());
         }
     }
     Ok(())

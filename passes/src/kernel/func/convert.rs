@@ -7,11 +7,12 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, TypeLike, ValueLike};
 
 use super::unit::{Outcome, Unit};
-use super::{llvm, memory};
-use crate::build;
+use super::{dense, expand, llvm, memory};
+use crate::{Cpu, build};
 
-/// Leaves every loop as `scf`, and every access as `memref` or `vector`.
-pub fn to_loops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
+/// Leaves every loop as `scf`, and every access as `memref` or `vector`. With a CPU, it optimises for that.
+pub fn to_loops<'c>(unit: &Unit<'c>, cpu: Option<&Cpu>) -> Outcome<'c> {
+    expand::run(unit)?;
     for op in structure::find_all(unit.module(), &["memref.copy", "memref.atomic_rmw"]) {
         let replacement = match structure::name(op) {
             "memref.copy" => Some(copy_in_loops(unit, op).map(|()| vec![])?),
@@ -20,6 +21,9 @@ pub fn to_loops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
         if let Some(results) = replacement {
             unit.rewriter.replace(op, &results);
         }
+    }
+    if let Some(cpu) = cpu {
+        dense::optimise(unit, cpu)?;
     }
     unit.run("convert-linalg-to-parallel-loops,scf-forall-to-parallel,lower-affine")
 }
@@ -81,13 +85,24 @@ fn multiply_generically<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<Vec<Val<'c>>>
     Some(structure::results(generic))
 }
 
-/// Leaves only ops that map to LLVM one by one, in structured control flow.
+/// Leaves only ops on numbers, vectors and plain memrefs, in structured control flow.
 pub fn to_basic_ops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     unit.run(
         "canonicalize,func.func(lower-vector-mask,lower-vector-multi-reduction),convert-vector-to-scf{full-unroll},\
          expand-realloc,memref-expand,expand-strided-metadata,lower-affine,convert-complex-to-standard,\
-         math-expand-ops{ops=clampf},convert-math-to-funcs,arith-expand,canonicalize,cse",
+         math-expand-ops{ops=clampf},convert-math-to-funcs,canonicalize,cse",
     )?;
+    // LLVM has it only as a call of the host's library.
+    for op in structure::find_all(unit.module(), &["math.sincos"]) {
+        let both =
+            ["math.sin", "math.cos"].map(|name| unit.apply(op, name, &structure::operands(op)));
+        unit.rewriter.replace(op, &both);
+    }
+    Ok(())
+}
+
+/// Goes on to ops that map to LLVM one by one. What is left of `math` becomes calls of the C library.
+pub fn to_library_calls<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     // Upstream would compute exp(x) - 1, which is what `expm1` is there to avoid.
     for (index, op) in structure::find_all(unit.module(), &["math.expm1"]).into_iter().enumerate() {
         let (operand, name) = (structure::operands(op)[0], format!("hlolink.expm1.{index}"));

@@ -5,7 +5,7 @@
 use hlolink_contract::Platform;
 
 use super::unit::{MAIN, Outcome, Unit};
-use super::{Specialisation, allocations, checks, convert, glue, llvm, parallel};
+use super::{Specialisation, allocations, bf16, checks, convert, glue, llvm, math, parallel};
 use crate::Cpu;
 
 /// Goes on from a body whose loops are all `scf`, and gives an object file.
@@ -14,10 +14,17 @@ pub fn build<'c>(
     specialisation: &Specialisation,
     sites: &[String],
     cpu: &Cpu,
+    libm: bool,
 ) -> Outcome<'c, Vec<u8>> {
     let loops = parallel::outline(unit)?;
     allocations::place(unit, Platform::Cpu)?;
+    unit.show("mlir", || unit.module().to_string().into());
     convert::to_basic_ops(unit)?;
+    if !libm {
+        math::call_own(unit)?;
+    }
+    bf16::expand(unit)?;
+    convert::to_library_calls(unit)?;
     let messages = checks::lower_assertions(unit, sites)?;
     convert::to_llvm_dialect(unit)?;
     glue::add(unit, specialisation, &loops, &messages)?;

@@ -2,7 +2,7 @@
 
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::operation::OperationLike;
-use melior::ir::{BlockLike, Location, Module, Operation, TypeLike, ValueLike};
+use melior::ir::{BlockLike, Location, Module, Operation, ValueLike};
 
 use crate::site;
 use crate::symbols::{Symbols, references};
@@ -16,8 +16,19 @@ pub struct Extract<'c> {
     pub sites: Vec<String>,
 }
 
-const DIALECTS: [&str; 11] = [
-    "affine", "arith", "cf", "complex", "func", "index", "linalg", "math", "memref", "scf",
+const DIALECTS: [&str; 13] = [
+    "affine",
+    "arith",
+    "bufferization",
+    "cf",
+    "complex",
+    "func",
+    "index",
+    "linalg",
+    "math",
+    "memref",
+    "scf",
+    "tensor",
     "vector",
 ];
 const OTHER_OPS: [&str; 3] = ["kernel.func", "kernel.return", "ub.poison"];
@@ -117,12 +128,10 @@ fn check(op: Op<'_>) -> Result<(), Error<'_>> {
         ));
     }
     let mut results = op.results().map(|result| result.r#type());
-    match results.find(|&r#type| r#type.is_tensor() || types::is_scalable_vector(r#type)) {
+    match results.find(|&r#type| types::is_scalable_vector(r#type)) {
         Some(r#type) => Err(Error::new(
             op,
-            format!(
-                "gives a '{type}', but a kernel.func works on memrefs, numbers and fixed vectors"
-            ),
+            format!("gives a '{type}', but a kernel.func's vectors have fixed lengths"),
         )),
         None => Ok(()),
     }

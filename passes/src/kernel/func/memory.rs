@@ -59,6 +59,19 @@ pub fn root(mut memref: Val<'_>) -> Val<'_> {
     memref
 }
 
+/// Whether a view counts its offsets from another place, or in other elements, than its root does.
+pub fn is_recast(mut memref: Val<'_>) -> bool {
+    while let Some(view) =
+        structure::definition(memref).filter(|&op| VIEWS.contains(&structure::name(op)))
+    {
+        if structure::name(view) == "memref.view" {
+            return true;
+        }
+        memref = structure::operands(view)[0];
+    }
+    false
+}
+
 /// The ops within `scope` that take the memref or a view of it, other than those that make the views.
 pub fn users<'c>(scope: Op<'c>, memref: Val<'c>) -> Vec<Op<'c>> {
     let mut users = Vec::new();

@@ -1,22 +1,31 @@
 //! Compiles a `kernel.func`, for one call's shapes, to an object with an `hlolink_kernel` in it, or to PTX.
 //!
 //! The body is copied into a context of its own, and goes through these modules in turn: `extract`,
-//! `specialise`, `checks`, and `cpu` or `gpu`. Those two end in `allocations`, `convert`, `glue` and `llvm`.
+//! `specialise`, `tensors`, for a CPU `dense`, `checks`, and `cpu` or `gpu`. Those two end in `allocations`,
+//! `convert`, `glue` and `llvm`.
 
+mod aliases;
 mod allocations;
+mod bf16;
 mod checks;
 mod convert;
 mod cost;
 mod cpu;
+mod dense;
+mod dump;
+mod expand;
 mod extract;
+mod generic;
 mod glue;
 pub mod gpu;
 mod llvm;
+mod math;
 mod memory;
 mod parallel;
 mod reductions;
 mod specialise;
 mod streaming;
+mod tensors;
 mod trips;
 mod unit;
 
@@ -31,6 +40,7 @@ use melior::diagnostic::DiagnosticSeverity;
 use melior::ir::operation::OperationLike;
 pub use specialise::Specialisation;
 
+use self::dump::Dump;
 use self::extract::Extract;
 use self::unit::{Outcome, Unit};
 use super::cuda::toolkit;
@@ -46,8 +56,11 @@ pub fn compile<'c>(
     options: &Options,
     cache: &Cache,
 ) -> Result<Vec<u8>, Error<'c>> {
-    let checked = kernel.checked || options.checked;
-    let extract = Extract::of(op, symbols, checked)?;
+    let options = options
+        .clone()
+        .checked(kernel.checked || options.checked)
+        .libm(kernel.libm || options.libm);
+    let extract = Extract::of(op, symbols, options.checked)?;
     let key = match options.platform {
         Platform::Cpu => {
             super::cpu_key(kernel.name, &options.cpu).with(llvm::x86::tuning(&options.cpu))
@@ -56,8 +69,11 @@ pub fn compile<'c>(
             super::key(kernel.name).with("cuda").with(toolkit::libdevice().unwrap_or_default())
         }
     };
+    let Options { checked, libm, optimize, .. } = options;
     let key = key.with(llvm::version()).with(&extract.bytecode).with(extract.sites.join("\n"));
-    cache.get_or_make(&key.with(format!("{specialisation:?} {checked}")), || {
+    let key = key.with(format!("{specialisation:?} {checked} {libm} {optimize}"));
+
+    let make = |dump: Option<Dump>| {
         let first_error = Rc::new(RefCell::new(None));
         let sink = first_error.clone();
         let context = context::new(move |diagnostic| {
@@ -67,7 +83,9 @@ pub fn compile<'c>(
             }
         });
         let built = Unit::parse(&context, &extract.bytecode).and_then(|unit| {
-            build(&unit, kernel.name, specialisation, &extract.sites, checked, options)
+            unit.dump.replace(dump);
+            let code = build(&unit, kernel.name, specialisation, &extract.sites, &options)?;
+            Ok((code, unit.dump.take()))
         });
         built.map_err(|failure| {
             failure.report();
@@ -77,7 +95,14 @@ pub fn compile<'c>(
                 format!("cannot compile @{} for {specialisation}: {message}", kernel.name);
             Error::at(location.unwrap_or(op.location()), message)
         })
-    })
+    };
+    let Some(folder) = dump::folder(&options) else {
+        return cache.get_or_make(&key, || make(None).map(|(code, _)| code));
+    };
+    let (code, dump) = make(Some(Dump::default()))?;
+    let title = format!("@{} for {specialisation}, on {}", kernel.name, options.platform);
+    let written = dump.unwrap_or_default().write(&folder, kernel.name, &title, &extract.locations);
+    written.map(|()| code).map_err(|fault| Error::new(op, fault))
 }
 
 fn build<'c>(
@@ -85,19 +110,21 @@ fn build<'c>(
     name: &str,
     specialisation: &Specialisation,
     sites: &[String],
-    checked: bool,
     options: &Options,
 ) -> Outcome<'c, Vec<u8>> {
     specialise::run(unit, specialisation)?;
-    convert::to_loops(unit)?;
+    tensors::bufferize(unit, specialisation.inputs)?;
+    // The checks are of the accesses that the body has.
+    let optimises = options.platform == Platform::Cpu && options.optimize && !options.checked;
+    convert::to_loops(unit, optimises.then_some(&options.cpu))?;
     checks::at_compile_time(unit, specialisation.inputs)?;
-    if checked {
+    if options.checked {
         checks::at_run_time(unit)?;
     }
     unit.run("canonicalize,cse")?;
     reductions::allow_any_order(unit.module());
     match options.platform {
-        Platform::Cpu => cpu::build(unit, specialisation, sites, &options.cpu),
+        Platform::Cpu => cpu::build(unit, specialisation, sites, &options.cpu, options.libm),
         Platform::Cuda => {
             gpu::build(unit, name, specialisation, sites).map(|program| program.pack())
         }

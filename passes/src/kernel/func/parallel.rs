@@ -10,7 +10,7 @@ use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
 
-use super::trips::{narrow, trip_count};
+use super::trips::{flatten, narrow, trip_count};
 use super::unit::{MAIN, Outcome, Unit, parameters};
 use super::{cost, memory, reductions, streaming};
 
@@ -34,24 +34,49 @@ pub struct Sum {
 }
 
 /// A loop that costs less takes a few microseconds, and stays where it is.
-const LEAST_COST: u64 = 20_000;
+pub const LEAST_COST: u64 = 20_000;
+/// With fewer trips along the first dimension, some threads would have none.
+const FEWEST_TRIPS: u64 = 256;
+
+pub const SHARED: &str = "shared among threads, whenever it takes long enough";
+const LOOPS: [&str; 3] = ["scf.for", "scf.parallel", "scf.while"];
 
 pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
-    let mut loops =
-        structure::find_outermost(unit.function(MAIN), &|op| structure::name(op) == "scf.parallel");
-    loops.retain(|&op| cost::of(op).is_none_or(|cost| cost >= LEAST_COST));
+    let main = unit.function(MAIN);
+    let is_parallel = |op: Op<'c>| structure::name(op) == "scf.parallel";
+    for op in structure::find_outermost(main, &|op| LOOPS.contains(&structure::name(op))) {
+        if !is_parallel(op) {
+            unit.remark(op, "runs on one thread: it is not a parallel loop");
+        }
+    }
     let mut outlined = Vec::new();
-    for op in loops {
+    for op in structure::find_outermost(main, &is_parallel) {
+        if cost::of(op).is_some_and(|cost| cost < LEAST_COST) {
+            unit.remark(op, "runs on one thread: it takes only microseconds");
+            continue;
+        }
         let shared = if op.result_count() == 0 {
-            Some(op)
+            Some(spread(unit, op))
         } else {
             reductions::split(unit, op, reductions::Cut::Runs)?.map(|[shared, _]| shared)
         };
-        if let Some(op) = shared {
-            outlined.push(outline_one(unit, op, format!("hlolink.loop{}", outlined.len()))?);
+        match shared {
+            Some(op) => {
+                unit.remark(op, SHARED);
+                outlined.push(outline_one(unit, op, format!("hlolink.loop{}", outlined.len()))?);
+            }
+            None => unit.remark(op, "runs on one thread: its scf.reduce is not one plain arith op"),
         }
     }
     Ok(outlined)
+}
+
+/// Lets threads share all of a loop's dimensions, if the first is short and each trip has a loop of its own.
+fn spread<'c>(unit: &Unit<'c>, op: Op<'c>) -> Op<'c> {
+    let ranges = cost::ranges(op);
+    let is_short = cost::trips(ranges[0]).is_some_and(|trips| trips < FEWEST_TRIPS);
+    let has_loops = !structure::find_all(op, &LOOPS).is_empty();
+    if ranges.len() > 1 && is_short && has_loops { flatten(unit, op) } else { op }
 }
 
 fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Outlined> {

@@ -54,10 +54,9 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[O
     let count = if let Cut::Interleaved(count) = cut { count } else { RUNS };
     let [zero, one, blocks] = [0, 1, count as i64].map(|number| unit.index(op, number));
     let over_blocks = |initial: &[Val<'c>]| parallel_loop(op, [zero, blocks, one], initial);
-    let no_sizes = [("operandSegmentSizes", attributes::i32_array(op.context(), &[0, 0]))];
     let list = |result: &Val<'c>| {
         let r#type = unit.r#type(&format!("memref<{count}x{}>", result.r#type()));
-        build::value(op, "memref.alloca", &[], r#type, &no_sizes)
+        unit.allocate(op, "memref.alloca", r#type)
     };
     let lists: Vec<_> = results.iter().map(list).collect();
     let trips = trip_count(unit, op, cost::ranges(op)[0]);
@@ -126,7 +125,18 @@ fn neutral<'c>(
         .all(|argument| structure::operands(op).contains(argument))
         && structure::operands(end) == structure::results(op)
         && (r#type.is_integer() || r#type.is_index() || r#type.is_float());
-    let number = match structure::name(op).strip_prefix("arith.").filter(|_| is_plain)? {
+    if is_plain { neutral_of(unit, anchor, op, initial) } else { None }
+}
+
+/// The same for a combiner that is this one op.
+pub fn neutral_of<'c>(
+    unit: &Unit<'c>,
+    anchor: Op<'c>,
+    op: Op<'c>,
+    initial: Val<'c>,
+) -> Option<Val<'c>> {
+    let r#type = initial.r#type();
+    let number = match structure::name(op).strip_prefix("arith.")? {
         "addf" => "-0.0",
         "mulf" => "1.0",
         "addi" | "xori" => "0",

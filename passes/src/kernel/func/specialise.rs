@@ -7,7 +7,10 @@ use std::fmt::{self, Write};
 use hlolink_contract::{Kind, TensorType};
 use hlolink_dialect::ir::{Error, attributes, structure};
 use hlolink_dialect::ops::{KernelCall, KernelFunc, Parameter};
+use melior::ir::TypeLike;
 
+use super::generic;
+use super::tensors::RESULT;
 use super::unit::{MAIN, Outcome, Unit};
 use crate::build;
 
@@ -39,6 +42,11 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
         }
     }
     let kernel = KernelFunc::read(op)?;
+    let given = specialisation.buffers.iter().map(|buffer| buffer.r#type.dtype);
+    if let Some((stand_in, element)) = kernel.generic.zip(kernel.element(given)) {
+        generic::bind(unit, stand_in, element)?;
+    }
+    let kernel = KernelFunc::read(op)?;
     let declared: Vec<_> = kernel.inputs.iter().chain(&kernel.outputs).collect();
     let buffers = &specialisation.buffers;
     let memrefs: Vec<_> =
@@ -46,12 +54,29 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
 
     let (mut signature, mut steps, mut arguments) =
         ("%call: !llvm.ptr".to_owned(), String::new(), vec![]);
+    let tensors: Vec<_> =
+        memrefs.iter().map(|memref| memref.replacen("memref", "tensor", 1)).collect();
+    for index in (0..buffers.len()).filter(|&index| declared[index].r#type.is_tensor()) {
+        let access = if index < specialisation.inputs { "restrict" } else { "restrict writable" };
+        let (memref, tensor) = (&memrefs[index], &tensors[index]);
+        _ = writeln!(
+            steps,
+            "%tensor{index} = bufferization.to_tensor %buffer{index} {access} : {memref} to {tensor}"
+        );
+    }
     for (index, buffer) in buffers.iter().enumerate() {
         let Parameter { r#type: wanted, dims, dtype } = declared[index];
         let (from, memref) = (buffer.seen_as, &memrefs[buffer.seen_as]);
         _ = write!(signature, ", %buffer{index}: {}", memrefs[index]);
         let load = format!("memref.load %buffer{from}[] : {memref}");
         _ = match (dims, dtype) {
+            (Some(_), _) if wanted.is_tensor() => {
+                writeln!(
+                    steps,
+                    "%{index} = tensor.cast %tensor{from} : {} to {wanted}",
+                    tensors[from]
+                )
+            }
             (Some(_), _) => {
                 writeln!(steps, "%{index} = memref.cast %buffer{from} : {memref} to {wanted}")
             }
@@ -72,16 +97,31 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
     }
     let (values, types): (Vec<_>, Vec<_>) = arguments.into_iter().unzip();
     let (values, types) = (values.join(", "), types.join(", "));
+    let returned: Vec<_> =
+        kernel.outputs.iter().map(|output| output.r#type).filter(TypeLike::is_tensor).collect();
+    let results = returned.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let names =
+        if returned.is_empty() { String::new() } else { format!("%results:{} = ", returned.len()) };
+    _ = writeln!(steps, "{names}func.call @{BODY}({values}) : ({types}) -> ({results})");
+    for (result, declared) in returned.iter().enumerate() {
+        let index = specialisation.inputs + result;
+        let (memref, tensor) = (&memrefs[index], &tensors[index]);
+        _ = writeln!(
+            steps,
+            "%result{result} = tensor.cast %results#{result} : {declared} to {tensor}
+             bufferization.materialize_in_destination %result{result} in writable %buffer{index}
+                 {{{RESULT} = {result}}} : ({tensor}, {memref}) -> ()"
+        );
+    }
 
     for function in structure::find_all(unit.module(), &["func.func", "memref.global"]) {
         attributes::set(function, "sym_visibility", unit.attribute("\"private\""));
         attributes::remove(function, "no_inline");
     }
     unit.absorb(&unit.sibling(&format!(
-        "func.func private @{BODY}({types})
+        "func.func private @{BODY}({types}) -> ({results})
          func.func @{MAIN}({signature}) -> i32 {{
            {steps}
-           func.call @{BODY}({values}) : ({types}) -> ()
            %fine = arith.constant 0 : i32
            return %fine : i32
          }}"
@@ -90,7 +130,10 @@ pub fn run<'c>(unit: &Unit<'c>, specialisation: &Specialisation) -> Outcome<'c> 
     structure::move_regions(op, body);
     unit.rewriter.erase(op);
     for end in structure::find_all(body, &["kernel.return"]) {
-        build::insert(end, "func.return", &[], &[], &[]);
+        let cast = |(value, &declared)| build::value(end, "tensor.cast", &[value], declared, &[]);
+        let values: Vec<_> =
+            structure::operands(end).into_iter().zip(&returned).map(cast).collect();
+        build::insert(end, "func.return", &values, &[], &[]);
         unit.rewriter.erase(end);
     }
     // Only a function of one block, and with no `affine` in it, can be inlined into any loop.

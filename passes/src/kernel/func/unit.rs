@@ -1,5 +1,6 @@
 //! The module that a kernel is compiled in, and the tools that every step uses on it.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::sync::Once;
 
@@ -10,6 +11,8 @@ use melior::ir::{Attribute, BlockLike, Module, Operation, Type, ValueLike};
 use melior::pass::PassManager;
 use melior::utility::{parse_pass_pipeline, register_all_passes};
 
+use super::dump::Dump;
+use super::extract;
 use crate::calls::symbol_name;
 use crate::rewriter::Rewriter;
 use crate::{build, context};
@@ -25,6 +28,8 @@ pub struct Failure<'c>(Option<Error<'c>>);
 
 pub struct Unit<'c> {
     pub rewriter: Rewriter,
+    /// What the steps have shown of their work, if anyone has asked.
+    pub dump: RefCell<Option<Dump>>,
     context: &'c Context,
     module: Module<'c>,
 }
@@ -38,7 +43,7 @@ impl<'c> Unit<'c> {
         }
         // SAFETY: the unit borrows the context, and handles into its module end when it does.
         let rewriter = unsafe { Rewriter::new() };
-        Ok(Self { rewriter, context, module })
+        Ok(Self { rewriter, dump: RefCell::default(), context, module })
     }
 
     /// Another module in the same context.
@@ -91,6 +96,56 @@ impl<'c> Unit<'c> {
         if result.value != 0 { Ok(()) } else { Err(Failure(None)) }
     }
 
+    /// Runs ops of upstream's `transform` dialect. They find the module as `%module`, and `!op` is a handle's type.
+    pub fn transform(&self, script: &str) -> Outcome<'c> {
+        let script = self.sibling(&format!(
+            "!op = !transform.any_op
+             module attributes {{transform.with_named_sequence}} {{
+               transform.named_sequence @__transform_main(%module: !op {{transform.readonly}}) {{
+                 {script}
+                 transform.yield
+               }}
+             }}"
+        ))?;
+        self.module.body().append_operation(Operation::clone(&script.module()));
+        self.run("transform-interpreter{disable-expensive-checks}")?;
+        let scripts = structure::find_all(self.module(), &["builtin.module"]);
+        scripts.into_iter().for_each(|script| self.rewriter.erase(script));
+        Ok(())
+    }
+
+    /// Puts the body of a function, which `text` defines, in front of `anchor`. Gives what it returns.
+    pub fn expand(
+        &self,
+        anchor: Op<'c>,
+        text: &str,
+        arguments: &[Val<'c>],
+    ) -> Outcome<'c, Vec<Val<'c>>> {
+        let template = self.sibling(text)?;
+        let ops = structure::descendants(template.module());
+        ops.iter().for_each(|&op| structure::set_location(op, anchor.location()));
+        let body = structure::blocks(ops[0]).next().expect("hlolink wrote the function");
+        Ok(build::inline_copy(anchor, body, arguments, &self.rewriter))
+    }
+
+    /// Adds a line about an op to the report.
+    pub fn remark(&self, op: Op<'c>, remark: impl Display) {
+        if let Some(dump) = self.dump.borrow_mut().as_mut() {
+            dump.remarks.push((extract::origin(op.location()), remark.to_string()));
+        }
+    }
+
+    /// Adds a file to the dump.
+    pub fn show(&self, extension: &'static str, content: impl FnOnce() -> Vec<u8>) {
+        if let Some(dump) = self.dump.borrow_mut().as_mut() {
+            dump.files.push((extension, content()));
+        }
+    }
+
+    pub fn is_dumped(&self) -> bool {
+        self.dump.borrow().is_some()
+    }
+
     pub fn verify(&self) -> Outcome<'c> {
         if self.module().verify() { Ok(()) } else { Err(Failure(None)) }
     }
@@ -130,6 +185,15 @@ impl<'c> Unit<'c> {
 
     pub fn index(&self, anchor: Op<'c>, number: i64) -> Val<'c> {
         self.constant(anchor, &format!("{number} : index"))
+    }
+
+    /// A `memref.alloc` or a `memref.alloca` of static shape in front of `anchor`. It begins on a cache line.
+    pub fn allocate(&self, anchor: Op<'c>, name: &str, r#type: Type<'c>) -> Val<'c> {
+        let named = [
+            ("operandSegmentSizes", attributes::i32_array(anchor.context(), &[0, 0])),
+            ("alignment", attributes::int(anchor.context(), 64, 64)),
+        ];
+        build::value(anchor, name, &[], r#type, &named)
     }
 
     /// An op in front of `anchor` whose one result is like its first operand.

@@ -40,14 +40,11 @@ pub fn build<'c>(
     check_types(unit)?;
     let stages::Staged { functions, steps, scratch_bytes } =
         stages::cut(unit, specialisation.inputs)?;
-    // LLVM has it only as a call of the host's library.
-    for op in structure::find_all(unit.module(), &["math.sincos"]) {
-        let both =
-            ["math.sin", "math.cos"].map(|name| unit.apply(op, name, &structure::operands(op)));
-        unit.rewriter.replace(op, &both);
-    }
     allocations::place(unit, Platform::Cuda)?;
+    unit.show("mlir", || unit.module().to_string().into());
     convert::to_basic_ops(unit)?;
+    unit.run("arith-expand,canonicalize,cse")?;
+    convert::to_library_calls(unit)?;
     let messages = checks::lower_assertions(unit, sites)?;
     convert::to_llvm_dialect(unit)?;
     let steps: Vec<_> = steps.iter().flat_map(Step::encode).collect();

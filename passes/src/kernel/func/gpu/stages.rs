@@ -93,10 +93,15 @@ impl<'c> Cutter<'_, 'c> {
                 self.steps[at] = Step::Repeat { trips, steps: self.steps.len() - at - 1 };
             } else if structure::name(op) == "scf.parallel" && op.result_count() == 0 {
                 serial = None;
+                self.unit.remark(op, "a launch of its own, whose threads share it");
                 let mut stage = self.begin()?;
                 self.take(&mut stage, op)?;
                 self.steps.push(Step::Launch(threads::share(self.unit, op)?));
             } else {
+                if ["scf.for", "scf.parallel", "scf.while"].contains(&structure::name(op)) {
+                    self.unit
+                        .remark(op, "runs on one thread: it is not an outermost parallel loop");
+                }
                 let stage = match &mut serial {
                     Some(stage) => stage,
                     None => {

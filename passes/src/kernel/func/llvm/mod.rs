@@ -1,6 +1,8 @@
 //! What the two back ends share of LLVM's C API.
 
+mod math;
 pub mod ptx;
+mod remarks;
 pub mod x86;
 
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -148,6 +150,11 @@ unsafe fn instructions(function: LLVMValueRef) -> impl Iterator<Item = LLVMValue
             })
         })
     }
+}
+
+unsafe fn text(module: LLVMModuleRef) -> Vec<u8> {
+    // SAFETY: see `run_passes`. LLVM hands over the text.
+    unsafe { take(LLVMPrintModuleToString(module), LLVMDisposeMessage) }.into()
 }
 
 unsafe fn name(value: LLVMValueRef) -> String {

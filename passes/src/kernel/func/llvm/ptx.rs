@@ -70,7 +70,12 @@ pub fn emit<'c>(unit: &Unit<'c>, entries: &[String], threads: u32) -> Outcome<'c
                 "it calls '{}', which a GPU lacks",
                 name(function).trim_start_matches("__nv_")
             )),
-            None => assemble(module, machine.0, LLVMCodeGenFileType::LLVMAssemblyFile),
+            None => {
+                unit.show("ll", || super::text(module));
+                let ptx = assemble(module, machine.0, LLVMCodeGenFileType::LLVMAssemblyFile)?;
+                unit.show("ptx", || ptx.clone());
+                Ok(ptx)
+            }
         }
     })
 }

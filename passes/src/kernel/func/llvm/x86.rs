@@ -4,14 +4,15 @@ use std::ffi::CStr;
 
 use hlolink_contract::OBJECT_ENTRY;
 use llvm_sys::core::*;
+use llvm_sys::debuginfo::LLVMStripModuleDebugInfo;
 use llvm_sys::prelude::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::LLVMRunPassesOnFunction;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
 
 use super::{
-    assemble, c_string, check, functions, instructions, machine, name, pass_options, present,
-    promise_apart, run_passes, set_flag, set_text, take, with_module,
+    Owned, assemble, c_string, check, functions, instructions, machine, math, name, pass_options,
+    present, promise_apart, remarks, run_passes, set_flag, set_text, take, text, with_module,
 };
 use crate::Cpu;
 use crate::kernel::func::streaming;
@@ -45,13 +46,32 @@ pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome
         return Err(unit.error("a kernel.func compiles for no CPU but x86-64, and only on one"));
     }
     let features: Vec<_> = cpu.features().iter().map(|feature| format!("+{feature}")).collect();
-    // SAFETY: the module is live, and so is the machine while it is used.
-    with_module(unit, |module| unsafe {
+    let mut remarks = remarks::Remarks::new();
+    if unit.is_dumped() {
+        remarks::number_lines(unit)?;
+    }
+    // SAFETY: the module is live, and so is the machine while it is used. The context ends with this call.
+    let object = with_module(unit, |module| unsafe {
+        if unit.is_dumped() {
+            remarks::listen(LLVMGetModuleContext(module), &raw mut remarks);
+        }
         // The first x86-64 with the CPU's features added, so that it uses none that a runtime cannot check.
         let machine = machine(TRIPLE, c"x86-64", &c_string(&features.join(",")))?;
         optimise(module, machine.0, cpu, promises)?;
+        if unit.is_dumped() {
+            LLVMStripModuleDebugInfo(module);
+            unit.show("ll", || text(module));
+            // Making code changes a module.
+            let copy = Owned(LLVMCloneModule(module), LLVMDisposeModule);
+            let assembly = assemble(copy.0, machine.0, LLVMCodeGenFileType::LLVMAssemblyFile)?;
+            unit.show("s", || assembly);
+        }
         assemble(module, machine.0, LLVMCodeGenFileType::LLVMObjectFile)
-    })
+    });
+    if let Some(dump) = unit.dump.borrow_mut().as_mut() {
+        dump.remarks.extend(remarks);
+    }
+    object
 }
 
 /// # Safety
@@ -90,7 +110,11 @@ unsafe fn optimise(
                 ))?;
             }
         }
+        math::offer(module);
         run_passes(module, c"default<O3>", machine)?;
+        if math::define(module, cpu.features().contains(&"fma"))? {
+            run_passes(module, c"always-inline,globaldce,function(early-cse)", machine)?;
+        }
         // Only now, since LLVM vectorises no loop that has such a store.
         for promise in promises.iter().filter(|promise| promise.streams) {
             present(LLVMGetNamedFunction(module, c_string(promise.function).as_ptr()))
