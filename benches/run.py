@@ -88,6 +88,13 @@ def mpis() -> None:
         script(["env", *paths, "mpiexec", "-n", "2"], "beside_mpi.py")
 
 
+def dense() -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    for count in [1, 2]:
+        print(f"On {count} of the cores:", flush=True)
+        script(["taskset", "-c", ",".join(map(str, cores[:count]))], "dense.py")
+
+
 def crowded() -> None:
     for ranks in [4, 8]:
         script(on_ranks(ranks), "collectives.py", "allreduce")
@@ -151,6 +158,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "crowded": crowded,
     "hosts": hosts,
     "kernels": lambda: script([], "kernel_calls.py"),
+    "dense": dense,
     "jax": lambda: script(on_ranks(2), "from_jax.py"),
     "sharded": lambda: script(on_ranks(2), "from_shard_map.py"),
     "netket": netket,
