@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import harness
@@ -27,7 +27,7 @@ BODIES = ROOT / "benches/kernels/dense.mlir"
 class Case(NamedTuple):
     kernel: str
     in_xla: Callable[..., Any]
-    shapes: list[tuple[int, ...]]
+    shapes: Sequence[tuple[int, ...]]
     dtype: Any = np.float32
     # Whether the body adds to its result, which must then start as zeros.
     adds: bool = True

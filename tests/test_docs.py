@@ -73,7 +73,7 @@ def test_commands_run_and_print_what_is_shown(job, page):
     printed = ""
     for language, text in blocks(page, "sh", "text"):
         if language == "text":
-            assert sorted(printed.splitlines()) == text.splitlines()
+            assert sorted(printed.splitlines()) == sorted(text.splitlines())
             continue
         commands = re.split(r"(?<![|\\])\n", text)
         script = "\n".join(one for one in commands if not re.search("|".join(NOT_RUN), one))

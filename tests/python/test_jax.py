@@ -146,7 +146,7 @@ def test_the_examples_that_compare_with_one_process(name, ranks):
 
 
 def test_the_guides_snippets(tmp_path):
-    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ["calls", "jax"])
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ["calls", "jax", "kernels"])
     snippets = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     (tmp_path / "guide.py").write_text("\n".join(snippets))
     assert len(snippets) > 3
