@@ -128,6 +128,13 @@ def check_tensors_generics_and_expanded_ops(job):
         ("running_sums", [m], [m[1:, 1:].cumsum(1)]),
         ("carried", [x[:2], np.int32(3)], [8 * x[:2], 4 * x[:2]]),
     ]
+    packed = np.pad(m, [(0, 1), (0, 1)]).reshape(2, 2, 3, 2).transpose(0, 2, 1, 3)
+    ones, high = np.ones((2, 1024), ml_dtypes.bfloat16), np.uint8([200, 1])
+    calls += [
+        ("blocks", [m], [packed, m]),
+        ("narrow_sums", [ones, ones[0]], [1024 * ones[:, 0]]),
+        ("larger", [high, high[::-1]], [np.uint8([200, 200]), np.float32([200, 200])]),
+    ]
     for dtype in [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]:
         calls.append(("tenth", [x.astype(dtype)], [((x + 1) * np.float32(0.1)).astype(dtype)]))
     for dtype in [np.int8, np.uint16, np.int64]:

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import random_bodies
-from jobs import ROOT, ROUNDS, failed, function, kernel_calls
+from jobs import HELPERS, ROOT, ROUNDS, failed, function, kernel_calls
 from kernel_cases import LEVELS, elementwise
 
 DENSE = (ROOT / "benches/kernels/dense.mlir").read_text()
@@ -77,9 +77,24 @@ def test_the_benchmarks_bodies_on_any_number_of_threads(job):
         assert got.tobytes() == other.tobytes()
 
 
-def test_a_named_sum_of_bf16_is_kept_in_f32(job):
+@pytest.mark.parametrize("options", ["", "optimize=false", "checked"])
+def test_a_named_sum_of_bf16_is_kept_in_f32(job, options):
     ones = np.ones((3, 1024), ml_dtypes.bfloat16)
-    job.check(*kernel_calls(("transposed", [ones, ones], [1024 * ones[:, :3]])), DENSE)
+    [sums] = results(job, DENSE, [("transposed", [ones, ones], [ones[:, :3]])], options)
+    assert sums.astype(float).tolist() == [[1024] * 3] * 3
+
+
+def test_products_as_people_write_them_are_tiled(job):
+    a, b = normal(50, 40).round(), normal(40, 70).round()
+    tiled = {"as_in_c": 2 * a @ b, "with_scf_reduce": a @ b, "in_uneven_tiles": a @ b}
+    wanted = tiled | {"with_an_early_load": a @ b + 2}
+    calls = [(name, [a, b], [result]) for name, result in wanted.items()]
+    prelude = (HELPERS / "kernels/products.mlir").read_text()
+    got = results(job, prelude, calls, f"dump={job.folder}")
+    np.testing.assert_array_equal(got, list(wanted.values()))
+    for name in wanted:
+        [report] = [path.read_text() for path in job.folder.glob(f"{name}-*.txt")]
+        assert ("results in registers" if name in tiled else "not tiled") in report
 
 
 def test_the_report_says_what_became_of_each_loop(job):

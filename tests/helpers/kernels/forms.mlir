@@ -86,3 +86,23 @@ kernel.func @carried(%x: memref<2xf32>, %trips: index) outs(%y: memref<2xf32>, %
   }
   kernel.return
 }
+
+kernel.func @larger(%x: memref<?xi64>, %y: memref<?xi64>) outs(%z: memref<?xi64>, %f: memref<?xf32>)
+    attributes {generic = i64} {
+  linalg.max ins(%x, %y : memref<?xi64>, memref<?xi64>) outs(%z : memref<?xi64>)
+  linalg.copy ins(%z : memref<?xi64>) outs(%f : memref<?xf32>)
+  kernel.return
+}
+
+kernel.func @blocks(%x: tensor<3x5xf32>) outs(%packed: tensor<2x3x2x2xf32>, %back: tensor<3x5xf32>) {
+  %zero = arith.constant 0.0 : f32
+  %p = linalg.pack %x padding_value(%zero : f32) inner_dims_pos = [0, 1] inner_tiles = [2, 2]
+      into %packed : tensor<3x5xf32> -> tensor<2x3x2x2xf32>
+  %b = linalg.unpack %p inner_dims_pos = [0, 1] inner_tiles = [2, 2] into %back : tensor<2x3x2x2xf32> -> tensor<3x5xf32>
+  kernel.return %p, %b : tensor<2x3x2x2xf32>, tensor<3x5xf32>
+}
+
+kernel.func @narrow_sums(%a: memref<?x?xbf16>, %x: memref<?xbf16>) outs(%y: memref<?xbf16>) {
+  linalg.matvec ins(%a, %x : memref<?x?xbf16>, memref<?xbf16>) outs(%y : memref<?xbf16>)
+  kernel.return
+}

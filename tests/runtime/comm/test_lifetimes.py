@@ -4,10 +4,8 @@ import pytest
 from jobs import each_family, each_route, failed, script, succeeded
 
 long = pytest.mark.long
-# Open MPI's own set-up of a communicator spins, which is slow beside other tests.
-each_family_in_time = pytest.mark.parametrize(
-    "family", [pytest.param("openmpi", marks=long), "mpich"]
-)
+# MPI's own set-up of a communicator spins, which is very slow while two ranks share a core.
+YIELD, PATIENCE = {"OMPI_MCA_mpi_yield_when_idle": "1"}, 900
 
 PRELUDE = """import ctypes, os, re, time
 import numpy as np
@@ -26,8 +24,9 @@ def resident_mib():
 """
 
 
-@each_family_in_time
-@pytest.mark.parametrize("plan", ["", pytest.param("mpi", marks=long)], ids=["shared", "mpi"])
+@long
+@each_family
+@pytest.mark.parametrize("plan", ["", "mpi"], ids=["shared", "mpi"])
 def test_two_thousand_communicators_take_what_a_few_do(family, plan):
     """MPICH has about 2,000 contexts, and each communicator takes several."""
     text = f"""{PRELUDE}
@@ -40,7 +39,7 @@ def use(count):
     return mapped_mib(), resident_mib(), len(os.listdir("/proc/self/fd"))
 before, after = use(200), use(1800)
 assert all(np.subtract(after, before) <= [1, 8, 0]), (before, after)"""
-    succeeded(script(family, 2, text, env={"HLOLINK_PLAN": plan}))
+    succeeded(script(family, 2, text, env=YIELD | {"HLOLINK_PLAN": plan}, deadline=PATIENCE))
 
 
 @each_family
@@ -59,7 +58,8 @@ while mapped_mib() > before:
     succeeded(script(family, 2, text))
 
 
-@each_family_in_time
+@long
+@each_family
 def test_the_c_api_frees_a_communicator_and_its_name(family):
     text = f"""{PRELUDE}
 for _ in range(1000):
@@ -69,7 +69,7 @@ for _ in range(1000):
 assert runtime.hlolink_free_comm(b"every") != 0
 assert b"no communicator named 'every', or has freed it" in runtime.hlolink_last_error()
 assert hlolink.allreduce(1) == 2"""
-    succeeded(script(family, 2, text))
+    succeeded(script(family, 2, text, env=YIELD, deadline=PATIENCE))
 
 
 def test_a_saved_program_finds_the_communicator_that_it_counted_to():

@@ -58,13 +58,22 @@ fn check_in_c(symbol: &str, convention: Convention) -> String {
                 "int(const struct hlolink_call *)",
                 "int(struct hlolink_call *)",
                 "void(const struct hlolink_call *)",
+                "void(float *, float *)",
+                "void(float *, const float *)",
+                "void(double *, double *)",
+                "void(double *, const double *)",
             ]),
             any_of(&["int(char *)", "void(char *)"])
         ),
         _ => format!(
             "{} || (({}) && !{})",
             any_of(&["void()", "void(void *, void **)", "void(const struct hlolink_call *)"]),
-            any_of(&["int(void *, void **)", "int(void *, const void **)"]),
+            any_of(&[
+                "int(void *, void **)",
+                "int(void *, const void **)",
+                "int(float *)",
+                "int(double *)"
+            ]),
             is("int(char *)")
         ),
     };

@@ -95,7 +95,7 @@ pub fn compile(
                     Some(fault) => return Err(fault),
                     None if unit.is_cpp => return Err(said),
                     // The source may not declare the symbol, or may have errors of its own to show.
-                    None => unit.build(&compiler, cpu, "")?,
+                    None => unit.build(&compiler, cpu, "").map_err(|said| said + unit.hint())?,
                 },
             };
             // The compiler may have seen either version of a file that changed while it ran.
@@ -125,6 +125,13 @@ struct Unit<'a> {
 }
 
 impl Unit<'_> {
+    /// For a file that does not compile as C.
+    fn hint(&self) -> &'static str {
+        let looks_like_cpp =
+            self.path.extension().is_some_and(|end| end == "cc" || end == "cpp" || end == "cxx");
+        if looks_like_cpp { "\nif it is C++, give it language = \"c++\"" } else { "" }
+    }
+
     fn build(
         &self,
         compiler: &Compiler,

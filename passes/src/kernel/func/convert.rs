@@ -7,7 +7,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, TypeLike, ValueLike};
 
 use super::unit::{Outcome, Unit};
-use super::{dense, expand, llvm, memory};
+use super::{dense, expand, llvm, memory, named};
 use crate::{Cpu, build};
 
 /// Leaves every loop as `scf`, and every access as `memref` or `vector`. With a CPU, it optimises for that.
@@ -22,10 +22,11 @@ pub fn to_loops<'c>(unit: &Unit<'c>, cpu: Option<&Cpu>) -> Outcome<'c> {
             unit.rewriter.replace(op, &results);
         }
     }
+    named::generalise(unit)?;
     if let Some(cpu) = cpu {
         dense::optimise(unit, cpu)?;
     }
-    unit.run("convert-linalg-to-parallel-loops,scf-forall-to-parallel,lower-affine")
+    unit.run("canonicalize,convert-linalg-to-parallel-loops,scf-forall-to-parallel,lower-affine")
 }
 
 /// Upstream copies views that have gaps by calling a library of its own.

@@ -22,7 +22,8 @@ pub struct Dump {
 
 /// How a remark begins, and how those begin that hide it. One op becomes many loops, for its tiles and its
 /// edges, and what counts is what happened to the main one.
-const HIDDEN: [(&str, &[&str]); 4] = [
+const HIDDEN: [(&str, &[&str]); 5] = [
+    ("not tiled", &["vectorised, with tiles", "reduces"]),
     ("not vectorised", &["vectorised", "reduces", "done by"]),
     ("unrolled", &["vectorised", "reduces", "done by"]),
     ("runs on one thread", &["shared"]),
@@ -35,19 +36,20 @@ pub fn folder(options: &Options) -> Option<PathBuf> {
 }
 
 impl Dump {
-    /// `title` tells this body and its call from all others. The error reads well after "op".
+    /// `title` and `body` tell this body and its call from all others. The error reads well after "op".
     pub fn write(
         mut self,
         folder: &Path,
         kernel: &str,
         title: &str,
+        body: &[u8],
         locations: &[Location<'_>],
     ) -> Result<(), String> {
         let report = format!("{title}\n{}", self.report(locations));
         self.files.push(("txt", report.into()));
         let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
         let stem: String = kernel.chars().map(plain).take(100).collect();
-        let digest = hlolink_contract::digest(title.as_bytes());
+        let digest = hlolink_contract::digest(&[title.as_bytes(), body].concat());
         let write = || {
             fs::create_dir_all(folder)?;
             self.files.iter().try_for_each(|(extension, content)| {

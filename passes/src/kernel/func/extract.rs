@@ -32,9 +32,16 @@ const DIALECTS: [&str; 13] = [
     "vector",
 ];
 const OTHER_OPS: [&str; 3] = ["kernel.func", "kernel.return", "ub.poison"];
-/// These need what a kernel does not have, such as a printing library.
-const REFUSED_OPS: [&str; 5] =
-    ["func.call_indirect", "func.constant", "vector.print", "vector.vscale", "memref.dma_start"];
+/// These need what a kernel does not have, such as a printing library, or have no lowering.
+const REFUSED_OPS: [&str; 7] = [
+    "tensor.gather",
+    "tensor.scatter",
+    "func.call_indirect",
+    "func.constant",
+    "vector.print",
+    "vector.vscale",
+    "memref.dma_start",
+];
 
 /// How deep calls and the regions around them may nest. Inlining them takes cubic time, and recurses.
 const MOST_LEVELS: usize = 512;

@@ -5,6 +5,7 @@
 use hlolink_contract::{DType, Kind};
 use hlolink_dialect::ir::{Error, Op, attributes, numbers, structure, types};
 use melior::ir::attribute::TypeAttribute;
+use melior::ir::operation::OperationLike;
 use melior::ir::{Attribute, AttributeLike, Type, ValueLike};
 
 use super::unit::{Outcome, Unit};
@@ -13,9 +14,26 @@ use crate::build;
 const CONVERSIONS: [&str; 5] =
     ["arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci"];
 
+const UNSIGNED: [(&str, &str); 11] = [
+    ("arith.ceildivsi", "arith.ceildivui"),
+    ("arith.divsi", "arith.divui"),
+    ("arith.extsi", "arith.extui"),
+    ("arith.floordivsi", "arith.divui"),
+    ("arith.fptosi", "arith.fptoui"),
+    ("arith.index_cast", "arith.index_castui"),
+    ("arith.maxsi", "arith.maxui"),
+    ("arith.minsi", "arith.minui"),
+    ("arith.remsi", "arith.remui"),
+    ("arith.shrsi", "arith.shrui"),
+    ("arith.sitofp", "arith.uitofp"),
+];
+
 /// Puts `element` wherever the module has `stand_in`, other than within a complex type.
 pub fn bind<'c>(unit: &Unit<'c>, stand_in: DType, element: DType) -> Outcome<'c> {
     let binding = Binding { unit, stand_in, element };
+    if element.kind() == Kind::Unsigned {
+        structure::descendants(unit.module()).into_iter().for_each(|op| binding.make_unsigned(op));
+    }
     if binding.new_name() == stand_in.to_string() {
         return Ok(());
     }
@@ -102,6 +120,37 @@ impl<'c> Binding<'_, 'c> {
         match values.iter().find(|&&value| !(-half..end).contains(&value.into())) {
             Some(value) => Err(format!("has {value}, which {element} cannot hold")),
             None => Ok(numbers::integers(r#type, &values)),
+        }
+    }
+
+    /// An op that reads the stand-in with a sign now reads it without.
+    fn make_unsigned(&self, op: Op<'c>) {
+        let (operands, results, name) =
+            (structure::operands(op), structure::results(op), structure::name(op));
+        let read = if name == "arith.fptosi" { results.first() } else { operands.first() };
+        if read.and_then(|value| types::dtype(types::element(value.r#type())))
+            != Some(self.stand_in)
+        {
+            return;
+        }
+        if let Some(&(_, unsigned)) = UNSIGNED.iter().find(|pair| pair.0 == name) {
+            let new = build::value(op, unsigned, &operands, results[0].r#type(), &[]);
+            self.unit.rewriter.replace(op, &[new]);
+        } else if name == "math.absi" {
+            self.unit.rewriter.replace(op, &operands);
+        } else if let Some(signed @ 2..=5) =
+            attributes::get(op, "predicate").and_then(attributes::as_number)
+        {
+            // The codes of `ult` to `uge` follow those of `slt` to `sge`.
+            attributes::set(op, "predicate", attributes::int(op.context(), 64, signed + 4));
+        } else if let Some(kind) =
+            attributes::get(op, "kind").filter(|_| name.starts_with("vector."))
+        {
+            attributes::set(
+                op,
+                "kind",
+                self.unit.attribute(&kind.to_string().replace("si>", "ui>")),
+            );
         }
     }
 

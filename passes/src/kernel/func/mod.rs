@@ -21,6 +21,7 @@ pub mod gpu;
 mod llvm;
 mod math;
 mod memory;
+mod named;
 mod parallel;
 mod reductions;
 mod specialise;
@@ -101,7 +102,13 @@ pub fn compile<'c>(
     };
     let (code, dump) = make(Some(Dump::default()))?;
     let title = format!("@{} for {specialisation}, on {}", kernel.name, options.platform);
-    let written = dump.unwrap_or_default().write(&folder, kernel.name, &title, &extract.locations);
+    let written = dump.unwrap_or_default().write(
+        &folder,
+        kernel.name,
+        &title,
+        &extract.bytecode,
+        &extract.locations,
+    );
     written.map(|()| code).map_err(|fault| Error::new(op, fault))
 }
 

@@ -153,3 +153,25 @@ pub fn neutral_of<'c>(
     };
     Some(unit.constant(anchor, &format!("{number} : {type}")))
 }
+
+/// Makes a reducing `scf.parallel` within another an `scf.for`. One thread runs it either way.
+pub fn carry_sums<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<()> {
+    let is_inner = structure::name(op.parent_operation()?) == "scf.parallel";
+    (is_inner && op.result_count() > 0 && parameters(op).len() == 1).then_some(())?;
+    let results = structure::types(&structure::results(op));
+    let (serial, end) =
+        build::with_body(op, "scf.for", &structure::operands(op), &results, &[], "scf.yield");
+    let (block, index) = (end.block()?, parameters(op)[0]);
+    structure::replace_uses(index, block.add_argument(index.r#type(), op.location()));
+    let mut ops: Vec<_> = structure::blocks(op).flat_map(structure::ops).collect();
+    let reduce = ops.pop()?;
+    ops.into_iter().for_each(|inner| structure::move_before(inner, end));
+    let mut sums = Vec::new();
+    for (combiner, term) in structure::blocks(reduce).zip(structure::operands(reduce)) {
+        let old = block.add_argument(term.r#type(), op.location());
+        sums.extend(build::inline_copy(end, combiner, &[old, term], &unit.rewriter));
+    }
+    structure::set_operands(end, &sums);
+    unit.rewriter.replace(op, &structure::results(serial));
+    Some(())
+}

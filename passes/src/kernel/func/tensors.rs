@@ -17,10 +17,30 @@ pub const RESULT: &str = "hlolink.result";
 /// A call of this stands in front of those ops, so that the copies which they become can be found.
 const RETURNING: &str = "hlolink.returning";
 
+/// Upstream bufferizes only the pads, reshapes and transpositions that these two ops stand for.
+const LOWER_PACKING: &str = r#"
+    %packs = transform.structured.match ops{["linalg.pack"]} in %module : (!op) -> !transform.op<"linalg.pack">
+    transform.foreach %packs : !transform.op<"linalg.pack"> {
+    ^bb0(%pack: !transform.op<"linalg.pack">):
+      %packed:3 = transform.structured.lower_pack %pack : (!transform.op<"linalg.pack">)
+          -> (!transform.op<"tensor.pad">, !transform.op<"tensor.expand_shape">, !transform.op<"linalg.transpose">)
+    }
+    %unpacks = transform.structured.match ops{["linalg.unpack"]} in %module : (!op) -> !transform.op<"linalg.unpack">
+    transform.foreach %unpacks : !transform.op<"linalg.unpack"> {
+    ^bb0(%unpack: !transform.op<"linalg.unpack">):
+      %unpacked:4 = transform.structured.lower_unpack %unpack : (!transform.op<"linalg.unpack">)
+          -> (!transform.op<"tensor.empty">, !transform.op<"linalg.transpose">,
+              !transform.op<"tensor.collapse_shape">, !transform.op<"tensor.extract_slice">)
+    }
+"#;
+
 pub fn bufferize<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c> {
     let gives_tensors = |op: Op<'c>| op.results().any(|result| result.r#type().is_tensor());
     if !structure::descendants(unit.module()).into_iter().any(gives_tensors) {
         return Ok(());
+    }
+    if !structure::find_all(unit.module(), &["linalg.pack", "linalg.unpack"]).is_empty() {
+        unit.transform(LOWER_PACKING)?;
     }
     unit.run("convert-elementwise-to-linalg,canonicalize")?;
     let main = unit.function(MAIN);

@@ -72,7 +72,7 @@ impl<'c> Body<'c> {
         self.results.iter().enumerate().map(combiner).collect()
     }
 
-    /// Copies it in front of `anchor`, and gives the results. An op's float result takes its operands' type.
+    /// Copies it in front of `anchor`, and gives the results.
     pub fn copy(
         &self,
         anchor: Op<'c>,
@@ -90,9 +90,6 @@ impl<'c> Body<'c> {
             let own = |old| copies.get(&structure::value_id(old)).copied().unwrap_or(old);
             let operands: Vec<_> = structure::operands(op).into_iter().map(own).collect();
             structure::set_operands(copy, &operands);
-            if is_sum_or_product(op) {
-                structure::results(copy)[0].set_type(operands[0].r#type());
-            }
             copies.extend(
                 structure::results(op)
                     .into_iter()
@@ -112,7 +109,7 @@ pub fn is_sum_or_product(op: Op<'_>) -> bool {
 }
 
 /// Whether an op's `fastmath` has this flag.
-pub fn allows(op: Op<'_>, flag: &str) -> bool {
+fn allows(op: Op<'_>, flag: &str) -> bool {
     let flags = attributes::get(op, "fastmath").map(|flags| flags.to_string()).unwrap_or_default();
     flags.contains(flag) || flags.contains("<fast>")
 }

@@ -1,7 +1,7 @@
 //! Nests that run as one parallel loop over tiles of rows. A tile stays in the cache from one nest to the next,
 //! and a buffer that only they use needs room for just one tile.
 
-use hlolink_dialect::ir::{Op, Val, structure};
+use hlolink_dialect::ir::{Op, Val, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Location, Operation};
 
@@ -53,6 +53,10 @@ impl<'c> Member<'c> {
         let nest =
             Nest::read(Some(op).filter(|&op| structure::name(op) == "linalg.generic")?).ok()?;
         let space = &nest.space;
+        // LLVM vectorises no loop over these, and would unroll a tile whole.
+        if space.accesses().any(|access| access.element() == types::integer(op.context(), 1)) {
+            return None;
+        }
         let (row, totals) = match space.loops_of(&space.outputs[0]).first() {
             Some(&row) => (row, Vec::new()),
             None => {

@@ -1,6 +1,6 @@
 //! A `linalg.generic` of static shape, as loops and a body.
 
-use hlolink_dialect::ir::{Op, Val, affine, attributes, structure, types};
+use hlolink_dialect::ir::{Op, affine, attributes, structure, types};
 use melior::ir::ValueLike;
 use melior::ir::operation::OperationLike;
 
@@ -70,10 +70,13 @@ impl<'c> Nest<'c> {
         if loops.iter().any(|one| one.size < 0) {
             return Err("its shape is not static");
         }
+        if loops.iter().any(|one| one.size == 0) {
+            return Err("it is empty");
+        }
         let space = Space { loops, inputs, outputs, location: op.location() };
         match space.is_regular() {
             true => Ok(Self { space, body }),
-            false => Err("it is empty, or its operands may overlap"),
+            false => Err("an output may overlap another operand, or itself"),
         }
     }
 
@@ -92,23 +95,14 @@ impl<'c> Nest<'c> {
 
     /// `order` lists the real loops.
     pub fn emit_in_order(&self, unit: &Unit<'c>, anchor: Op<'c>, order: &[usize]) -> Op<'c> {
-        self.space
-            .emit(unit, anchor, order, |end, arguments| self.copy_body(unit, end, order, arguments))
-    }
-
-    pub fn copy_body(
-        &self,
-        unit: &Unit<'c>,
-        end: Op<'c>,
-        order: &[usize],
-        arguments: &[Val<'c>],
-    ) -> Vec<Val<'c>> {
-        self.body.copy(end, arguments, |dim| {
-            let first = self.space.loops[dim].first.value(unit, end);
-            let Some(place) = order.iter().position(|&real| real == dim) else { return first };
-            let named = [("dim", attributes::int(end.context(), 64, place as i64))];
-            let trip = build::value(end, "linalg.index", &[], first.r#type(), &named);
-            unit.apply(end, "arith.addi", &[first, trip])
+        self.space.emit(unit, anchor, order, |end, arguments| {
+            self.body.copy(end, arguments, |dim| {
+                let first = self.space.loops[dim].first.value(unit, end);
+                let Some(place) = order.iter().position(|&real| real == dim) else { return first };
+                let named = [("dim", attributes::int(end.context(), 64, place as i64))];
+                let trip = build::value(end, "linalg.index", &[], first.r#type(), &named);
+                unit.apply(end, "arith.addi", &[first, trip])
+            })
         })
     }
 }

@@ -1,10 +1,8 @@
-//! Gives a reduction's operands buffers that suit it: sums of a wider type, and rows that vectors can read.
+//! Copies a reduction's operands into rows that vectors can read, where they do not lie so already.
 
-use hlolink_contract::DType;
-use hlolink_dialect::ir::{Op, Val, structure, types};
-use melior::ir::{Type, ValueLike};
+use hlolink_dialect::ir::{Op, structure, types};
+use melior::ir::{Location, Type};
 
-use super::body::{allows, is_sum_or_product};
 use super::nest::Nest;
 use super::schedule::{Machine, Schedule};
 use super::space::{Access, Offset, Space};
@@ -20,48 +18,8 @@ const LEAST_REUSE: i64 = 32;
 
 pub fn run(unit: &Unit<'_>, machine: Machine) {
     for op in structure::find_all(unit.module(), &["linalg.generic"]) {
-        widen(unit, op);
-    }
-    for op in structure::find_all(unit.module(), &["linalg.generic"]) {
         repack(unit, op, machine);
     }
-}
-
-/// Keeps a sum of `f16` or `bf16` in `f32` until it is whole, where the op allows that.
-fn widen<'c>(unit: &Unit<'c>, op: Op<'c>) -> Option<()> {
-    let mut nest = Nest::read(op).ok()?;
-    let ([narrow], [combiner]) = (&nest.space.outputs.clone()[..], &nest.body.combiners()?[..])
-    else {
-        return None;
-    };
-    let is_own = |value: Val<'c>| {
-        nest.body.inputs.contains(&value)
-            || nest.body.olds[0].0 == value
-            || structure::definition(value).is_some_and(|maker| nest.body.ops.contains(&maker))
-    };
-    let is_plain =
-        |&op: &Op<'c>| is_sum_or_product(op) && structure::operands(op).into_iter().all(is_own);
-    let fits = matches!(types::dtype(narrow.element()), Some(DType::F16 | DType::BF16))
-        && !nest.space.reductions().is_empty()
-        && allows(*combiner, "contract")
-        && nest.body.ops.iter().all(is_plain)
-        && nest.space.inputs.iter().all(|input| input.element() == narrow.element());
-    fits.then_some(())?;
-
-    let f32 = unit.r#type("f32");
-    let wide = buffer(unit, op, &nest.space, &nest.space.loops_of(narrow), f32);
-    copy(unit, op, &nest.space, narrow, &wide);
-    nest.space.outputs[0] = wide.clone();
-    let order = nest.space.real_loops();
-    nest.space.emit(unit, op, &order, |end, arguments| {
-        let arguments: Vec<_> = arguments.iter().map(|&value| convert(end, value, f32)).collect();
-        nest.copy_body(unit, end, &order, &arguments)
-    });
-    copy(unit, op, &nest.space, &wide, narrow);
-    build::insert(op, "memref.dealloc", &[wide.view], &[], &[]);
-    unit.remark(op, "its sums are kept in f32");
-    unit.rewriter.erase(op);
-    Some(())
 }
 
 fn repack<'c>(unit: &Unit<'c>, op: Op<'c>, machine: Machine) -> Option<()> {
@@ -146,18 +104,7 @@ fn buffer<'c>(
 fn copy<'c>(unit: &Unit<'c>, anchor: Op<'c>, like: &Space<'c>, from: &Access<'c>, to: &Access<'c>) {
     let mut space = Space { inputs: vec![from.clone()], outputs: vec![to.clone()], ..like.clone() };
     space.loops.iter_mut().for_each(|one| one.is_reduction = false);
-    let op = space.emit(unit, anchor, &like.loops_of(to), |end, values| {
-        vec![convert(end, values[0], to.element())]
-    });
+    let op = space.emit(unit, anchor, &like.loops_of(to), |_, values| vec![values[0]]);
     // A report is about the user's loops.
-    structure::set_location(op, melior::ir::Location::unknown(unit.context()));
-}
-
-/// Between `f32` and a narrower float.
-fn convert<'c>(anchor: Op<'c>, value: Val<'c>, to: Type<'c>) -> Val<'c> {
-    if value.r#type() == to {
-        return value;
-    }
-    let name = if types::dtype(to) == Some(DType::F32) { "arith.extf" } else { "arith.truncf" };
-    build::value(anchor, name, &[value], to, &[])
+    structure::set_location(op, Location::unknown(unit.context()));
 }

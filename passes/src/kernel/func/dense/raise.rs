@@ -18,13 +18,22 @@ use crate::kernel::func::{cost, memory};
 /// LLVM unrolls a shorter reduction, and then vectorises the loop around it.
 const LEAST_TERMS: i64 = 8;
 const MOST_LOOPS: usize = 8;
+const NOT_RAISED: &str =
+    "not tiled: its loops are no plain reduction with constant bounds, or tiles would not help";
 
-pub fn within<'c>(unit: &Unit<'c>, parent: Op<'c>, machine: Machine) {
+/// Tells whether it raised any.
+pub fn within<'c>(unit: &Unit<'c>, parent: Op<'c>, machine: Machine) -> bool {
+    let mut has_raised = false;
     for op in structure::blocks(parent).flat_map(structure::ops).collect::<Vec<_>>() {
-        if raise(unit, op, machine).is_none() {
-            within(unit, op, machine);
+        if raise(unit, op, machine).is_some() || within(unit, op, machine) {
+            has_raised = true;
+        } else if structure::name(parent) == "func.func"
+            && !structure::find_all(op, &["scf.for"]).is_empty()
+        {
+            unit.remark(op, NOT_RAISED);
         }
     }
+    has_raised
 }
 
 fn raise<'c>(unit: &Unit<'c>, outer: Op<'c>, machine: Machine) -> Option<()> {
