@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-sharded test-stress test-apps test-transformations test-gpu test-dist test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-newest test-sharded test-stress test-apps test-transformations test-gpu test-dist test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -23,8 +23,12 @@ test: setup-test compile package plugin
 test-long: setup-test setup-long compile package plugin
 	$(RUN) pytest -m long
 	@# The tests that depend most on JAX's version, again with the newest JAX.
-	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m 'jax_version and not sharded'; \
+	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m 'jax_version and not long and not sharded'; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
+
+# The long ones among those, which would make CI too long.
+test-newest: setup-test compile package
+	$(RUN) .venv/newest/bin/pytest -m 'jax_version and long and not sharded'
 
 test-sharded: setup-test compile package
 	$(RUN) pytest -m sharded
