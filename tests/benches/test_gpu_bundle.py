@@ -20,7 +20,7 @@ def bundle(tmp_path_factory):
 def test_it_is_small_calls_every_target_and_assembles(bundle, tmp_path):
     assert sum(path.stat().st_size for path in bundle.rglob("*")) < 50e6
     lowered = "".join(path.read_text() for path in bundle.glob("cuda/**/*.mlir"))
-    assert len(set(re.findall(r"custom_call @(\w+)", lowered))) == 2 * 21 + 1
+    assert len(set(re.findall(r"custom_call @(\w+)", lowered))) == 2 * 22 + 1
     images = standin.images(lowered)
     assert len(images) > 8
     for ptx in images:

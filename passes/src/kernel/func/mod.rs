@@ -15,6 +15,7 @@ mod dense;
 mod dump;
 mod expand;
 mod extract;
+mod flatten;
 mod generic;
 mod glue;
 pub mod gpu;

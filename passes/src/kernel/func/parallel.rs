@@ -10,7 +10,8 @@ use melior::ir::attribute::TypeAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Operation, TypeLike, ValueLike};
 
-use super::trips::{flatten, narrow, trip_count};
+use super::flatten::flatten;
+use super::trips::{narrow, trip_count};
 use super::unit::{MAIN, Outcome, Unit, parameters};
 use super::{cost, memory, reductions, streaming};
 

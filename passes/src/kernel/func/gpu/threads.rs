@@ -7,8 +7,8 @@ use melior::ir::{BlockLike, Operation, ValueLike};
 
 use crate::build;
 use crate::kernel::func::cost;
+use crate::kernel::func::flatten::flatten;
 use crate::kernel::func::reductions::{self, Cut};
-use crate::kernel::func::trips::flatten;
 use crate::kernel::func::unit::{Outcome, Unit, parameters};
 
 /// The threads of a block.
