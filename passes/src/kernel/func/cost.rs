@@ -6,6 +6,8 @@ use hlolink_dialect::ir::{Op, Val, attributes, structure};
 
 use super::unit::parameters;
 
+pub const LOOPS: [&str; 3] = ["scf.for", "scf.parallel", "scf.while"];
+
 /// The bounds of one dimension of a loop: lower, upper and step.
 pub type Range<'c> = [Val<'c>; 3];
 

@@ -5,6 +5,8 @@
 use hlolink_dialect::ir::{Op, Val, structure};
 use melior::ir::{Type, TypeLike, ValueLike};
 
+use super::unit::parameters;
+
 /// The ops whose result is another view of their first operand.
 pub const VIEWS: [&str; 9] = [
     "memref.assume_alignment",
@@ -57,6 +59,18 @@ pub fn root(mut memref: Val<'_>) -> Val<'_> {
         memref = structure::operands(view)[0];
     }
     memref
+}
+
+/// Whether it is memory of its own, which no other such value shares: an allocation, or a parameter of `main`.
+pub fn is_buffer<'c>(main: Op<'c>, memref: Val<'c>) -> bool {
+    match structure::definition(memref) {
+        Some(maker) => ALLOCATIONS.contains(&structure::name(maker)),
+        None => parameters(main).contains(&memref),
+    }
+}
+
+pub fn is_global(memref: Val<'_>) -> bool {
+    structure::definition(memref).is_some_and(|maker| structure::name(maker) == "memref.get_global")
 }
 
 /// Whether a view counts its offsets from another place, or in other elements, than its root does.

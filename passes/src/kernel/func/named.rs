@@ -9,13 +9,14 @@ use hlolink_dialect::ir::{Op, Val, attributes, structure, types};
 use melior::ir::ValueLike;
 use melior::ir::operation::OperationLike;
 
+use super::reductions::ROUNDING_FOLDS;
 use super::unit::{Outcome, Unit, parameters};
 use crate::build;
 
 /// Marks the op that adds to a sum of a narrow type. Unlike a mark on the named op, it stays in the generic one.
 const NARROW: &str = "hlolink.narrow";
 
-/// Leaves only `linalg.generic`s, whose flags say what the named ops allowed.
+/// Makes each named op a `linalg.generic`, whose flags say what it allowed. A widened sum gets two named copies.
 pub fn generalise<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     let is_named = |&op: &Op<'c>| {
         let name = structure::name(op);
@@ -40,7 +41,7 @@ fn free_sums<'c>(unit: &Unit<'c>, op: Op<'c>) {
     let results = end.map(structure::operands).unwrap_or_default();
     for (&result, old) in results.iter().rev().zip(parameters(op).iter().rev()) {
         let is_fold = |&combiner: &Op<'c>| {
-            ["arith.addf", "arith.mulf"].contains(&structure::name(combiner))
+            ROUNDING_FOLDS.contains(&structure::name(combiner))
                 && structure::operands(combiner).contains(old)
         };
         let Some(combiner) = structure::definition(result).filter(is_fold) else { continue };

@@ -40,12 +40,11 @@ pub const LEAST_COST: u64 = 20_000;
 const FEWEST_TRIPS: u64 = 256;
 
 pub const SHARED: &str = "shared among threads, whenever it takes long enough";
-const LOOPS: [&str; 3] = ["scf.for", "scf.parallel", "scf.while"];
 
 pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
     let main = unit.function(MAIN);
     let is_parallel = |op: Op<'c>| structure::name(op) == "scf.parallel";
-    for op in structure::find_outermost(main, &|op| LOOPS.contains(&structure::name(op))) {
+    for op in structure::find_outermost(main, &|op| cost::LOOPS.contains(&structure::name(op))) {
         if !is_parallel(op) {
             unit.remark(op, "runs on one thread: it is not a parallel loop");
         }
@@ -76,7 +75,7 @@ pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
 fn spread<'c>(unit: &Unit<'c>, op: Op<'c>) -> Op<'c> {
     let ranges = cost::ranges(op);
     let is_short = cost::trips(ranges[0]).is_some_and(|trips| trips < FEWEST_TRIPS);
-    let has_loops = !structure::find_all(op, &LOOPS).is_empty();
+    let has_loops = !structure::find_all(op, &cost::LOOPS).is_empty();
     if ranges.len() > 1 && is_short && has_loops { flatten(unit, op) } else { op }
 }
 
@@ -103,10 +102,7 @@ fn outline_one<'c>(unit: &Unit<'c>, op: Op<'c>, name: String) -> Outcome<'c, Out
     narrow(unit, op, [begin, unit.apply(op, "arith.minui", &[end, all])]);
 
     let mut captures = captures(function);
-    let is_buffer = |&memref: &Val<'c>| match structure::definition(memref) {
-        Some(maker) => memory::ALLOCATIONS.contains(&structure::name(maker)),
-        None => parameters(main).contains(&memref),
-    };
+    let is_buffer = |&memref: &Val<'c>| memory::is_buffer(main, memref);
     let are_apart = captures.iter().filter(|&&value| memory::is_memref(value)).all(is_buffer);
     let sums = sums(function, &captures).filter(|_| are_apart).unwrap_or_default();
     captures.retain(|value| sums.iter().all(|sum| sum.0 != *value));

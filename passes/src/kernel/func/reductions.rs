@@ -21,11 +21,13 @@ pub enum Cut {
 }
 
 const RUNS: usize = 64;
+/// The reductions whose result depends on their order.
+pub const ROUNDING_FOLDS: [&str; 2] = ["arith.addf", "arith.mulf"];
 
 /// `scf.reduce` promises no order, but LLVM must be told so.
 pub fn allow_any_order(module: Op<'_>) {
     for reduce in structure::find_all(module, &["scf.reduce"]) {
-        for op in structure::find_all(reduce, &["arith.addf", "arith.mulf"]) {
+        for op in structure::find_all(reduce, &ROUNDING_FOLDS) {
             let is_strict = attributes::get(op, "fastmath")
                 .is_none_or(|flags| flags.to_string().contains("none"));
             let loose =

@@ -104,10 +104,6 @@ impl<'c> Body<'c> {
     }
 }
 
-pub fn is_sum_or_product(op: Op<'_>) -> bool {
-    ["arith.addf", "arith.mulf"].contains(&structure::name(op))
-}
-
 /// Whether an op's `fastmath` has this flag.
 fn allows(op: Op<'_>, flag: &str) -> bool {
     let flags = attributes::get(op, "fastmath").map(|flags| flags.to_string()).unwrap_or_default();

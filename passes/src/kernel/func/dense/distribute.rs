@@ -4,10 +4,9 @@ use hlolink_dialect::ir::{Op, Val, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Operation, ValueLike};
 
-use super::LOOPS;
+use super::COUNTED_LOOPS;
 use super::body::is_pure;
-use super::fuse::is_buffer;
-use crate::kernel::func::unit::{Unit, parameters};
+use crate::kernel::func::unit::{MAIN, Unit, parameters};
 use crate::kernel::func::{cost, memory};
 
 pub fn within<'c>(unit: &Unit<'c>, parent: Op<'c>) {
@@ -21,7 +20,8 @@ pub fn within<'c>(unit: &Unit<'c>, parent: Op<'c>) {
 /// Gives each statement of some loops a copy of them, if one sums in memory. That takes the zeroing of a
 /// result, and what is done with it afterwards, out of the way.
 fn distribute<'c>(unit: &Unit<'c>, outer: Op<'c>) -> Option<()> {
-    let is_loop = |op: Op<'c>| LOOPS.contains(&structure::name(op)) && op.result_count() == 0;
+    let is_loop =
+        |op: Op<'c>| COUNTED_LOOPS.contains(&structure::name(op)) && op.result_count() == 0;
     let is_statement = |&op: &Op<'c>| is_loop(op) || structure::name(op) == "memref.store";
     let (mut statements, mut indices) = (vec![outer], Vec::new());
     while let [only] = statements[..] {
@@ -30,8 +30,9 @@ fn distribute<'c>(unit: &Unit<'c>, outer: Op<'c>) -> Option<()> {
         statements =
             structure::blocks(only).flat_map(structure::ops).filter(is_statement).collect();
     }
-    (statements.iter().any(|&op| sums_in_memory(op)) && are_trips_apart(unit, outer, &indices))
-        .then_some(())?;
+    (statements.iter().any(|&op| sums_in_memory(op))
+        && are_trips_apart(unit.function(MAIN), outer, &indices))
+    .then_some(())?;
     check_loads_are_fresh(outer, &statements)?;
 
     let all = structure::descendants(outer);
@@ -56,7 +57,7 @@ fn sums_in_memory(op: Op<'_>) -> bool {
 
 /// Whether the loops only compute, load and store, and trips with other values of these indices never touch an
 /// element that is written.
-fn are_trips_apart<'c>(unit: &Unit<'c>, outer: Op<'c>, indices: &[Val<'c>]) -> bool {
+fn are_trips_apart<'c>(main: Op<'c>, outer: Op<'c>, indices: &[Val<'c>]) -> bool {
     const STRUCTURE: [&str; 6] =
         ["memref.load", "memref.store", "scf.for", "scf.parallel", "scf.reduce", "scf.yield"];
     let all = structure::descendants(outer);
@@ -65,14 +66,16 @@ fn are_trips_apart<'c>(unit: &Unit<'c>, outer: Op<'c>, indices: &[Val<'c>]) -> b
         let Some((stored, place)) = memory::accessed(store) else { return false };
         let dims: Option<Vec<_>> =
             indices.iter().map(|index| place.iter().position(|one| one == index)).collect();
-        let Some(dims) =
-            dims.filter(|_| is_buffer(unit, stored) && !memory::has_layout(stored.r#type()))
+        let Some(dims) = dims
+            .filter(|_| memory::is_buffer(main, stored) && !memory::has_layout(stored.r#type()))
         else {
             return false;
         };
         accesses.iter().all(|(other, at)| match *other == stored {
             true => dims.iter().all(|&dim| at[dim] == place[dim]),
-            false => memory::root(*other) != stored && is_buffer(unit, memory::root(*other)),
+            false => {
+                memory::root(*other) != stored && memory::is_buffer(main, memory::root(*other))
+            }
         })
     };
     all.iter().all(|&op| is_pure(op) || STRUCTURE.contains(&structure::name(op)))

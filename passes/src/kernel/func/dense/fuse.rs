@@ -9,7 +9,7 @@ use melior::ir::operation::OperationLike;
 use super::group::{Group, Member};
 use super::schedule::Machine;
 use crate::kernel::func::memory;
-use crate::kernel::func::unit::{MAIN, Unit, parameters};
+use crate::kernel::func::unit::{MAIN, Unit};
 
 /// The buffers that some ops touch.
 #[derive(Default)]
@@ -21,6 +21,7 @@ struct Effects<'c> {
 }
 
 pub fn within<'c>(unit: &Unit<'c>, parent: Op<'c>, machine: Machine) {
+    let main = unit.function(MAIN);
     for block in structure::blocks(parent) {
         let mut open: Vec<(Group<'c>, Effects<'c>)> = Vec::new();
         for op in structure::ops(block).collect::<Vec<_>>() {
@@ -28,7 +29,7 @@ pub fn within<'c>(unit: &Unit<'c>, parent: Op<'c>, machine: Machine) {
             if member.is_none() {
                 within(unit, op, machine);
             }
-            let mut effects = Effects::of(unit, op);
+            let mut effects = Effects::of(main, op);
             let (mut related, others): (Vec<_>, Vec<_>) =
                 open.into_iter().partition(|(_, earlier)| earlier.conflict_with(&effects));
             open = others;
@@ -56,7 +57,7 @@ pub fn within<'c>(unit: &Unit<'c>, parent: Op<'c>, machine: Machine) {
 }
 
 impl<'c> Effects<'c> {
-    fn of(unit: &Unit<'c>, op: Op<'c>) -> Self {
+    fn of(main: Op<'c>, op: Op<'c>) -> Self {
         let mut effects = Self { are_unknown: op.next_in_block().is_none(), ..Self::default() };
         for op in [vec![op], structure::descendants(op)].concat() {
             let operands = structure::operands(op);
@@ -74,9 +75,8 @@ impl<'c> Effects<'c> {
                 operands.iter().enumerate().filter(|&(_, &one)| memory::is_memref(one))
             {
                 let (root, is_read) = (memory::root(operand), at < read_count);
-                let is_global = structure::definition(root)
-                    .is_some_and(|maker| structure::name(maker) == "memref.get_global");
-                effects.are_unknown |= !(is_buffer(unit, root) || is_global && is_read);
+                effects.are_unknown |=
+                    !(memory::is_buffer(main, root) || memory::is_global(root) && is_read);
                 if is_read { effects.reads.push(root) } else { effects.writes.push(root) }
             }
         }
@@ -90,13 +90,5 @@ impl<'c> Effects<'c> {
         later.are_unknown
             || self.writes.iter().any(|root| touches(later, root))
             || later.writes.iter().any(|root| touches(self, root))
-    }
-}
-
-/// Whether it is memory of its own, which no other such value shares.
-pub fn is_buffer<'c>(unit: &Unit<'c>, root: Val<'c>) -> bool {
-    match structure::definition(root) {
-        Some(maker) => memory::ALLOCATIONS.contains(&structure::name(maker)),
-        None => parameters(unit.function(MAIN)).contains(&root),
     }
 }

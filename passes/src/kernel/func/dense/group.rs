@@ -5,7 +5,6 @@ use hlolink_dialect::ir::{Op, Val, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Location, Operation};
 
-use super::body::is_sum_or_product;
 use super::nest::Nest;
 use super::schedule::{CHAINS, Machine, Schedule};
 use super::space::{Access, Loop, Offset, Space};
@@ -99,8 +98,9 @@ impl<'c> Member<'c> {
     /// Threads can share a total only through tiles. And a reordered sum has the same bits on any number
     /// of threads only if they share whole tiles.
     fn needs_tiles(&self) -> bool {
+        let rounds = |op: Op<'c>| reductions::ROUNDING_FOLDS.contains(&structure::name(op));
         let reorders = matches!(self.schedule, Some(Schedule::Along(_)))
-            && self.nest.body.combiners().is_some_and(|ops| ops.into_iter().any(is_sum_or_product));
+            && self.nest.body.combiners().is_some_and(|ops| ops.into_iter().any(rounds));
         (reorders || !self.totals.is_empty()) && self.nest.cost() >= parallel::LEAST_COST as i64
     }
 }

@@ -24,7 +24,8 @@ use super::reductions;
 use super::unit::{MAIN, Outcome, Unit};
 use crate::Cpu;
 
-const LOOPS: [&str; 2] = ["scf.for", "scf.parallel"];
+/// Those that have bounds.
+const COUNTED_LOOPS: [&str; 2] = ["scf.for", "scf.parallel"];
 
 pub fn optimise<'c>(unit: &Unit<'c>, cpu: &Cpu) -> Outcome<'c> {
     let machine = Machine::of(cpu);

@@ -1,7 +1,7 @@
 //! Copies a reduction's operands into rows that vectors can read, where they do not lie so already.
 
-use hlolink_dialect::ir::{Op, structure, types};
-use melior::ir::{Location, Type};
+use hlolink_dialect::ir::{Op, structure};
+use melior::ir::Location;
 
 use super::nest::Nest;
 use super::schedule::{Machine, Schedule};
@@ -33,7 +33,7 @@ fn repack<'c>(unit: &Unit<'c>, op: Op<'c>, machine: Machine) -> Option<()> {
         {
             let mut dims = old.loops_of(access);
             dims.sort_by_key(|&dim| dim == across);
-            let packed = buffer(unit, op, &old, &dims, access.element());
+            let packed = buffer(unit, op, &old, &dims, access);
             copy(unit, op, &old, access, &packed);
             copies.push((
                 std::mem::replace(access, packed.clone()),
@@ -84,9 +84,9 @@ fn buffer<'c>(
     anchor: Op<'c>,
     space: &Space<'c>,
     dims: &[usize],
-    element: Type<'c>,
+    like: &Access<'c>,
 ) -> Access<'c> {
-    let line = LINE_BYTES / types::dtype(element).map_or(8, |dtype| dtype.size() as i64);
+    let (element, line) = (like.element(), LINE_BYTES / like.element_bytes());
     let (mut strides, mut length) = (vec![0; space.loops.len()], 1);
     for &dim in dims.iter().rev() {
         strides[dim] = length;

@@ -6,7 +6,7 @@ use hlolink_dialect::ir::{Id, Op, Val, attributes, structure, types};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Operation, TypeLike, ValueLike};
 
-use super::LOOPS;
+use super::COUNTED_LOOPS;
 use crate::kernel::func::cost;
 use crate::kernel::func::unit::{Outcome, Unit, parameters};
 
@@ -17,8 +17,9 @@ pub fn run<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     let mut peeled = Vec::new();
     for op in structure::find_all(unit.module(), &["linalg.generic"]) {
         let indices = indices_behind_shapes(op);
-        let around = structure::ancestors(op)
-            .filter(|&outer| LOOPS.contains(&structure::name(outer)) && outer.result_count() == 0);
+        let around = structure::ancestors(op).filter(|&outer| {
+            COUNTED_LOOPS.contains(&structure::name(outer)) && outer.result_count() == 0
+        });
         let mut dims = Vec::new();
         for outer in around {
             let is_behind =

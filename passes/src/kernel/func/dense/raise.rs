@@ -6,13 +6,13 @@ use hlolink_dialect::ir::{Id, Op, Val, attributes, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Operation, TypeLike, ValueLike};
 
+use super::COUNTED_LOOPS;
 use super::body::{Body, is_pure};
-use super::fuse::is_buffer;
 use super::nest::Nest;
 use super::schedule::{Machine, Schedule};
 use super::space::{Access, Index, Loop, Offset, Space};
 use crate::build;
-use crate::kernel::func::unit::{Unit, parameters};
+use crate::kernel::func::unit::{MAIN, Unit, parameters};
 use crate::kernel::func::{cost, memory};
 
 /// LLVM unrolls a shorter reduction, and then vectorises the loop around it.
@@ -79,7 +79,7 @@ impl<'a, 'c> Chain<'a, 'c> {
 
     /// Adds a loop that has constant bounds and steps of 1. Gives its ops but the terminator.
     fn enter(&mut self, op: Op<'c>) -> Option<Vec<Op<'c>>> {
-        let is_plain = ["scf.for", "scf.parallel"].contains(&structure::name(op))
+        let is_plain = COUNTED_LOOPS.contains(&structure::name(op))
             && attributes::get(op, "unsignedCmp").is_none();
         is_plain.then_some(())?;
         for (range, index) in cost::ranges(op).into_iter().zip(parameters(op)) {
@@ -254,8 +254,7 @@ impl<'a, 'c> Chain<'a, 'c> {
                 let are_apart =
                     memory::root(loaded) != memory::root(stored) && self.is_known(loaded);
                 let is_same = loaded == stored && load_indices == indices && is_own_element;
-                (is_buffer(self.unit, memory::root(stored)) && (are_apart || is_same))
-                    .then_some(())?;
+                (self.is_buffer(memory::root(stored)) && (are_apart || is_same)).then_some(())?;
             }
         }
         Some(())
@@ -300,19 +299,21 @@ impl<'a, 'c> Chain<'a, 'c> {
         let is_sound = needed.is_disjoint(&self.defined)
             && space.is_regular()
             && space.inputs.iter().all(|input| self.is_known(input.view))
-            && space.outputs.iter().all(|output| is_buffer(self.unit, output.root()));
+            && space.outputs.iter().all(|output| self.is_buffer(output.root()));
         (is_sound && space.trips(&space.reductions()) >= LEAST_TERMS).then_some(())?;
         let nest = Nest { space, body };
         matches!(machine.choose(&nest, true)?, Schedule::Tiles { .. } | Schedule::SideBySide(_))
             .then_some(nest)
     }
 
+    fn is_buffer(&self, root: Val<'c>) -> bool {
+        memory::is_buffer(self.unit.function(MAIN), root)
+    }
+
     /// Whether it cannot be a buffer under another name.
     fn is_known(&self, memref: Val<'c>) -> bool {
         let root = memory::root(memref);
-        is_buffer(self.unit, root)
-            || structure::definition(root)
-                .is_some_and(|maker| structure::name(maker) == "memref.get_global")
+        self.is_buffer(root) || memory::is_global(root)
     }
 
     fn access(&self, op: Op<'c>) -> Option<Access<'c>> {

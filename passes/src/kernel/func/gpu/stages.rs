@@ -98,7 +98,7 @@ impl<'c> Cutter<'_, 'c> {
                 self.take(&mut stage, op)?;
                 self.steps.push(Step::Launch(threads::share(self.unit, op)?));
             } else {
-                if ["scf.for", "scf.parallel", "scf.while"].contains(&structure::name(op)) {
+                if cost::LOOPS.contains(&structure::name(op)) {
                     self.unit
                         .remark(op, "runs on one thread: it is not an outermost parallel loop");
                 }
