@@ -30,9 +30,11 @@ pub fn element(whole: Type<'_>) -> Type<'_> {
     if is_ranked { ranked_shape(whole).1 } else { whole }
 }
 
+/// MLIR's mark for a stride or an offset that is known only at run time.
+pub const DYNAMIC: i64 = i64::MIN;
+
 /// A ranked memref's strides, if they are static, and its offset, if that is too. All are in elements.
 pub fn strides(memref: Type<'_>) -> Option<(Vec<i64>, Option<i64>)> {
-    const DYNAMIC: i64 = i64::MIN;
     let (mut strides, mut offset) = (vec![0; memref_shape(memref)?.0.len()], 0);
     // SAFETY: it is a ranked memref, and there is room for a stride of each dimension.
     let found = unsafe {

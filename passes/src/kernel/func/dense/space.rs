@@ -208,13 +208,12 @@ impl<'c> Access<'c> {
 
     /// A memref that starts at its offset, and has these sizes and strides.
     pub fn window(&self, unit: &Unit<'c>, anchor: Op<'c>, shape: &[(i64, i64)]) -> Val<'c> {
-        const DYNAMIC: i64 = i64::MIN;
         let (sizes, strides): (Vec<_>, Vec<_>) = shape.iter().copied().unzip();
         let (mut operands, mut offset) = (vec![self.view], self.offset.fixed);
         let mut offset_text = offset.to_string();
         if !self.offset.terms.is_empty() {
             operands.push(self.offset.value(unit, anchor));
-            (offset, offset_text) = (DYNAMIC, "?".into());
+            (offset, offset_text) = (types::DYNAMIC, "?".into());
         }
         let dims: String = sizes.iter().map(|size| format!("{size}x")).collect();
         let text = format!(
