@@ -19,6 +19,9 @@ def install() -> None:
 
 
 def _run(primitive: Primitive, *operands: Any, call: Any) -> Any:
+    if primitive is mpi_p and (call.known_destinations or call.known_sources):
+        # One computation serves all peers.
+        call = call._replace(known_destinations=(), known_sources=())
     # A kernel with no side effect runs on all the devices.
     is_ordered = primitive is mpi_p or call.kernel.side_effect
     if is_ordered and _local_devices.are_involved(operands):

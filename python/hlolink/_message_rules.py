@@ -74,6 +74,8 @@ def transpose(call: Call, cotangents: Sequence[Any], operands: Sequence[Any]) ->
         op=REVERSED[call.op],
         send_tags=call.recv_tags,
         recv_tags=call.send_tags,
+        known_destinations=call.known_sources,
+        known_sources=call.known_destinations,
         received=entries(types, sent),
     )
     if call.recv_tag != ANY_TAG:
@@ -132,6 +134,10 @@ def _only(
     call = call._replace(
         send_tags=entries(call.send_tags, sent), recv_tags=entries(call.recv_tags, received)
     )
+    if call.known_destinations:
+        call = call._replace(known_destinations=entries(call.known_destinations, sent))
+    if call.known_sources:
+        call = call._replace(known_sources=entries(call.known_sources, received))
     destinations, sources = peers
     return call, [_peers_at(destinations, sent), _peers_at(sources, received)]
 

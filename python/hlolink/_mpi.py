@@ -50,6 +50,10 @@ class Call(NamedTuple):
     send_tags: tuple[int, ...] = ()
     recv_tags: tuple[int, ...] = ()
     any_source: bool = False
+    # What its operands of peers hold, where those are constants. `bind` fills them in, and a rule
+    # that changes the peers must change these too.
+    known_destinations: tuple[int, ...] = ()
+    known_sources: tuple[int, ...] = ()
     plan: str | None = None
     hints: tuple[tuple[str, str], ...] | None = None
     # The types of the messages that it receives, or of the results of an op with counts.
@@ -133,9 +137,20 @@ def bind(call: Call, *operands: Any) -> list[jax.Array]:
     if _jax_internals.dispatches_directly():
         # JAX's `bind` would only end up here, and take microseconds to do so.
         return list(mpi_p.impl(*operands, call=call))
+    if call.facts.sends or call.facts.receives:
+        call = _with_known_peers(call, Operands.of(call, operands).ranks)
     if call.facts.is_message:
         operands = tuple(_jax_internals.vary_alike(operands))
     return _local_devices.bind_whole(functools.partial(mpi_p.bind, call=call), operands)
+
+
+def _with_known_peers(call: Call, peers: list[Any]) -> Call:
+    """The lowering cannot see constants: JAX passes them to it, and to loops, as arguments."""
+    if call.facts.sends and not isinstance(peers[0], jax.Array):
+        call = call._replace(known_destinations=tuple(np.ravel(peers[0]).tolist()))
+    if call.facts.receives and not call.any_source and not isinstance(peers[-1], jax.Array):
+        call = call._replace(known_sources=tuple(np.ravel(peers[-1]).tolist()))
+    return call
 
 
 def bind_anchored(call: Call, operands: Sequence[Any], anchors: Sequence[Any]) -> list[jax.Array]:

@@ -36,6 +36,8 @@ pub struct MpiCall {
     send_tags: Vec<i64>,
     recv_tags: Vec<i64>,
     any_source: bool,
+    known_destinations: Vec<i64>,
+    known_sources: Vec<i64>,
     comm: Option<String>,
     groups: Option<Vec<Vec<i64>>>,
     plan: Option<String>,
@@ -74,6 +76,13 @@ pub fn encode_mpi(
         _ => Scope::World,
     };
     let mpi = Mpi { scope, hints: hints.as_deref(), ..call.parameters()? }.on_tensors(arrays);
+    let known = |peers: &[i64]| match platform {
+        // All the arrays of an `isend` or an `irecv` have its one peer.
+        "cuda" => peers.repeat(mpi.tensors),
+        _ => Vec::new(),
+    };
+    let (destinations, sources) = (known(&call.known_destinations), known(&call.known_sources));
+    let mpi = Mpi { known_destinations: &destinations, known_sources: &sources, ..mpi };
     encode(python, &Call { site: &call.site, action: Action::Mpi(mpi) }, platform)
 }
 

@@ -39,6 +39,12 @@ pub struct Mpi<'a> {
     pub send_tags: &'a [i64],
     pub recv_tags: &'a [i64],
     pub any_source: bool,
+    /// On a device, what the operand of destinations holds if that is a constant, so that the runtime need
+    /// not wait to read it. It has an entry for each message, which for an `isend` is each tensor, or is
+    /// empty. The operand stays, so a runtime may ignore this.
+    pub known_destinations: &'a [i64],
+    /// The same for the sources. Either list may be known without the other.
+    pub known_sources: &'a [i64],
     /// The name of the plan that a collective asks for.
     pub plan: Option<&'a str>,
     /// For selectors, as [`Mpi::encode_hints`] writes them.
@@ -85,6 +91,8 @@ impl<'a> Mpi<'a> {
             send_tags: &[],
             recv_tags: &[],
             any_source: false,
+            known_destinations: &[],
+            known_sources: &[],
             plan: None,
             hints: None,
             derivative: "",
@@ -153,6 +161,11 @@ impl<'a> Mpi<'a> {
         self.tags_sent().len() * self.tensors
     }
 
+    #[inline]
+    pub fn messages_received(&self) -> usize {
+        self.tags_received().len() * self.tensors
+    }
+
     /// Which operand holds the sources, if any does.
     #[inline]
     pub fn source_operand(&self) -> Option<usize> {
@@ -178,6 +191,8 @@ impl<'a> Mpi<'a> {
             params.push(("send_tags", Value::Ints(self.send_tags)));
             params.push(("recv_tags", Value::Ints(self.recv_tags)));
         }
+        params.push(("known_destinations", Value::Ints(self.known_destinations)));
+        params.push(("known_sources", Value::Ints(self.known_sources)));
         params.push(("split_counts", Value::Ints(self.split_counts)));
         params.push(("concat_counts", Value::Ints(self.concat_counts)));
         if self.tensors != 1 {
@@ -235,6 +250,12 @@ impl<'a> Mpi<'a> {
             let tensors = usize::try_from(params.int("tensors")?).ok();
             let tensors = tensors.filter(|tensors| (1..=MOST_TENSORS).contains(tensors));
             call = call.on_tensors(tensors.ok_or(DecodeError::Parameter("tensors"))?);
+        }
+        if call.destination_operand().is_some() {
+            call.known_destinations = peers(params, "known_destinations", call.messages_sent())?;
+        }
+        if call.source_operand().is_some() {
+            call.known_sources = peers(params, "known_sources", call.messages_received())?;
         }
         call.gives_status = op.waits() && params.get("gives_status").is_some();
         call.scope = match (params.optional_text("comm")?, params.ints("group_ranks")?) {
@@ -320,7 +341,46 @@ fn read<'a>(
     if has { params.int(name).map(|value| *field = value) } else { Ok(()) }
 }
 
+/// A list that is empty, or has an `i32` for each message.
+#[inline(always)]
+fn peers<'a>(
+    params: &impl Params<'a>,
+    name: &'static str,
+    messages: usize,
+) -> Result<&'a [i64], DecodeError> {
+    let peers = params.ints(name)?;
+    let fits = peers.len() == messages && peers.iter().all(|&peer| i32::try_from(peer).is_ok());
+    if peers.is_empty() || fits { Ok(peers) } else { Err(DecodeError::Parameter(name)) }
+}
+
 /// The dimensions that an op splits or joins. A scalar counts as a list of one.
 pub fn as_blocks(dims: &[i64]) -> &[i64] {
     if dims.is_empty() { &[1] } else { dims }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Action, Call, legacy};
+
+    fn travelled(mpi: Mpi<'_>) -> Result<Action<'static>, DecodeError> {
+        legacy::leak(&Call { site: "", action: Action::Mpi(mpi) }).map(|call| call.action)
+    }
+
+    #[test]
+    fn known_peers_travel_and_need_no_newer_version() {
+        let mpi = Mpi { known_destinations: &[3], known_sources: &[-1], ..Mpi::new(Op::Sendrecv) };
+        assert_eq!(travelled(mpi), Ok(Action::Mpi(mpi)));
+        assert_eq!(mpi.version(), 1);
+    }
+
+    #[test]
+    fn known_peers_are_an_i32_for_each_message() {
+        let isend = Mpi::new(Op::Isend).on_tensors(2);
+        assert!(travelled(Mpi { known_destinations: &[1, 1], ..isend }).is_ok());
+        for known_destinations in [&[1][..], &[1, 1, 1], &[1, 1 << 32]] {
+            let refusal = Err(DecodeError::Parameter("known_destinations"));
+            assert_eq!(travelled(Mpi { known_destinations, ..isend }), refusal);
+        }
+    }
 }

@@ -1,10 +1,11 @@
 //! `--mpi-to-stablehlo`.
 
-use hlolink_contract::{Action, aliased_tensors};
+use hlolink_contract::{Action, Mpi, Platform, aliased_tensors};
 use hlolink_dialect::ir::{Error, Op};
 use hlolink_dialect::ops::{Buffers, MpiCall};
 use melior::ir::operation::OperationLike;
 
+use super::peers::KnownPeers;
 use super::ready::ops_to_lower;
 use super::{reducers, requests, thread_tokens};
 use crate::Options;
@@ -22,7 +23,17 @@ pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Resu
     requests::check(module, &ops)?;
     for op in ops {
         let read = MpiCall::read(op)?;
-        let (action, buffers) = (Action::Mpi(read.parameters()), &read.buffers);
+        let known = match options.platform {
+            // The runtime reads the operands at no cost.
+            Platform::Cpu => KnownPeers::default(),
+            Platform::Cuda => KnownPeers::of(&read),
+        };
+        let action = Action::Mpi(Mpi {
+            known_destinations: &known.destinations,
+            known_sources: &known.sources,
+            ..read.parameters()
+        });
+        let buffers = &read.buffers;
         let aliases = if action.op().works_in_place() { aliases(buffers) } else { vec![] };
         let call = CustomCall {
             action,

@@ -6,6 +6,7 @@ mod batch;
 mod fuse;
 mod lower;
 mod merge;
+mod peers;
 mod ready;
 mod reducers;
 mod requests;
