@@ -91,12 +91,8 @@ pub unsafe extern "C" fn node_leader(comm: Comm, leader: &mut c_int) -> Code {
     ffi::MPI_Comm_free(&mut node)
 }
 
+/// Open MPI moves nothing on in a probe that finds a message, so this looks for a tag that none has.
 pub unsafe extern "C" fn progress(comm: Comm) -> Code {
-    ffi::MPI_Iprobe(
-        ffi::RSMPI_ANY_SOURCE,
-        ffi::RSMPI_ANY_TAG,
-        raw(comm),
-        &mut 0,
-        ffi::RSMPI_STATUS_IGNORE,
-    )
+    const UNUSED_TAG: c_int = 32_767;
+    ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, UNUSED_TAG, raw(comm), &mut 0, ffi::RSMPI_STATUS_IGNORE)
 }
