@@ -21,7 +21,8 @@ pub struct Settings {
     pub gpu_route: GpuRoute,
 }
 
-/// The best route that device buffers may take. Any but `Auto` is an error where it cannot be had.
+/// The route that device buffers take where it serves them. `Auto` is NCCL if that can be had. Any other is an
+/// error where it cannot.
 #[derive(Clone, Copy, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum GpuRoute {

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import re
 import sys
 from ctypes import c_char_p, c_size_t, c_void_p
@@ -18,7 +19,12 @@ count = c_size_t()
 targets = runtime.hlolink_targets(ctypes.byref(count))[: count.value]
 Handler = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_char_p, c_size_t, c_void_p)
 HANDLERS = {target.name.decode(): Handler(target.handler) for target in targets}
+# Each rank has a device of its own.
+driver.standin_choose_device(
+    int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK", 0))
+)
 STREAMS = [c_void_p(driver.standin_stream()) for _ in range(2)]
+KEPT = []
 
 
 class Tensor:
@@ -26,6 +32,8 @@ class Tensor:
         self.array, self.stream = array, stream
         self.address = c_void_p(driver.standin_allocate(c_size_t(array.nbytes)))
         driver.standin_upload(stream, self.address, array.ctypes, c_size_t(array.nbytes))
+        # The stream reads it later.
+        KEPT.append(array)
 
     def get(self):
         array = np.empty_like(self.array)
@@ -43,9 +51,10 @@ def call(target, opaque, *buffers):
 def mpi(op, operands, results, **params):
     """All tensors are of i32."""
     types = [[[4, tensor.array.shape] for tensor in side] for side in (operands, results)]
-    params |= {"version": 1, "site": "guest"}
+    version = 2 if op in ["isend", "irecv", "iallreduce", "wait"] else 1
+    params |= {"version": version, "site": "guest"}
     wire = {"params": params, "operands": types[0], "results": types[1], "ordered": True}
-    opaque = f"hlolink:1:{json.dumps(wire)}"
+    opaque = f"hlolink:{version}:{json.dumps(wire)}"
     call(f"hlolink_cuda_legacy_{op}", opaque, *operands, None, *results, None)
 
 

@@ -61,9 +61,12 @@ def build():
 
 
 def environment(route="staged", family="openmpi"):
-    """`route` is the best that the stand-ins offer: nccl, direct or staged."""
+    """`route` is the one that the stand-ins offer beside staging: nccl, or direct, which must be asked for."""
     folder = build()
-    aware = {"HLOLINK_MPI_LIBRARY": str(folder / f"libaware_{family}.so")}
+    aware = {
+        "HLOLINK_MPI_LIBRARY": str(folder / f"libaware_{family}.so"),
+        "HLOLINK_GPU_ROUTE": route,
+    }
     return (aware if route == "direct" else {}) | {
         "LD_LIBRARY_PATH": f"{folder}:{folder / 'nccl'}" if route == "nccl" else str(folder),
         "PYTHONPATH": f"{HERE}:{ROOT / 'tools/src/host'}",

@@ -160,7 +160,7 @@ impl Communicator {
         }
         // The choice is part of what the ranks compare.
         request.route = Some(self.planner.route(request, bytes, work.lies_alike_in_one_piece())?);
-        self.enter_in_ledger(request, self.settings.check).map_err(|error| self.explain(error))?;
+        self.enter_in_ledger(request, self.settings.check)?;
         work.run_by_route(self, request).map_err(|error| self.explain(error))
     }
 
@@ -168,8 +168,25 @@ impl Communicator {
     pub(super) fn meet(&mut self, request: &Request<'_>) -> Result<()> {
         match (&mut self.segment, &self.ledger) {
             (Some(segment), None) => segment.begin(request, self.thread).meet(),
-            _ => self.enter_in_ledger(request, true).map_err(|error| self.explain(error)),
+            _ => self.enter_in_ledger(request, true),
         }
+    }
+
+    /// From now on lists every call in a ledger, since NCCL's are not compared in shared memory. Every rank
+    /// must call this.
+    pub(super) fn keep_ledger(&mut self) -> Result<()> {
+        if let (None, Some(comm)) = (&self.ledger, &self.comm) {
+            self.ledger = Some(Monitored::new(comm.clone(), &self.names)?);
+        }
+        Ok(())
+    }
+
+    /// Lists a call for the ranks to compare later, if they keep a ledger. Tells whether it is the first of its kind.
+    #[inline]
+    pub(super) fn list(&self, request: &Request<'_>) -> Result<bool> {
+        let Some(ledger) = &self.ledger else { return Ok(false) };
+        let stamp = Stamp::new(request.signature(), self.thread);
+        ledger.record(stamp, hash(request.site.as_bytes()), || request.describe())
     }
 
     /// Notes that this rank will make no further call. Peers on its node see that at once.
@@ -236,13 +253,11 @@ impl Communicator {
 
     /// Lists a call for the ranks to compare later, and if need be now too, unless shared memory does that.
     #[inline]
-    fn enter_in_ledger(&self, request: &Request<'_>, is_urgent: bool) -> Result<()> {
-        let (Some(ledger), Some(comm)) = (&self.ledger, &self.comm) else { return Ok(()) };
-        let stamp = Stamp::new(request.signature(), self.thread);
-        let is_new = ledger.record(stamp, hash(request.site.as_bytes()), || request.describe())?;
+    pub(super) fn enter_in_ledger(&self, request: &Request<'_>, is_urgent: bool) -> Result<()> {
+        let (Some(_), Some(comm)) = (&self.ledger, &self.comm) else { return Ok(()) };
         // A call that is new is compared at once, since most disagreements are there from the start.
-        if is_new || is_urgent {
-            transport::mpi::compare(comm, &self.names, request)
+        if self.list(request)? || is_urgent {
+            transport::mpi::compare(comm, &self.names, request).map_err(|error| self.explain(error))
         } else {
             Ok(())
         }

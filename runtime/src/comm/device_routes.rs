@@ -26,7 +26,7 @@ pub struct DeviceRoutes {
 /// What a rank tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Offer {
+pub struct Offer {
     device: [u8; 16],
     /// Its version, or zero.
     nccl: i32,
@@ -34,30 +34,18 @@ struct Offer {
     asked: i32,
 }
 
-/// Why each of the two faster routes cannot be taken, if it cannot.
-struct Obstacles {
-    nccl: Option<String>,
-    direct: Option<String>,
-}
-
 impl DeviceRoutes {
     /// Every rank of `comm` must call this.
     pub fn agree(comm: &Comm, settings: &Settings, stream: &Stream) -> Result<Self> {
-        let uuid = stream.device.uuid(stream.ordinal()?)?;
-        let obstacles = Obstacles::find(comm, settings, stream.device, uuid)?;
-        let mut routes = Self { nccl: None, is_direct: obstacles.direct.is_none() };
-        if obstacles.nccl.is_some() {
+        let offers = comm.allgather(&Offer::on(settings, stream)?)?;
+        let is_direct = settings.gpu_route == GpuRoute::Direct;
+        let mut routes = Self { nccl: None, is_direct };
+        if obstacle_to_nccl(&offers, settings, stream.device)?.is_some() {
             return Ok(routes);
         }
         match Nccl::connect(comm, stream)? {
             Ok(nccl) => routes.nccl = Some(nccl),
-            Err(error) if settings.gpu_route == GpuRoute::Nccl => return Err(error),
-            Err(error) => {
-                report(&format!(
-                    "hlolink: {}using MPI in place of NCCL: {error}",
-                    mpi::rank_prefix()
-                ));
-            }
+            Err(error) => do_without_nccl(settings, error)?,
         }
         Ok(routes)
     }
@@ -72,23 +60,92 @@ impl DeviceRoutes {
         let suits_nccl = |result: &Buffer<'_>| nccl::serves(collective, result.shape().dtype);
         match results {
             _ if self.nccl.is_some() && results.iter().all(suits_nccl) => DeviceRoute::Nccl,
-            [only]
-                if self.is_direct && mpi::serves_device(collective, only.shape().dtype, bytes) =>
-            {
-                DeviceRoute::Direct
-            }
+            [_] if self.is_direct && mpi::serves_device(collective, bytes) => DeviceRoute::Direct,
             // Several tensors are staged as one message.
             _ => DeviceRoute::Staged,
         }
     }
 }
 
+impl Offer {
+    pub fn on(settings: &Settings, stream: &Stream) -> Result<Self> {
+        Ok(Self::new(settings, stream.device, stream.device.uuid(stream.ordinal()?)?))
+    }
+
+    /// It asks only about the route that may be taken, since some MPIs fail on the very question.
+    fn new(settings: &Settings, device: &dyn Device, uuid: [u8; 16]) -> Self {
+        let asked = settings.gpu_route;
+        let has_nccl = uuid != NO_DEVICE && may_use_nccl(settings, device);
+        Self {
+            device: uuid,
+            nccl: if has_nccl { nccl::version().unwrap_or(0) } else { 0 },
+            is_aware: (asked == GpuRoute::Direct && device.is_known_to_mpi()).into(),
+            asked: asked as i32,
+        }
+    }
+}
+
 /// Whether this rank hands a message's device memory to MPI. Its peer need not.
 pub fn allows_direct(settings: &Settings, device: &dyn Device) -> Result<bool> {
-    match (settings.gpu_route, device.is_known_to_mpi()) {
-        (GpuRoute::Direct, false) => Err(refusal(GpuRoute::Direct, &not_aware(device))),
-        (asked, is_aware) => Ok(is_aware && asked != GpuRoute::Staged),
+    let is_asked = settings.gpu_route == GpuRoute::Direct;
+    if is_asked && !device.is_known_to_mpi() {
+        return Err(refusal(GpuRoute::Direct, &not_aware(device)));
     }
+    Ok(is_asked)
+}
+
+/// Whether this rank offers NCCL for its messages.
+pub fn allows_nccl(settings: &Settings, device: &dyn Device) -> Result<bool> {
+    if !may_use_nccl(settings, device) {
+        return Ok(false);
+    }
+    match nccl::version() {
+        Err(error) if settings.gpu_route == GpuRoute::Nccl => {
+            Err(refusal(GpuRoute::Nccl, &error.to_string()))
+        }
+        version => Ok(version.is_ok()),
+    }
+}
+
+/// Why ranks with these offers do not use NCCL, if they do not. Fails if they cannot take the route that is asked for.
+pub fn obstacle_to_nccl(
+    offers: &[Offer],
+    settings: &Settings,
+    device: &dyn Device,
+) -> Result<Option<String>> {
+    let asked = settings.gpu_route;
+    if offers.iter().any(|offer| offer.asked != asked as i32) {
+        return Err(Error::Mismatch("HLOLINK_GPU_ROUTE differs between the ranks".into()));
+    }
+    if asked == GpuRoute::Direct && offers.iter().any(|offer| offer.is_aware == 0) {
+        return Err(refusal(asked, &not_aware(device)));
+    }
+    let devices: HashSet<_> = offers.iter().map(|offer| offer.device).collect();
+    let why = if matches!(asked, GpuRoute::Direct | GpuRoute::Staged) {
+        format!("HLOLINK_GPU_ROUTE is {asked}")
+    } else if devices.contains(&NO_DEVICE) {
+        "a rank has no GPU".into()
+    } else if !device.is_known_to_nccl() {
+        format!("NCCL does not run on {}", device.name())
+    } else if let Err(error) = nccl::version() {
+        error.to_string()
+    } else if offers.iter().any(|offer| offer.nccl != offers[0].nccl) {
+        "another rank lacks this version of NCCL".into()
+    } else if devices.len() < offers.len() {
+        "two ranks share a GPU".into()
+    } else {
+        return Ok(None);
+    };
+    if asked == GpuRoute::Nccl { Err(refusal(asked, &why)) } else { Ok(Some(why)) }
+}
+
+/// For NCCL's failure to start: an error if NCCL was asked for, and else a notice.
+pub fn do_without_nccl(settings: &Settings, error: Error) -> Result<()> {
+    if settings.gpu_route == GpuRoute::Nccl {
+        return Err(error);
+    }
+    report(&format!("hlolink: {}using MPI in place of NCCL: {error}", mpi::rank_prefix()));
+    Ok(())
 }
 
 /// The route that ranks on these devices would take, for people to read. Every rank must call this.
@@ -102,65 +159,18 @@ pub fn survey(
         return Ok("none is needed, since one rank's data stays on its device".into());
     };
     let uuid = ordinal.and_then(|ordinal| device.uuid(ordinal).ok()).unwrap_or(NO_DEVICE);
-    let Obstacles { nccl, direct } = Obstacles::find(comm, settings, device, uuid)?;
-    let rest = match direct {
-        None => format!("{}-aware MPI", device.name()),
-        Some(why) => format!("staging through the host, since {why}"),
-    };
-    Ok(match nccl {
-        None => format!("NCCL; for what it lacks, {rest}"),
-        Some(why) => format!("{rest}; not NCCL, since {why}"),
+    let offers = comm.allgather(&Offer::new(settings, device, uuid))?;
+    Ok(match obstacle_to_nccl(&offers, settings, device)? {
+        None => "NCCL; for what it lacks, staging through the host".into(),
+        Some(_) if settings.gpu_route == GpuRoute::Direct => {
+            format!("{}-aware MPI; for reductions, staging through the host", device.name())
+        }
+        Some(why) => format!("staging through the host; not NCCL, since {why}"),
     })
 }
 
-impl Obstacles {
-    fn find(comm: &Comm, settings: &Settings, device: &dyn Device, uuid: [u8; 16]) -> Result<Self> {
-        let asked = settings.gpu_route;
-        let wants_nccl = matches!(asked, GpuRoute::Auto | GpuRoute::Nccl);
-        let version = if wants_nccl && uuid != NO_DEVICE && device.is_known_to_nccl() {
-            nccl::version()
-        } else {
-            Err(Error::Unavailable(format!("NCCL does not run on {}", device.name())))
-        };
-        let own = Offer {
-            device: uuid,
-            nccl: version.clone().unwrap_or(0),
-            is_aware: device.is_known_to_mpi().into(),
-            asked: asked as i32,
-        };
-        let all = comm.allgather(&own)?;
-        if all.iter().any(|offer| offer.asked != own.asked) {
-            return Err(Error::Mismatch("HLOLINK_GPU_ROUTE differs between the ranks".into()));
-        }
-        let overruled = || Some(format!("HLOLINK_GPU_ROUTE is {asked}"));
-        let devices: HashSet<_> = all.iter().map(|offer| offer.device).collect();
-        let nccl = if !wants_nccl {
-            overruled()
-        } else if devices.contains(&NO_DEVICE) {
-            Some("a rank has no GPU".into())
-        } else if let Err(error) = version {
-            Some(error.to_string())
-        } else if all.iter().any(|offer| offer.nccl != own.nccl) {
-            Some("another rank lacks this version of NCCL".into())
-        } else if devices.len() < all.len() {
-            Some("two ranks share a GPU".into())
-        } else {
-            None
-        };
-        let direct = if asked == GpuRoute::Staged {
-            overruled()
-        } else if all.iter().any(|offer| offer.is_aware == 0) {
-            Some(not_aware(device))
-        } else {
-            None
-        };
-        match (asked, &nccl, &direct) {
-            (GpuRoute::Nccl, Some(why), _) | (GpuRoute::Direct, _, Some(why)) => {
-                Err(refusal(asked, why))
-            }
-            _ => Ok(Self { nccl, direct }),
-        }
-    }
+fn may_use_nccl(settings: &Settings, device: &dyn Device) -> bool {
+    matches!(settings.gpu_route, GpuRoute::Auto | GpuRoute::Nccl) && device.is_known_to_nccl()
 }
 
 fn not_aware(device: &dyn Device) -> String {

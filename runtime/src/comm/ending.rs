@@ -17,6 +17,7 @@ use super::state::SESSION;
 use super::watchdog::{self, Limit, watch};
 use crate::error::{Error, Result, guard};
 use crate::mpi::{self, Departure, Hooks, Job, Launcher};
+use crate::transport::nccl;
 
 pub(super) const HOOKS: Hooks = Hooks { before_mpi_ends, before_exit };
 
@@ -44,6 +45,7 @@ pub fn finish() -> Result<()> {
         })
     })?;
     HAS_FINISHED.store(true, Ordering::Relaxed);
+    nccl::watch::stop_patrols();
     Ok(())
 }
 

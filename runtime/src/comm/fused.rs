@@ -40,10 +40,12 @@ impl Communicator {
         let total = frame.results.iter().map(|buffer| buffer.shape().bytes()).sum();
         if let Some(route @ Route::Shared(OnNode::OneShot)) =
             self.planner.unsteered(&whole, total, true)
-            && let Some(segment) = &mut self.segment
+            && self.segment.is_some()
         {
             whole.route = Some(route.clone());
             request.route = Some(route);
+            self.enter_in_ledger(&whole, false)?;
+            let segment = self.segment.as_mut().expect("it was there just now");
             return shared::one_shot_of_all(segment.begin(&whole, self.thread), frame);
         }
         for &dtype in DType::ALL {

@@ -23,3 +23,4 @@ mod watchdog;
 
 pub use communicator::Communicator;
 pub use packed::packable_runs;
+pub use root::Root;

@@ -2,22 +2,15 @@
 
 #![forbid(unsafe_code)]
 
-use std::sync::{Mutex, MutexGuard};
-
 use hlolink_contract::as_blocks;
 
 use super::communicator::Communicator;
 use super::device_routes::DeviceRoutes;
 use crate::buffer::Buffer;
-use crate::device::{DeviceFrame, Memory, Stream};
+use crate::device::{DeviceFrame, Held, Memory, Stream, room, with_exportable};
 use crate::error::Result;
-use crate::lock::lock;
-use crate::transport::nccl::{Nccl, Tensor};
+use crate::transport::nccl::{self, Nccl, Tensor};
 use crate::transport::{DeviceRoute, Request, staging};
-
-/// NCCL deadlocks on the device, where no watchdog sees it, if ranks queue the calls of two communicators
-/// in different orders. So a rank holds this from comparing a call with its peers until it is queued.
-static NCCL_ORDER: Mutex<()> = Mutex::new(());
 
 impl Communicator {
     /// Gives the route that was taken, unless the rank is alone. The frame has an operand that fits its
@@ -40,8 +33,7 @@ impl Communicator {
         } else {
             let split_runs = if call.op.splits() { runs(&operand, call.split_axis) } else { 1 };
             let joined_runs = if call.op.joins() { runs(&result, call.concat_axis) } else { 1 };
-            let is_contiguous = split_runs.max(joined_runs) <= 1;
-            let (route, _in_order) = self.meet_on_device(&request, frame, is_contiguous)?;
+            let route = self.choose_and_compare(&request, frame)?;
             if frame.results.len() > 1 {
                 self.allreduce_all_on_device(route, request, frame)?;
             } else if from.bytes > 0 {
@@ -60,46 +52,58 @@ impl Communicator {
         Ok(taken)
     }
 
-    /// Chooses the route, and has the ranks compare the call. NCCL would not, and no watchdog would see its
-    /// wait for a missing peer.
-    fn meet_on_device(
+    /// Has NCCL start an allreduce of some operands, if it is connected and serves them. This waits for no
+    /// other rank, so it cannot connect.
+    pub fn start_on_device(
+        &mut self,
+        request: &Request<'_>,
+        stream: &Stream,
+        operands: &[Buffer<'_>],
+    ) -> Result<Option<Held>> {
+        let is_served =
+            |operand: &Buffer<'_>| nccl::serves(request.collective, operand.shape().dtype);
+        if self.connected_nccl().is_none() || !operands.iter().all(is_served) {
+            return Ok(None);
+        }
+        self.list(&as_a_whole(request, operands))?;
+        self.nccl().start(stream, request, operands).map(Some)
+    }
+
+    pub(super) fn connected_nccl(&self) -> Option<&Nccl> {
+        self.device_routes.as_ref()?.nccl.as_ref()
+    }
+
+    /// Chooses the route, and has the ranks compare the call. On NCCL's they do that later, as across nodes.
+    fn choose_and_compare(
         &mut self,
         request: &Request<'_>,
         frame: &DeviceFrame<'_>,
-        is_contiguous: bool,
-    ) -> Result<(DeviceRoute, Option<MutexGuard<'static, ()>>)> {
-        let (operand, result) = (frame.operand(0)?.shape(), frame.result(0)?.shape());
-        let mut whole = match frame.results {
-            [_] => request.clone().on(operand),
-            all => request.clone().on_all(all),
-        };
-        whole.is_on_device = true;
+    ) -> Result<DeviceRoute> {
+        let (operand, result) = (frame.operand(0)?, frame.result(0)?);
+        let only = [operand];
+        let whole =
+            as_a_whole(request, if frame.results.len() == 1 { &only } else { frame.results });
         // A plan runs on the host.
         if self.planner.forced(request).is_some_and(|plan| plan != "mpi") {
             self.meet(&whole)?;
-            return Ok((DeviceRoute::Staged, None));
+            return Ok(DeviceRoute::Staged);
         }
-        let is_first = self.device_routes.is_none();
-        if is_first {
+        if self.device_routes.is_none() {
             self.meet(&whole)?;
             let comm = self.comm.as_ref().expect("the rank is not alone");
             self.device_routes = Some(DeviceRoutes::agree(comm, self.settings, frame.stream)?);
+            if self.connected_nccl().is_some() {
+                self.keep_ledger()?;
+            }
         }
         let routes = self.device_routes.as_ref().expect("the ranks have agreed");
-        let route = match routes.choose(
-            request.collective,
-            frame.results,
-            operand.bytes().max(result.bytes()),
-        ) {
-            // Packed blocks lie in a stream's own pool, which many an MPI cannot share between processes.
-            DeviceRoute::Direct if !is_contiguous => DeviceRoute::Staged,
-            route @ (DeviceRoute::Nccl | DeviceRoute::Direct | DeviceRoute::Staged) => route,
-        };
-        let in_order = if route == DeviceRoute::Nccl { Some(lock(&NCCL_ORDER)) } else { None };
-        if !is_first || in_order.is_some() {
-            self.meet(&whole)?;
+        let bytes = operand.shape().bytes().max(result.shape().bytes());
+        let route = routes.choose(request.collective, frame.results, bytes);
+        match route {
+            DeviceRoute::Nccl => self.enter_in_ledger(&whole, self.settings.check)?,
+            DeviceRoute::Direct | DeviceRoute::Staged => self.meet(&whole)?,
         }
-        Ok((route, in_order))
+        Ok(route)
     }
 
     /// Blocks must follow one another.
@@ -112,14 +116,8 @@ impl Communicator {
     ) -> Result<()> {
         let dtype = request.dtype();
         match route {
-            DeviceRoute::Nccl => self.nccl().run(stream, request, [Tensor { dtype, from, into }]),
-            DeviceRoute::Direct => {
-                let open = stream.open_to_mpi()?;
-                let comm = self.comm.as_ref().expect("the rank is not alone");
-                let from =
-                    if request.call.op.works_in_place() { [][..].into() } else { open.span(from) };
-                comm.collective_on_device(request.collective, dtype, from, open.span_mut(into))
-            }
+            DeviceRoute::Nccl => self.nccl().run(stream, request, &[Tensor { dtype, from, into }]),
+            DeviceRoute::Direct => self.travel_directly(request, stream, [from, into]),
             DeviceRoute::Staged => {
                 staging::in_chunks(stream, request, self.place(), [from, into], |work| {
                     self.run(&mut request.clone(), work)
@@ -136,11 +134,10 @@ impl Communicator {
         frame: &DeviceFrame<'_>,
     ) -> Result<()> {
         if route == DeviceRoute::Nccl {
-            let tensors = frame.results.iter().map(|buffer| {
-                let memory = Memory::of(buffer);
-                Tensor { dtype: buffer.shape().dtype, from: memory, into: memory }
-            });
-            return self.nccl().run(frame.stream, &request, tensors);
+            let in_place =
+                |buffer| Tensor::in_place(Buffer::shape(buffer).dtype, Memory::of(buffer));
+            let tensors: Vec<_> = frame.results.iter().map(in_place).collect();
+            return self.nccl().run(frame.stream, &request, &tensors);
         }
         for batch in staging::batches(frame.results) {
             if let [only] = batch {
@@ -155,10 +152,47 @@ impl Communicator {
         Ok(())
     }
 
+    /// MPI works on copies in memory that it can map, and waits for the stream.
+    fn travel_directly(
+        &self,
+        request: &Request<'_>,
+        stream: &Stream,
+        [from, into]: [Memory<'_>; 2],
+    ) -> Result<()> {
+        let comm = self.comm.as_ref().expect("the rank is not alone");
+        let (rank, _) = self.place();
+        let is_in_place = request.call.op.works_in_place();
+        let operand_bytes = if is_in_place { 0 } else { from.bytes };
+        with_exportable(stream, room(operand_bytes) + into.bytes, |memory| {
+            let operand = memory.at(0, operand_bytes);
+            let result = memory.at(room(operand_bytes), into.bytes);
+            if request.sends(rank) {
+                stream.copy(if is_in_place { result } else { operand }, from)?;
+            }
+            let open = stream.open_to_mpi()?;
+            comm.collective_on_device(
+                request.collective,
+                open.span(operand),
+                open.span_mut(result),
+            )?;
+            if request.receives(rank) { stream.copy(into, result) } else { Ok(()) }
+        })
+    }
+
     fn nccl(&mut self) -> &mut Nccl {
         let routes = self.device_routes.as_mut();
         routes.and_then(|routes| routes.nccl.as_mut()).expect("NCCL was chosen")
     }
+}
+
+/// What the ranks compare of a call on these operands.
+fn as_a_whole<'a>(request: &Request<'a>, operands: &'a [Buffer<'a>]) -> Request<'a> {
+    let mut whole = match operands {
+        [only] => request.clone().on(only.shape()),
+        all => request.clone().on_all(all),
+    };
+    whole.is_on_device = true;
+    whole
 }
 
 /// How many runs each block lies in, for a tensor that is cut along this axis.

@@ -81,9 +81,25 @@ impl Root {
         Ok(&mut self.groups[index].1)
     }
 
+    /// The same if it is set up already.
+    pub fn known_communicator(&mut self, scope: Scope<'_>) -> Result<Option<&mut Communicator>> {
+        let Some(group) = proper_group(self.context.job, scope)? else {
+            return Ok(Some(&mut self.whole));
+        };
+        let found = self.groups.iter_mut().find(|(known, _)| known == group);
+        Ok(found.map(|(_, communicator)| communicator))
+    }
+
+    /// How many of NCCL's collectives this rank has queued in which another takes part.
+    pub fn nccl_collectives_with(&self, peer: usize) -> u64 {
+        let shared = self.groups.iter().filter(|(members, _)| members.contains(&(peer as i64)));
+        let communicators = shared.map(|(_, communicator)| communicator).chain([&self.whole]);
+        communicators.filter_map(Communicator::connected_nccl).map(|nccl| nccl.collectives).sum()
+    }
+
     /// The channel for messages. A group uses the world's mailbox, so it needs no set-up of its own.
     #[inline]
-    pub fn channel<'a>(&'a mut self, scope: Scope<'a>) -> Result<Channel<'a>> {
+    pub fn channel<'a>(&'a self, scope: Scope<'a>) -> Result<Channel<'a>> {
         Ok(Channel::new(lock(&self.mailbox), proper_group(self.context.job, scope)?))
     }
 
@@ -96,7 +112,7 @@ impl Root {
             None if self.whole.comm.is_some() && self.context.job.allows_concurrent_calls() => {
                 self.progress = Some(Progress::start(self.mailbox.clone())?);
             }
-            None => {}
+            None => lock(&self.mailbox).send_downloads()?,
         }
         Ok(())
     }
@@ -126,7 +142,7 @@ impl Root {
     pub(super) fn free(&mut self) {
         self.leave("it has freed the communicator");
         self.communicators().for_each(Communicator::release);
-        lock(&self.mailbox).is_freed = true;
+        lock(&self.mailbox).free();
     }
 
     /// The members alone must call this. Gives the group's index.

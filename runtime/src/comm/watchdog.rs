@@ -1,4 +1,4 @@
-//! Notices a call that waits too long, from a thread of its own, since MPI's waits cannot be timed.
+//! Notices a call that waits too long, from a thread of its own, since MPI's and NCCL's waits cannot be timed.
 
 use std::ffi::c_int;
 use std::fmt::Display;
@@ -10,6 +10,7 @@ use crate::error::{Result, report};
 use crate::lock::lock;
 use crate::mpi;
 use crate::settings::settings;
+use crate::transport::nccl;
 
 /// With no `HLOLINK_TIMEOUT`, a wait this long earns a notice.
 const NOTICE: Duration = Duration::from_secs(30);
@@ -103,44 +104,56 @@ fn start() {
 }
 
 fn patrol() {
-    let timeout = settings().ok().and_then(|settings| settings.timeout);
     loop {
         std::thread::sleep(TICK);
+        // These come first, since they are the cause if the host waits for its stream.
+        let on_device = nccl::watch::patrol(|call| {
+            let what = format_args!("{} on the GPU", call.what);
+            judge(&what, Limit::Timeout, &mut call.since, &mut call.is_reported);
+        });
+        if let Err(cause) = on_device {
+            report(&format!("hlolink: error: {}ending the job: {cause}", mpi::rank_prefix()));
+            give_up(1)
+        }
         for wait in lock(&WAITS).iter_mut() {
-            let (waited, prefix, what) = (
-                wait.seen.get_or_insert_with(Instant::now).elapsed(),
-                mpi::rank_prefix(),
-                wait.what,
-            );
-            let status = exit_status();
-            if status != 0 && waited >= GRACE {
-                report(&format!(
-                    "hlolink: error: {prefix}ending the job: this rank exits with status {status}, and {what} would wait for the others"
-                ));
-                mpi::exit_at_once(status)
-            }
-            match timeout.filter(|_| wait.limit == Limit::Timeout) {
-                Some(timeout) if waited >= timeout => {
-                    report(&format!(
-                        "hlolink: error: {prefix}{what} is stuck: it has waited {timeout:?}, which is HLOLINK_TIMEOUT"
-                    ));
-                    // The ranks of a deadlock time out together. Let each say where it is.
-                    std::thread::sleep(3 * TICK);
-                    mpi::exit_at_once(1)
-                }
-                None if waited >= NOTICE && !wait.is_reported => {
-                    let hint = if wait.limit == Limit::Timeout {
-                        "; HLOLINK_TIMEOUT would end the job"
-                    } else {
-                        ""
-                    };
-                    report(&format!(
-                        "hlolink: {prefix}{what} has waited {NOTICE:?} for other ranks, and waits on{hint}"
-                    ));
-                    wait.is_reported = true;
-                }
-                _ => {}
-            }
+            judge(wait.what, wait.limit, &mut wait.seen, &mut wait.is_reported);
         }
     }
+}
+
+/// Says so if a wait has become long, and ends the job if it has become too long.
+fn judge(what: &dyn Display, limit: Limit, seen: &mut Option<Instant>, is_reported: &mut bool) {
+    let (waited, prefix) = (seen.get_or_insert_with(Instant::now).elapsed(), mpi::rank_prefix());
+    let status = exit_status();
+    if status != 0 && waited >= GRACE {
+        report(&format!(
+            "hlolink: error: {prefix}ending the job: this rank exits with status {status}, and {what} would wait for the others"
+        ));
+        give_up(status)
+    }
+    let timeout = settings().ok().and_then(|settings| settings.timeout);
+    match timeout.filter(|_| limit == Limit::Timeout) {
+        Some(timeout) if waited >= timeout => {
+            report(&format!(
+                "hlolink: error: {prefix}{what} is stuck: it has waited {timeout:?}, which is HLOLINK_TIMEOUT"
+            ));
+            // The ranks of a deadlock time out together. Let each say where it is.
+            std::thread::sleep(3 * TICK);
+            give_up(1)
+        }
+        None if waited >= NOTICE && !*is_reported => {
+            let hint =
+                if limit == Limit::Timeout { "; HLOLINK_TIMEOUT would end the job" } else { "" };
+            report(&format!(
+                "hlolink: {prefix}{what} has waited {NOTICE:?} for other ranks, and waits on{hint}"
+            ));
+            *is_reported = true;
+        }
+        _ => {}
+    }
+}
+
+fn give_up(status: c_int) -> ! {
+    nccl::watch::abort_all();
+    mpi::exit_at_once(status)
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use hlolink_contract::{Launch, Platform};
+use hlolink_contract::{DType, Launch, Platform};
 
 use super::memory::Memory;
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub trait Device: Sync {
     /// Readies this thread to use a stream, until [`Self::leave`].
     ///
     /// # Safety
-    /// `raw` must be this device's stream, of a call that is still running.
+    /// `raw` must be this device's stream, and last until then.
     unsafe fn enter(&self, raw: *mut c_void) -> Result<Entered>;
     fn leave(&self, stream: &Entered);
     /// The number of the stream's device.
@@ -34,6 +34,13 @@ pub trait Device: Sync {
     /// Waits until all work so far is done.
     fn drain(&self, stream: &Entered) -> Result<()>;
     fn new_event(&self, stream: &Entered) -> Result<Box<dyn Event>>;
+    /// Gives a new stream of this one's context, whose work waits for no other's.
+    fn new_stream(&self, stream: &Entered) -> Result<*mut c_void>;
+    /// Its work so far still runs.
+    ///
+    /// # Safety
+    /// `raw` must be from [`Self::new_stream`], and not be used again.
+    unsafe fn destroy_stream(&self, raw: *mut c_void);
     /// Orders what `body` puts on the device's default stream as if it were on this one.
     fn around_default_stream(
         &self,
@@ -46,13 +53,29 @@ pub trait Device: Sync {
     fn set(&self, stream: &Entered, memory: Memory<'_>, number: u32) -> Result<()>;
     /// The two are equally long.
     fn copy(&self, stream: &Entered, to: Memory<'_>, from: Memory<'_>) -> Result<()>;
-    /// The two have equally many rows, of one length.
-    fn copy_rows(&self, stream: &Entered, to: Rows<'_>, from: Rows<'_>) -> Result<()>;
+    /// Copies rows by columns equal pieces, and transposes them. The two memories are equally long.
+    fn transpose(&self, stream: &Entered, pair: Pair<'_>, sizes: [usize; 2]) -> Result<()>;
+    /// Turns real floats into signed integers of at least 32 bits that have their order, with -0 below +0.
+    /// Each NaN becomes the least integer or the greatest.
+    fn floats_to_keys(
+        &self,
+        stream: &Entered,
+        pair: Pair<'_>,
+        dtype: DType,
+        nan_is_least: bool,
+    ) -> Result<()>;
+    /// The reverse, which gives the NaN that the host's reductions give.
+    fn keys_to_floats(&self, stream: &Entered, pair: Pair<'_>, dtype: DType) -> Result<()>;
     /// Gives the address of new memory.
     fn allocate(&self, stream: &Entered, bytes: usize) -> Result<u64>;
     /// # Safety
     /// The address must be from [`Self::allocate`], and no later work may use it.
     unsafe fn free(&self, stream: &Entered, address: u64) -> Result<()>;
+    /// The same for memory that other processes can map. It may wait for the device.
+    fn allocate_exportable(&self, stream: &Entered, bytes: usize) -> Result<u64>;
+    /// # Safety
+    /// The address must be from [`Self::allocate_exportable`], and all work that uses it be done.
+    unsafe fn free_exportable(&self, stream: &Entered, address: u64) -> Result<()>;
 
     /// Lets the device copy to and from some of the host's memory.
     ///
@@ -82,14 +105,11 @@ pub struct Entered {
     pub(super) has_switched: bool,
 }
 
-/// Equal pieces of memory, each `pitch` bytes after the one before.
+/// What a piece of work reads, and what it writes.
 #[derive(Clone, Copy)]
-pub struct Rows<'a> {
-    /// From the start of the first to the end of the last.
-    pub(super) memory: Memory<'a>,
-    pub(super) count: usize,
-    pub(super) length: usize,
-    pub(super) pitch: usize,
+pub struct Pair<'a> {
+    pub from: Memory<'a>,
+    pub to: Memory<'a>,
 }
 
 /// A point in a stream's work.
@@ -97,6 +117,10 @@ pub trait Event: Send {
     fn record(&self, stream: &Entered) -> Result<()>;
     /// Waits for the work before it. One that was never recorded has none.
     fn wait(&self) -> Result<()>;
+    /// Whether [`Self::wait`] would return at once. Any thread may ask.
+    fn has_passed(&self) -> Result<bool>;
+    /// Has a stream's later work wait for the work before it.
+    fn hold_back(&self, stream: &Entered) -> Result<()>;
 }
 
 /// Code that is loaded for good.
@@ -113,22 +137,4 @@ pub trait Function: Send + Sync {
         sizes: Launch,
         parameters: &mut [*mut c_void],
     ) -> Result<()>;
-}
-
-impl<'a> Rows<'a> {
-    /// The first row begins at `start`.
-    pub(super) fn new(
-        memory: Memory<'a>,
-        start: usize,
-        count: usize,
-        length: usize,
-        pitch: usize,
-    ) -> Self {
-        let memory = memory.part(start..start + (count - 1) * pitch + length);
-        Self { memory, count, length, pitch }
-    }
-
-    pub(super) fn row(self, index: usize) -> Memory<'a> {
-        self.memory.part(index * self.pitch..index * self.pitch + self.length)
-    }
 }

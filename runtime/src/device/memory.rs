@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::buffer::Buffer;
+use crate::memory::LINE;
 
 /// It stays valid for all the work that is put on the call's stream during `'a`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +32,11 @@ impl<'a> Memory<'a> {
         Self::new(self.address + range.start as u64, range.len())
     }
 
+    /// So many bytes from an offset on.
+    pub fn at(self, offset: usize, bytes: usize) -> Self {
+        self.part(offset..offset + bytes)
+    }
+
     /// One of `count` equal parts.
     pub fn block(self, index: usize, count: usize) -> Self {
         let length = self.bytes / count;
@@ -40,4 +46,17 @@ impl<'a> Memory<'a> {
     pub fn pointer(self) -> *mut c_void {
         std::ptr::with_exposed_provenance_mut(self.address as usize)
     }
+}
+
+/// What a tensor of so many bytes takes in a buffer that holds several.
+pub fn room(bytes: usize) -> usize {
+    bytes.next_multiple_of(LINE)
+}
+
+/// Each tensor's offset in such a buffer, and its own memory.
+pub fn one_after_another<'a>(tensors: &[Buffer<'a>]) -> impl Iterator<Item = (usize, Memory<'a>)> {
+    tensors.iter().map(Memory::of).scan(0, |end, memory| {
+        let offset = std::mem::replace(end, *end + room(memory.bytes));
+        Some((offset, memory))
+    })
 }

@@ -1,17 +1,23 @@
 //! Accelerators, behind one interface: streams, copies and modules.
 
 mod cuda;
+mod exportable;
 mod frame;
+mod held;
 mod interface;
 mod memory;
 mod pinned;
+mod side_stream;
 mod stream;
 
+pub use exportable::with_exportable;
 pub use frame::DeviceFrame;
+pub use held::Held;
 use hlolink_contract::Platform;
-pub use interface::{Device, Function, Module};
-pub use memory::Memory;
-pub use pinned::{Slot, with_slots};
+pub use interface::{Device, Event, Function, Module, Pair};
+pub use memory::{Memory, one_after_another, room};
+pub use pinned::{Lease, Slot, read_numbers, with_slots};
+pub use side_stream::SideStream;
 pub use stream::Stream;
 
 use crate::error::Result;

@@ -8,6 +8,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use super::interface::Event;
 use super::memory::Memory;
 use super::stream::Stream;
+use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 use crate::lock::lock;
 
@@ -21,21 +22,44 @@ pub struct Slot {
     stream: usize,
 }
 
-/// Lends two slots of the stream's context. They are kept from call to call, and each thread that is in a
-/// call has its own.
-pub fn with_slots<T>(stream: &Stream, body: impl FnOnce(&mut [Slot; 2]) -> Result<T>) -> Result<T> {
-    static IDLE: Mutex<BTreeMap<usize, Vec<[Slot; 2]>>> = Mutex::new(BTreeMap::new());
-    let idle = lock(&IDLE).entry(stream.context()).or_default().pop();
-    let slots = match idle {
-        Some(slots) => slots,
-        None => [Slot::new(stream)?, Slot::new(stream)?],
-    };
-    // After a panic a copy may be in flight, so the pages must stay.
-    let mut slots = std::mem::ManuallyDrop::new(slots);
-    let outcome = body(&mut slots);
-    let slots = std::mem::ManuallyDrop::into_inner(slots);
-    lock(&IDLE).entry(stream.context()).or_default().push(slots);
-    outcome
+/// A slot of one context, which goes back to that context's idle ones. So its pages are never unmapped.
+pub struct Lease {
+    slot: Option<Slot>,
+    context: usize,
+}
+
+static IDLE: Mutex<BTreeMap<usize, Vec<Slot>>> = Mutex::new(BTreeMap::new());
+
+/// Lends two slots, for copies on this stream alone. A call that is made again gets the same ones.
+pub fn with_slots<T>(stream: &Stream, body: impl FnOnce([&mut Slot; 2]) -> Result<T>) -> Result<T> {
+    let mut first = Lease::new(stream)?;
+    let mut second = Lease::new(stream)?;
+    body([first.slot(), second.slot()])
+}
+
+impl Lease {
+    pub fn new(stream: &Stream) -> Result<Self> {
+        let mut all = lock(&IDLE);
+        let idle = all.entry(stream.context()).or_default();
+        // One that another stream still copies from would make this stream wait for that one.
+        let is_free =
+            |slot: &Slot| slot.stream == stream.raw().addr() || matches!(slot.is_ready(), Ok(true));
+        let slot = match idle.iter().rposition(is_free) {
+            Some(index) => idle.remove(index),
+            None => Slot::new(stream)?,
+        };
+        Ok(Self { slot: Some(slot), context: stream.context() })
+    }
+
+    pub fn slot(&mut self) -> &mut Slot {
+        self.slot.as_mut().expect("only dropping takes it")
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        lock(&IDLE).entry(self.context).or_default().extend(self.slot.take());
+    }
 }
 
 impl Slot {
@@ -49,8 +73,8 @@ impl Slot {
         if bytes <= self.room().len() {
             return Ok(());
         }
-        self.copied.wait()?;
         if self.pages.is_some() {
+            self.copied.wait()?;
             // SAFETY: these are pinned, and no copy is in flight.
             unsafe { stream.device.unpin(&stream.entered, self.room()) }?;
             self.pages = None;
@@ -90,6 +114,11 @@ impl Slot {
         })
     }
 
+    /// Whether [`Self::bytes`] would return at once.
+    pub fn is_ready(&self) -> Result<bool> {
+        self.copied.has_passed()
+    }
+
     /// Its first bytes, once every copy that was started is done.
     pub fn bytes(&mut self, count: usize) -> Result<&mut [u8]> {
         self.copied.wait()?;
@@ -108,11 +137,7 @@ impl Slot {
         pieces: impl IntoIterator<Item = (usize, Memory<'a>)>,
         copy: impl Fn(*mut u8, Memory<'a>) -> Result<()>,
     ) -> Result<()> {
-        // Copies on one stream keep their order, but those on two do not.
-        if self.stream != stream.raw().addr() {
-            self.stream = stream.raw().addr();
-            self.copied.wait()?;
-        }
+        self.stream = stream.raw().addr();
         let room = self.room();
         let mut pieces = pieces.into_iter().filter(|(_, memory)| memory.bytes > 0);
         let started = pieces.try_for_each(|(offset, memory)| {
@@ -125,4 +150,23 @@ impl Slot {
 
 fn whole(pages: &MmapRaw) -> *mut [u8] {
     std::ptr::slice_from_raw_parts_mut(pages.as_mut_ptr(), pages.len())
+}
+
+/// All the `i32` of some buffers. The device computes them, so this waits for it, unless there are none.
+pub fn read_numbers(stream: &Stream, buffers: &[Buffer<'_>]) -> Result<Vec<i32>> {
+    let mut pieces = Vec::new();
+    let mut bytes = 0;
+    for memory in buffers.iter().map(Memory::of) {
+        pieces.push((bytes, memory));
+        bytes += memory.bytes;
+    }
+    if pieces.is_empty() {
+        return Ok(Vec::new());
+    }
+    with_slots(stream, |[slot, _]| {
+        slot.reserve(stream, bytes)?;
+        slot.download(stream, pieces)?;
+        let (numbers, _) = slot.bytes(bytes)?.as_chunks();
+        Ok(numbers.iter().map(|&number| i32::from_ne_bytes(number)).collect())
+    })
 }

@@ -1,10 +1,10 @@
-//! XLA's stream on any device, and the work that can be put on it.
+//! A stream on any device, and the work that can be put on it.
 
 use std::ffi::c_void;
 
-use hlolink_contract::Launch;
+use hlolink_contract::{DType, Launch};
 
-use super::interface::{Device, Entered, Function, Module, Rows};
+use super::interface::{Device, Entered, Event, Function, Module, Pair};
 use super::memory::Memory;
 use crate::error::Result;
 use crate::mpi::{Span, SpanMut};
@@ -15,13 +15,13 @@ pub struct Stream {
     pub(super) entered: Entered,
 }
 
-/// Shows that a stream has no work left, and that MPI can reach its memory.
+/// Shows that a stream has no work left, and that MPI can reach [exportable](super::with_exportable) memory.
 #[derive(Clone, Copy)]
 pub struct OpenToMpi(());
 
 impl Stream {
     /// # Safety
-    /// `raw` must be the device's stream, of a call that is still running.
+    /// `raw` must be the device's stream, and outlive the result.
     #[inline]
     pub unsafe fn enter(device: &'static dyn Device, raw: *mut c_void) -> Result<Self> {
         // SAFETY: the caller's promise.
@@ -60,31 +60,31 @@ impl Stream {
         self.device.copy(&self.entered, to, from)
     }
 
-    /// Copies `rows` by `columns` equal pieces, and transposes them.
-    pub fn transpose(
-        &self,
-        to: Memory<'_>,
-        from: Memory<'_>,
-        [rows, columns]: [usize; 2],
-    ) -> Result<()> {
+    /// See [`Device::transpose`].
+    pub fn transpose(&self, to: Memory<'_>, from: Memory<'_>, sizes: [usize; 2]) -> Result<()> {
         assert_eq!(to.bytes, from.bytes);
-        let piece = from.bytes / (rows * columns);
-        // The pieces of one row of a matrix so wide, or of one column of a matrix so high and wide.
-        let row =
-            |memory, index, width| Rows::new(memory, index * width * piece, width, piece, piece);
-        let column = |memory, index, height, width| {
-            Rows::new(memory, index * piece, height, piece, width * piece)
-        };
-        // One copy for each line along the shorter side.
-        for line in 0..rows.min(columns) {
-            let (to, from) = if rows < columns {
-                (column(to, line, columns, rows), row(from, line, columns))
-            } else {
-                (row(to, line, rows), column(from, line, rows, columns))
-            };
-            self.device.copy_rows(&self.entered, to, from)?;
-        }
-        Ok(())
+        self.device.transpose(&self.entered, Pair { from, to }, sizes)
+    }
+
+    /// See [`Device::floats_to_keys`].
+    pub fn floats_to_keys(&self, pair: Pair<'_>, dtype: DType, nan_is_least: bool) -> Result<()> {
+        self.device.floats_to_keys(&self.entered, pair, dtype, nan_is_least)
+    }
+
+    /// See [`Device::keys_to_floats`].
+    pub fn keys_to_floats(&self, pair: Pair<'_>, dtype: DType) -> Result<()> {
+        self.device.keys_to_floats(&self.entered, pair, dtype)
+    }
+
+    /// An event that follows all work so far.
+    pub fn mark(&self) -> Result<Box<dyn Event>> {
+        let event = self.device.new_event(&self.entered)?;
+        event.record(&self.entered).map(|()| event)
+    }
+
+    /// Has all later work wait for an event. The host does not.
+    pub fn follow(&self, event: &dyn Event) -> Result<()> {
+        event.hold_back(&self.entered)
     }
 
     /// Lends `body` device memory, which is freed after the work that it puts on the stream.

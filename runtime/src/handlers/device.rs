@@ -4,13 +4,11 @@ use hlolink_contract::{Collective, Operation};
 
 use super::common::{
     MpiCall, Taken, check_blocks, check_cotangents, check_results, check_root, expect_number,
-    expect_peers, has_status, status, with_root,
+    with_root,
 };
-use super::host;
-use crate::buffer::Buffer;
-use crate::comm::messages::Channel;
+use super::{device_messages, host};
 use crate::comm::{Communicator, process};
-use crate::device::{DeviceFrame, Memory, Stream, with_slots};
+use crate::device::{DeviceFrame, Memory, read_numbers};
 use crate::error::Result;
 use crate::reduce;
 use crate::transport::{DeviceRoute, Request, Work, staging};
@@ -25,9 +23,11 @@ pub fn run(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
             Ok(Taken::Device(None))
         }
         Operation::Message(_) => {
-            process::call(&call, scope, |root| run_messages(root.channel(scope)?, call, frame))
+            process::call(&call, scope, |root| device_messages::run(root, call, frame))
         }
-        Operation::Nonblocking(_) => run_staged(call, frame),
+        Operation::Nonblocking(kind) => process::call(&call, scope, |root| {
+            device_messages::run_nonblocking(root, call, kind, frame)
+        }),
         Operation::Collective(_) if call.parameters.is_uneven() || call.parameters.tensors > 1 => {
             run_staged(call, frame)
         }
@@ -51,9 +51,8 @@ pub fn run(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
 
 /// Runs the host's handler on copies of all that the call reads and writes.
 fn run_staged(call: MpiCall<'_>, frame: &DeviceFrame<'_>) -> Result<Taken> {
-    // A wait's other operands are not read.
-    let read = if call.parameters.op.waits() { &[frame.operand(0)?] } else { frame.operands };
-    staging::whole(frame.stream, [read, frame.results], |copies| host::run(call, copies))?;
+    let buffers = [frame.operands, frame.results];
+    staging::whole(frame.stream, buffers, |copies| host::run(call, copies))?;
     Ok(Taken::Device(Some(DeviceRoute::Staged)))
 }
 
@@ -88,57 +87,4 @@ fn run_collective(
         }
     }
     communicator.run_on_device(request, frame).map(Taken::Device)
-}
-
-fn run_messages(
-    mut channel: Channel<'_>,
-    MpiCall { parameters: call, site }: MpiCall<'_>,
-    frame: &DeviceFrame<'_>,
-) -> Result<Taken> {
-    let (sends, receives) = (call.tags_sent().len(), call.tags_received().len());
-    let mut lists = Vec::new();
-    for (index, count) in [(call.destination_operand(), sends), (call.source_operand(), receives)] {
-        if let Some(list) = index.map(|index| frame.operand(index)).transpose()? {
-            expect_peers(call, list.shape(), count)?;
-            lists.push(list);
-        }
-    }
-    let has_status = has_status(call, frame.results.len())?;
-    let peers = read_numbers(frame.stream, &lists)?;
-    // With any source there are no sources.
-    let (destinations, sources) = peers.split_at(sends);
-    let send = |index: usize| Ok((destinations[index], frame.operand(index)?));
-    let receive = |index: usize| Ok((sources.get(index).copied(), frame.result(index)?));
-    let sends = (0..sends).map(send).collect::<Result<Vec<_>>>()?;
-    let receives = (0..receives).map(receive).collect::<Result<Vec<_>>>()?;
-
-    let mut last = None;
-    let arrived = |_, arrival| last = Some(arrival);
-    let route = channel.transfer_on_device(call, site, frame.stream, &sends, &receives, arrived)?;
-    if has_status {
-        let buffer = frame.result(1)?;
-        for (index, number) in status(buffer.shape(), last)?.into_iter().enumerate() {
-            frame.stream.set(Memory::of(&buffer).block(index, 2), number)?;
-        }
-    }
-    Ok(Taken::Device(route))
-}
-
-/// All the `i32` of some buffers. The device computes them, so this waits for it, unless there are none.
-fn read_numbers(stream: &Stream, buffers: &[Buffer<'_>]) -> Result<Vec<i32>> {
-    let mut pieces = Vec::new();
-    let mut bytes = 0;
-    for memory in buffers.iter().map(Memory::of) {
-        pieces.push((bytes, memory));
-        bytes += memory.bytes;
-    }
-    if pieces.is_empty() {
-        return Ok(Vec::new());
-    }
-    with_slots(stream, |[slot, _]| {
-        slot.reserve(stream, bytes)?;
-        slot.download(stream, pieces)?;
-        let (numbers, _) = slot.bytes(bytes)?.as_chunks();
-        Ok(numbers.iter().map(|&number| i32::from_ne_bytes(number)).collect())
-    })
 }

@@ -5,6 +5,7 @@
 
 mod common;
 mod device;
+mod device_messages;
 mod host;
 mod nonblocking;
 

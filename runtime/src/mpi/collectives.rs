@@ -37,11 +37,10 @@ impl Comm {
     pub fn collective_on_device(
         &self,
         collective: Collective,
-        dtype: DType,
         from: Span<'_>,
         into: SpanMut<'_>,
     ) -> Result<()> {
-        self.on_spans(collective, combiner(collective, dtype)?, from, into)
+        self.on_spans(collective, Combiner::None, from, into)
     }
 
     /// An op that splits or joins, on blocks at these places. A side that is not cut has one. For a reduction,
@@ -164,12 +163,10 @@ impl Comm {
     }
 }
 
-/// Whether one MPI call does the op on so many bytes of a device's. Our operators read only the host's memory.
-pub fn serves_device(collective: Collective, dtype: DType, bytes: usize) -> bool {
-    // At any other root the adapter copies the data, to avoid a fault in MPICH.
-    let is_copied = matches!(collective, Collective::Reduce { root: 1.., .. });
-    let is_built_in = !matches!(combiner(collective, dtype), Ok(Combiner::Custom { .. }) | Err(_));
-    is_built_in && !is_copied && bytes <= MOST_BYTES
+/// Whether MPI is given the op on so many bytes of a device's. Open MPI 4 would copy a reduction whole to
+/// unpinned memory, which is slower than staging it.
+pub fn serves_device(collective: Collective, bytes: usize) -> bool {
+    collective.reduction().is_none() && bytes <= MOST_BYTES
 }
 
 /// MPI's own operators saturate narrow sums, misorder some unsigned types and drop NaNs. Its wide

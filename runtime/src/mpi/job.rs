@@ -1,6 +1,6 @@
 //! This process's place in its job. Whoever starts MPI ends it.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -158,14 +158,25 @@ impl Job {
         self.mpi.as_ref().is_some_and(|mpi| !(mpi.adapter.is_finalized)())
     }
 
-    /// Whether MPI has this function, which takes nothing, and it gives 1.
-    pub fn affirms(&self, query: &CStr) -> bool {
+    /// Whether MPI says that it takes CUDA's memory. Open MPI 4 only says how it was built.
+    pub fn takes_cuda_memory(&self) -> bool {
+        /// MPICH's `MPIX_GPU_SUPPORT_CUDA`.
+        const CUDA: c_int = 0;
+        type AskMpich = unsafe extern "C" fn(c_int, &mut c_int) -> c_int;
+        type Ask = unsafe extern "C" fn() -> c_int;
+        if !self.is_running() {
+            return false;
+        }
         let program = libloading::os::unix::Library::this();
-        // SAFETY: MPI is running, and that is the type of its queries for a device's support.
-        self.is_running()
-            && unsafe {
-                program.get::<unsafe extern "C" fn() -> c_int>(query).is_ok_and(|ask| ask() == 1)
+        // SAFETY: MPI is running, and those are the types of these functions.
+        unsafe {
+            // An MPICH 3 that was built without GPUs fails an assertion in the other function.
+            if let Ok(ask) = program.get::<AskMpich>(c"MPIX_GPU_query_support") {
+                let mut answer = 0;
+                return ask(CUDA, &mut answer) == 0 && answer == 1;
             }
+            program.get::<Ask>(c"MPIX_Query_cuda_support").is_ok_and(|ask| ask() == 1)
+        }
     }
 
     /// Whether one thread may make a call while another is inside one.

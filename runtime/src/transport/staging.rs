@@ -7,12 +7,11 @@ use hlolink_contract::Collective;
 use super::blocks::{Blocks, Work, parts};
 use super::request::Request;
 use crate::buffer::{Buffer, Frame};
-use crate::device::{Memory, Slot, Stream, with_slots};
+use crate::device::{Memory, Slot, Stream, one_after_another, room, with_slots};
 use crate::error::Result;
-use crate::memory::LINE;
 
 /// About this many bytes are copied while as many travel.
-const CHUNK: usize = 2 << 20;
+pub const CHUNK: usize = 2 << 20;
 const LEAST_OF_A_BLOCK: usize = 16 << 10;
 
 /// Has `on_host` run the collective on one part of each block after another.
@@ -36,8 +35,7 @@ pub fn in_chunks(
         slot.reserve(stream, (first_received + received) * part.len())?;
         slot.download(stream, pieces(from, sent, part, 0).filter(|_| downloads))
     };
-    with_slots(stream, |[slot, other]| {
-        let (mut slot, mut other) = (slot, other);
+    with_slots(stream, |[mut slot, mut other]| {
         let mut parts = parts(from.bytes / sent, most).peekable();
         if let Some(first) = parts.peek() {
             download(slot, first)?;
@@ -68,7 +66,7 @@ pub fn batches<'a, 'b>(mut rest: &'a [Buffer<'b>]) -> impl Iterator<Item = &'a [
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fits = |buffer: &&Buffer<'_>| {
-            bytes += room(buffer);
+            bytes += room(buffer.shape().bytes());
             bytes <= CHUNK
         };
         let count = rest.iter().take_while(fits).count().max(1);
@@ -112,7 +110,7 @@ fn copies_in<'a>(
     tensors: &[Buffer<'a>],
     is_read: bool,
 ) -> Result<Vec<Buffer<'a>>> {
-    let total = tensors.iter().map(room).sum();
+    let total = tensors.iter().map(|tensor| room(tensor.shape().bytes())).sum();
     slot.reserve(stream, total)?;
     if is_read {
         slot.download(stream, one_after_another(tensors))?;
@@ -122,14 +120,6 @@ fn copies_in<'a>(
     let copy =
         |((offset, _), tensor)| unsafe { Buffer::new(start.add(offset), Buffer::shape(tensor)) };
     Ok(one_after_another(tensors).zip(tensors).map(copy).collect())
-}
-
-/// Each tensor's offset in a slot, and its memory.
-fn one_after_another<'a>(tensors: &[Buffer<'a>]) -> impl Iterator<Item = (usize, Memory<'a>)> {
-    tensors.iter().scan(0, |end, tensor| {
-        let offset = std::mem::replace(end, *end + room(tensor));
-        Some((offset, Memory::of(tensor)))
-    })
 }
 
 /// Whether the op writes the result of a rank that gets one. If not, that need not be copied back.
@@ -146,10 +136,6 @@ fn changes_result(collective: Collective, rank: usize) -> bool {
         | Collective::ReduceScatter { .. }
         | Collective::Alltoall => true,
     }
-}
-
-fn room(tensor: &Buffer<'_>) -> usize {
-    tensor.shape().bytes().next_multiple_of(LINE)
 }
 
 /// One part of each block, with its offset in a slot where `first` such parts come before them.

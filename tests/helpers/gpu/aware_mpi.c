@@ -1,12 +1,27 @@
-/* Makes an MPI CUDA-aware for the stand-in driver. Like a real one, it cannot see any stream. */
+/* Makes an MPI CUDA-aware for the stand-in driver. Like a real one, it cannot see any stream, and takes only
+   memory that CUDA's IPC takes. It has no reductions, so one that got a device's address would crash. */
 
 #include <mpi.h>
-#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
 
-char *standin_reach(const void *address, size_t bytes);
-#define AT(address) (address == MPI_IN_PLACE ? MPI_IN_PLACE : (void *)standin_reach(address, 1))
+char *standin_export(const void *address);
+#define AT(address) (address == MPI_IN_PLACE ? MPI_IN_PLACE : (void *)standin_export(address))
 
-int MPIX_Query_cuda_support(void) { return 1; }
+static int answer(void) {
+  if (getenv("STANDIN_TRACE"))
+    fputs("stand-in call: MPIX_query\n", stderr);
+  return 1;
+}
+
+#ifdef MPICH
+int MPIX_GPU_query_support(int kind, int *is_supported) { return *is_supported = kind == MPIX_GPU_SUPPORT_CUDA && answer(), 0; }
+
+/* MPICH 3 fails an assertion here if it was built without GPUs. */
+int MPIX_Query_cuda_support(void) { abort(); }
+#else
+int MPIX_Query_cuda_support(void) { return answer(); }
+#endif
 
 int MPI_Bcast(void *data, int count, MPI_Datatype type, int root, MPI_Comm comm) {
   return PMPI_Bcast(AT(data), count, type, root, comm);
@@ -20,22 +35,12 @@ int MPI_Irecv(void *data, int count, MPI_Datatype type, int from, int tag, MPI_C
   return PMPI_Irecv(AT(data), count, type, from, tag, comm, request);
 }
 
-/* An operator of the user's would get the device's addresses, and so it does here. */
-#define REDUCED(address) (op == MPI_SUM ? AT(address) : (void *)address)
-#define REDUCTION(name, ...)                                                                                           \
-  int MPI_##name(const void *from, void *to, int count, MPI_Datatype type, MPI_Op op, __VA_OPT__(int root, ) MPI_Comm comm) { \
-    return PMPI_##name(REDUCED(from), REDUCED(to), count, type, op, __VA_OPT__(root, ) comm);                          \
-  }
 #define MOVE(name, ...)                                                                                                \
   int MPI_##name(const void *from, int sent, MPI_Datatype a, void *to, int received, MPI_Datatype b,                   \
                  __VA_OPT__(int root, ) MPI_Comm comm) {                                                               \
     return PMPI_##name(AT(from), sent, a, AT(to), received, b, __VA_OPT__(root, ) comm);                               \
   }
 
-REDUCTION(Allreduce)
-REDUCTION(Scan)
-REDUCTION(Reduce_scatter_block)
-REDUCTION(Reduce, rooted)
 MOVE(Allgather)
 MOVE(Alltoall)
 MOVE(Gather, rooted)

@@ -5,6 +5,9 @@
 //
 // STANDIN_DEVICES  how many devices there are     STANDIN_FAIL    a function that fails
 // STANDIN_TRACE    print each function's name     STANDIN_IGNORE  a function that does nothing
+// STANDIN_KEEP     a folder that gets a copy of each module's PTX
+//
+// It has no cuMemcpy2DAsync, which may fail between devices for a pitch that the driver did not choose.
 
 #include <dlfcn.h>
 #include <spawn.h>
@@ -55,6 +58,14 @@ struct CUstream_st {
     }).detach();
   }
 
+  // Whether the work up to a mark is done. If not, it is no longer put off once `hurries`.
+  bool has_done(uint64_t mark, bool hurries) {
+    Lock lock(mutex);
+    if (hurries)
+      wanted = std::max(wanted, mark), changed.notify_all();
+    return done >= mark;
+  }
+
   uint64_t mark() { return Lock{mutex}, queued; }
 
   void await(uint64_t mark) {
@@ -68,6 +79,7 @@ struct CUstream_st {
 struct CUevent_st {
   CUstream stream = nullptr;
   uint64_t mark = 0;
+  int queries = 0;
 };
 
 struct CUmod_st {
@@ -100,9 +112,10 @@ struct Ranges {
   }
 };
 
-Ranges &allocations = *new Ranges, &pinned = *new Ranges;
+Ranges &allocations = *new Ranges, &exportable = *new Ranges, &pinned = *new Ranges;
 CUctx_st contexts[8] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
 thread_local std::vector<CUcontext> current;
+thread_local std::map<std::string, int> calls;
 thread_local bool waits_are_forbidden, is_recording;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 // As on a GPU, a failed assertion fails all that follows.
@@ -160,6 +173,8 @@ char *standin::reach(CUdeviceptr address, size_t bytes) {
   return (char *)(address & ~TAG);
 }
 
+bool standin::is_exportable(CUdeviceptr address) { return address < exportable.around(address).end; }
+
 void standin::enqueue(CUstream stream, std::function<void()> work) {
   stream = current.empty() ? stream : resolve(stream);
   Lock lock(stream->mutex);
@@ -175,6 +190,7 @@ void standin::forbid(bool waits, bool recording) {
 }
 
 bool standin::fails(const char *function) {
+  calls[function]++;
   if (getenv("STANDIN_TRACE"))
     fprintf(stderr, "stand-in call: %s\n", function);
   return names("STANDIN_FAIL", function);
@@ -193,6 +209,23 @@ extern "C" {
 
 char *standin_reach(const void *address, size_t bytes) {
   return (uint64_t(address) & TAG) == TAG ? reach(CUdeviceptr(address), bytes) : (char *)address;
+}
+
+char *standin_export(const void *address) {
+  if ((uint64_t(address) & TAG) == TAG && !is_exportable(CUdeviceptr(address)))
+    fault("MPI gets device memory that it cannot export");
+  return standin_reach(address, 1);
+}
+
+void standin_choose_device(int ordinal) { chosen_device = ordinal; }
+
+int standin_calls(const char *function) { return calls[function]; }
+
+size_t standin_pinned_bytes() {
+  size_t total = 0;
+  for (Lock lock(pinned.mutex); auto [_, bytes] : pinned.lengths)
+    total += bytes;
+  return total;
 }
 
 CUstream standin_stream() { return new CUstream_st(&contexts[chosen_device]); }
@@ -269,6 +302,16 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *found) { return *found = stream->context, CUDA_SUCCESS; }
 
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int) {
+  IN_CONTEXT;
+  if (flags != CU_STREAM_NON_BLOCKING)
+    fault("a new stream waits for the default one");
+  return *stream = new CUstream_st(context()), CUDA_SUCCESS;
+}
+
+// Its work still runs, and events name it.
+CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
+
 CUresult cuStreamSynchronize(CUstream stream) {
   IN_CONTEXT;
   return await(resolve(stream), resolve(stream)->mark());
@@ -288,9 +331,16 @@ CUresult cuEventSynchronize(CUevent event) {
   return await(event->stream, event->mark);
 }
 
+// A caller that keeps asking is waiting.
+CUresult cuEventQuery(CUevent event) {
+  if (capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    fault("an event is queried while another thread may be recording");
+  return !event->stream || event->stream->has_done(event->mark, ++event->queries > 2) ? sticky : CUDA_ERROR_NOT_READY;
+}
+
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   IN_CONTEXT;
-  return put(stream, [then = *event] { then.stream->await(then.mark); });
+  return !event->stream ? sticky : put(stream, [then = *event] { then.stream->await(then.mark); });
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream) {
@@ -301,6 +351,16 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream) {
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   IN_CONTEXT;
   return put(stream, [=] { standin_free(address); });
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  IN_CONTEXT;
+  return *address = standin_allocate(bytes), exportable.add(*address, bytes), CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  IN_CONTEXT;
+  return exportable.remove(address) ? (standin_free(address), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemHostRegister(void *address, size_t bytes, unsigned) {
@@ -328,17 +388,6 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   return put(stream, [=] { memcpy(reach(to, bytes), reach(from, bytes), bytes); });
 }
 
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
-  IN_CONTEXT;
-  if (copy->srcMemoryType != CU_MEMORYTYPE_DEVICE || copy->dstMemoryType != CU_MEMORYTYPE_DEVICE ||
-      copy->WidthInBytes > std::min(copy->srcPitch, copy->dstPitch))
-    return CUDA_ERROR_INVALID_VALUE;
-  return put(stream, [c = *copy] {
-    for (size_t row = 0, bytes = c.WidthInBytes; row < c.Height; row++)
-      memcpy(reach(c.dstDevice + row * c.dstPitch, bytes), reach(c.srcDevice + row * c.srcPitch, bytes), bytes);
-  });
-}
-
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
   IN_CONTEXT;
   return put(stream, [=] { memset(reach(to, count), value, count); });
@@ -355,6 +404,10 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned, CUjit
     fault("a module is loaded during a recording");
   if (!memcmp(image, "\177ELF", 4))
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  if (const char *folder = getenv("STANDIN_KEEP")) {
+    FILE *copy = fdopen(mkstemp((std::string(folder) + "/XXXXXX").data()), "w");
+    fputs((const char *)image, copy), fclose(copy);
+  }
   // ptx.py keeps what it builds, and leaves a link to it in the place of the source.
   std::string path = std::string(getenv("STANDIN_FOLDER")) + "/XXXXXX";
   FILE *file = fdopen(mkstemp(path.data()), "w");

@@ -1,9 +1,13 @@
 // A stand-in for libnccl.so.2, for tests alone. Ranks pass files in the folder that their id names, on
 // the stream's thread. A send ends only once it is received, and floats' min and max drop NaNs.
+// A communicator's calls run in order, on whichever streams. In a group, each communicator runs by itself.
+//
+// STANDIN_STALL  a function whose work never ends
 
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -29,6 +33,17 @@ struct Comm {
   std::string folder;
   int rank, size;
   std::vector<int> sent, received;
+  CUevent last = nullptr;
+
+  void run(const char *function, CUstream stream, std::function<void()> work) {
+    if (last)
+      cuStreamWaitEvent(stream, last, 0);
+    else
+      cuEventCreate(&last, 0);
+    bool stalls = !strcmp(getenv("STANDIN_STALL") ?: "", function);
+    enqueue(stream, [=] { stalls ? void(pause()) : work(); });
+    cuEventRecord(last, stream);
+  }
 
   std::string file(int from, int to, int number) {
     return folder + "/" + std::to_string(from) + "-" + std::to_string(to) + "-" + std::to_string(number);
@@ -97,15 +112,28 @@ struct Message {
 thread_local std::vector<Message> group;
 thread_local int depth;
 
-Result put(const char *function, CUstream stream, std::function<void()> work) {
-  return fails(function) ? SYSTEM : (enqueue(stream, work), SUCCESS);
+Result put(const char *function, Comm *comm, CUstream stream, std::function<void()> work) {
+  return fails(function) ? SYSTEM : (comm->run(function, stream, work), SUCCESS);
+}
+
+void exchange(const std::vector<Message> &messages) {
+  std::vector<std::string> posted;
+  for (const Message &m : messages)
+    if (m.is_send)
+      posted.push_back(m.comm->post(m.peer, reach(m.data, m.bytes), m.bytes));
+  for (const Message &m : messages)
+    if (!m.is_send)
+      m.comm->take(m.peer, reach(m.data, m.bytes), m.bytes);
+  for (auto &name : posted)
+    while (!access(name.c_str(), F_OK))
+      usleep(100);
 }
 
 } // namespace
 
 extern "C" {
 
-Result ncclGetVersion(int *version) { return *version = 22100, SUCCESS; }
+Result ncclGetVersion(int *version) { return fails(__func__), *version = 22100, SUCCESS; }
 
 const char *ncclGetErrorString(Result result) { return result == USAGE ? "invalid usage" : "unhandled system error"; }
 
@@ -130,36 +158,41 @@ Result ncclCommInitRank(Comm **made, int size, Id id, int rank) {
 // NCCL would first wait for the work in flight, so the stand-in leaves that work its memory.
 Result ncclCommDestroy(Comm *) { return fails(__func__) ? SYSTEM : SUCCESS; }
 
+Result ncclCommAbort(Comm *) { return fails(__func__) ? SYSTEM : SUCCESS; }
+
+Result ncclCommGetAsyncError(Comm *, Result *state) {
+  return *state = !strcmp(getenv("STANDIN_FAIL") ?: "", __func__) ? SYSTEM : SUCCESS, SUCCESS;
+}
+
 Result ncclGroupStart() { return depth++, SUCCESS; }
 
 Result ncclGroupEnd() {
   if (--depth || group.empty())
     return SUCCESS;
-  enqueue(group[0].stream, [messages = group] {
-    std::vector<std::string> posted;
-    for (const Message &m : messages)
-      if (m.is_send)
-        posted.push_back(m.comm->post(m.peer, reach(m.data, m.bytes), m.bytes));
-    for (const Message &m : messages)
-      if (!m.is_send)
-        m.comm->take(m.peer, reach(m.data, m.bytes), m.bytes);
-    for (auto &name : posted)
-      while (!access(name.c_str(), F_OK))
-        usleep(100);
-  });
-  return group.clear(), SUCCESS;
+  fails(__func__);
+  while (!group.empty()) {
+    Message first = group[0];
+    auto end = std::stable_partition(group.begin(), group.end(), [&](auto &m) { return m.comm == first.comm; });
+    first.comm->run(__func__, first.stream, [messages = std::vector(group.begin(), end)] { exchange(messages); });
+    group.erase(group.begin(), end);
+  }
+  return SUCCESS;
 }
 
 Result ncclSend(CUdeviceptr data, size_t count, int type, int peer, Comm *comm, CUstream stream) {
+  if (fails(__func__))
+    return SYSTEM;
   return ncclGroupStart(), group.push_back({data, count * WIDTHS[type], peer, comm, stream, true}), ncclGroupEnd();
 }
 
 Result ncclRecv(CUdeviceptr data, size_t count, int type, int peer, Comm *comm, CUstream stream) {
+  if (fails(__func__))
+    return SYSTEM;
   return ncclGroupStart(), group.push_back({data, count * WIDTHS[type], peer, comm, stream, false}), ncclGroupEnd();
 }
 
 Result ncclAllReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int op, Comm *comm, CUstream stream) {
-  return put(__func__, stream, [=] {
+  return put(__func__, comm, stream, [=] {
     Bytes total = reduce(comm, from, count, type, op);
     memcpy(reach(to, total.size()), total.data(), total.size());
   });
@@ -167,7 +200,7 @@ Result ncclAllReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, i
 
 Result ncclReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int op, int root, Comm *comm,
                   CUstream stream) {
-  return put(__func__, stream, [=] {
+  return put(__func__, comm, stream, [=] {
     Bytes total = reduce(comm, from, count, type, op);
     if (comm->rank == root)
       memcpy(reach(to, total.size()), total.data(), total.size());
@@ -176,19 +209,19 @@ Result ncclReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int 
 
 Result ncclReduceScatter(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int op, Comm *comm,
                          CUstream stream) {
-  return put(__func__, stream, [=, bytes = count * WIDTHS[type]] {
+  return put(__func__, comm, stream, [=, bytes = count * WIDTHS[type]] {
     memcpy(reach(to, bytes), reduce(comm, from, count * comm->size, type, op).data() + comm->rank * bytes, bytes);
   });
 }
 
 Result ncclBroadcast(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int root, Comm *comm, CUstream stream) {
-  return put(__func__, stream, [=, bytes = count * WIDTHS[type]] {
+  return put(__func__, comm, stream, [=, bytes = count * WIDTHS[type]] {
     memcpy(reach(to, bytes), comm->gather(reach(from, bytes), bytes)[root].data(), bytes);
   });
 }
 
 Result ncclAllGather(CUdeviceptr from, CUdeviceptr to, size_t count, int type, Comm *comm, CUstream stream) {
-  return put(__func__, stream, [=, bytes = count * WIDTHS[type]]() mutable {
+  return put(__func__, comm, stream, [=, bytes = count * WIDTHS[type]]() mutable {
     for (Bytes &block : comm->gather(reach(from, bytes), bytes))
       memcpy(reach(to, bytes), block.data(), bytes), to += bytes;
   });

@@ -14,6 +14,9 @@ namespace standin {
 // Where the host keeps a range of device memory. Any other range is a fault.
 char *reach(CUdeviceptr address, size_t bytes);
 
+// Whether cuIpcGetMemHandle would take it. It refuses what XLA allocates, and a stream's pool.
+bool is_exportable(CUdeviceptr address);
+
 void enqueue(CUstream stream, std::function<void()> work);
 
 // Makes it a fault for this thread to wait for a stream, or to do what a recording forbids.
@@ -30,6 +33,12 @@ extern int chosen_device;
 extern "C" {
 // For hosts in Python and C. The address may also be the host's own.
 char *standin_reach(const void *address, size_t bytes);
+// The same for an MPI, which must be able to export a device's memory.
+char *standin_export(const void *address);
+// How often this thread has called a function of the driver's or of NCCL's.
+int standin_calls(const char *function);
+size_t standin_pinned_bytes(void);
+void standin_choose_device(int ordinal);
 // A stream in the chosen device's context, which is not made current.
 CUstream standin_stream(void);
 CUdeviceptr standin_allocate(size_t bytes);

@@ -4,11 +4,12 @@ import ctypes.util
 import re
 import sys
 
+import ml_dtypes
 import mpi_cases
 import numpy as np
 import pytest
 import standin
-from jobs import FAMILIES, HLOLINK, ROOT, execute, failed, function, mpirun, succeeded, tensor
+from jobs import FAMILIES, HLOLINK, ROOT, Job, execute, failed, function, mpirun, succeeded, tensor
 from mpi_cases import I32, RING, by_rank
 from programs import check_random_program
 from rich_programs import check_rich_program
@@ -18,6 +19,7 @@ LOG, TRACE = {"HLOLINK_LOG": "1"}, {"STANDIN_TRACE": "1"}
 X = np.arange(3000, dtype=np.float32)
 T = tensor(X)
 SUM = function(f"%y0 = mpi.allreduce sum %x0 : {T}", [X], [X])
+BCAST = function(f"%y0 = mpi.bcast %x0 : {T}", [X], [X])
 
 
 def routes(gpu):
@@ -76,12 +78,53 @@ def test_long_tensors_on_every_axis(gpu, route):
     for index, (op, result) in enumerate(rows.items()):
         body += f"%y{index} = mpi.{op} : {tensor(total)}" + f" -> {tensor(result(0))}" * (index > 3) + "\n"  # fmt: skip
     expected = [[result(rank) for result in rows.values()] for rank in range(3)]
-    gpu.check(body, [[x] for x in xs], expected, env=LOG)
+    gpu.check(body, [[x] for x in xs], expected, env=LOG | {"HLOLINK_GPU_ROUTE": route})
     lacking = {
-        "nccl": ["scan", "sendrecv"],
-        "direct": ["reduce", "allgather", "scatter", "reduce_scatter", "alltoall"],
+        "nccl": ["scan"],
+        "direct": ["allreduce", "reduce", "scan", "reduce_scatter"],
     }.get(route, [])
     assert dict(routes(gpu)) == dict((op, "staged" if op in lacking else route) for op, *_ in map(str.split, rows))  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ["min", "max"])
+def test_the_extremes_of_floats_stay_on_the_device(gpu, name):
+    gpu.route = "nccl"
+    body, xs = "", [[], []]
+    for dtype in [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]:
+        limits = ml_dtypes.finfo(dtype)
+        values = np.array([np.nan, np.inf, limits.max, 1, limits.smallest_subnormal, 0], dtype)
+        pairs = np.meshgrid(*[np.concatenate([values, -values])] * 2)
+        for op, result in [("allreduce", ""), ("reduce", ""), ("reduce_scatter", f" -> {tensor(pairs[0][:6])}")]:  # fmt: skip
+            index = len(xs[0])
+            body += f"%y{index} = mpi.{op} {name} %x{index} : {tensor(pairs[0])}{result}\n"
+            xs[0].append(pairs[0]), xs[1].append(pairs[1])
+    likes = [x[:6] if index % 3 == 2 else x for index, x in enumerate(xs[0])]
+    source = function(body, xs[0], likes)
+    on_cpu = Job(gpu.folder).run(source, xs, len(likes), ranks=2)
+    on_gpu = gpu.run(source, xs, len(likes), ranks=2, env=LOG | TRACE)
+    for rank in range(2):
+        assert [y.tobytes() for y in on_gpu[rank]] == [y.tobytes() for y in on_cpu[rank]]
+    assert {route for _, route in routes(gpu)} == {"nccl"} and not gpu.calls("cuMemcpyDtoH")
+
+
+@pytest.mark.standin
+def test_the_runtimes_own_kernels_assemble(gpu):
+    gpu.route = "nccl"
+    xs = [np.ones((2, 2), dtype) for dtype in ["i1", "f2", "f4", "f8"]]
+    body = "".join(
+        f"%m{i} = mpi.reduce max %x{i} : {tensor(x)}\n"
+        f"%y{i} = mpi.alltoall %m{i} {{split_axis = 1, concat_axis = 1}} : {tensor(x)} -> {tensor(x)}\n"
+        for i, x in enumerate(xs)
+    )
+    kept = gpu.folder / "modules"
+    kept.mkdir()
+    gpu.run(function(body, xs, xs), [xs] * 2, 4, ranks=2, env={"STANDIN_KEEP": str(kept)})
+    modules = {path.read_bytes() for path in kept.iterdir()}
+    # A transposition for each width, and both ways for each float.
+    assert len(modules) == 4 + 2 * 3
+    for ptx in modules:
+        for architecture in ["sm_70", "sm_90"]:
+            assert standin.assemble(ptx, architecture, gpu.folder).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("route", ["nccl", "staged"])
@@ -103,7 +146,7 @@ def test_more_tensors_than_are_aliased(gpu, route):
     gpu.check(body, [xs, xs], [[x + x for x in xs]] * 2)
 
 
-@pytest.mark.parametrize("route", ["direct", "staged"])
+@each_route
 def test_messages_keep_their_tags(gpu, route):
     gpu.route = route
     mpi_cases.check_tags_and_groups(gpu, "openmpi", 1000)
@@ -155,9 +198,9 @@ def test_calls_that_follow_one_another_on_two_streams(route):
 @pytest.mark.standin
 def test_the_stand_in_notices_a_missing_synchronisation(gpu, route, wait):
     gpu.route = route
-    gpu.compare(SUM, [[X], [X]], [[2 * X]] * 2)
+    gpu.compare(BCAST, [[X], [-X]], [[X]] * 2)
     with pytest.raises(AssertionError, match="Arrays are not equal"):
-        gpu.compare(SUM, [[X], [X]], [[2 * X]] * 2, env={"STANDIN_IGNORE": wait})
+        gpu.compare(BCAST, [[X], [-X]], [[X]] * 2, env={"STANDIN_IGNORE": wait})
 
 
 @pytest.mark.parametrize(
@@ -169,15 +212,18 @@ def test_the_stand_in_notices_a_missing_synchronisation(gpu, route, wait):
         ("nccl", {"HLOLINK_PLAN": "ring"}, "staged", None),
         ("nccl", {"STANDIN_FAIL": "ncclCommInitRank"}, "staged", None),
         ("nccl", {"STANDIN_FAIL": "ncclGetUniqueId"}, "staged", None),
-        ("direct", {}, "direct", "CUDA-aware MPI; not NCCL, since NCCL (libnccl.so.2) is not installed"),
-        ("staged", {}, "staged", "staging through the host, since MPI does not say that it is CUDA-aware"),
+        ("direct", {}, "direct", "CUDA-aware MPI; for reductions, staging"),
+        ("direct", {"HLOLINK_GPU_ROUTE": "auto"}, "staged", "staging through the host; not NCCL, since NCCL (libnccl.so.2) is not installed"),
     ],
 )  # fmt: skip
 @pytest.mark.standin
 def test_the_best_route_is_taken_and_named(gpu, offered, env, taken, doctor):
     gpu.route = offered
-    gpu.compare(SUM, [[X], [X]], [[2 * X]] * 2, env=env | LOG)
-    assert routes(gpu) == [("allreduce", taken)]
+    source, inputs = (SUM, [[X / 2]] * 2) if "HLOLINK_PLAN" in env else (BCAST, [[X], [-X]])
+    gpu.compare(source, inputs, [[X]] * 2, env=env | LOG | TRACE)
+    assert [route for _, route in routes(gpu)] == [taken]
+    assert bool(gpu.calls("MPIX_query")) == (taken == "direct")
+    assert not gpu.calls("ncclGetVersion") or env.get("HLOLINK_GPU_ROUTE") != "staged"
     assert ("using MPI in place of NCCL" in gpu.log) == ("STANDIN_FAIL" in env)
     if doctor:
         done = execute(
@@ -219,12 +265,12 @@ def test_a_failed_call_is_named_and_ends_the_job(gpu, call):
 
 
 @pytest.mark.parametrize("env", [{}, {"MPIR_CVAR_NUM_CLIQUES": "2"}], ids=["one node", "two"])
-def test_nccl_never_sees_ranks_that_disagree(gpu, env):
+def test_nccl_never_sees_a_first_call_on_which_ranks_disagree(gpu, env):
     gpu.route = "nccl"
     bodies = [f"%y = mpi.allreduce {name} %one : {I32}" for name in ["sum", "max"]]
     source = function(by_rank(*bodies, types=I32), [], [np.int32(0)])
     error = failed(gpu.launch(source, ranks=2, family="mpich", env=env | TRACE))
-    assert "the ranks disagree" in error and "on a GPU" in error and not gpu.calls("nccl")
+    assert "the ranks disagree" in error and "on a GPU" in error and not gpu.calls("ncclAllReduce")
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a CUDA driver")

@@ -78,8 +78,7 @@ impl<'a> Channel<'a> {
         receives: impl Iterator<Item = Incoming<'m>>,
         mut arrived: impl FnMut(usize, Arrival),
     ) -> Result<Carrier> {
-        // A wildcard of the program's must not take the messages of XLA's permutations.
-        let context = self.context() ^ u64::from(is_permutation(call));
+        let context = self.context_of(call);
         let (derivative, thread) = (Mark::new(call.derivative), self.mailbox.thread);
         let mut letters = Several::new();
         for (Outgoing { to, shape, data, device }, &tag) in sends.zip(call.tags_sent()) {
@@ -106,23 +105,30 @@ impl<'a> Channel<'a> {
         }
         if self.mailbox.has_requests() {
             self.check_turns(call, &letters, &wanted)?;
+            self.mailbox.send_downloads()?;
         }
         self.mailbox.balance += letters.len() as i64 - wanted.len() as i64;
         let carrier = self.mailbox.transfer(site, &mut letters, &mut wanted, self.members)?;
         for wanted in &wanted {
             let Some(arrival) = wanted.arrival else { continue };
-            trace::received(
-                self.mailbox.settings,
-                arrival.from,
-                context,
-                arrival.tag,
-                wanted.shape,
-            );
-            let sequence = mix(mix(context, arrival.from as u64), arrival.tag as u64);
-            self.mailbox.crossings.meet(sequence, thread, arrival.thread)?;
-            arrived(wanted.result, Arrival { from: self.in_channel(arrival.from), ..arrival });
+            arrived(wanted.result, self.account_for(context, wanted.shape, arrival)?);
         }
         Ok(carrier)
+    }
+
+    /// Traces a message that has been received, and checks its thread. Gives its sender the channel's number.
+    #[inline]
+    pub(super) fn account_for(
+        &mut self,
+        context: u64,
+        shape: Shape<'_>,
+        arrival: Arrival,
+    ) -> Result<Arrival> {
+        let mailbox = &mut *self.mailbox;
+        trace::received(mailbox.settings, arrival.from, context, arrival.tag, shape);
+        let sequence = mix(mix(context, arrival.from as u64), arrival.tag as u64);
+        mailbox.crossings.meet(sequence, mailbox.thread, arrival.thread)?;
+        Ok(Arrival { from: self.in_channel(arrival.from), ..arrival })
     }
 
     /// Greets the next rank of the group, and waits for the greeting of the one before. If a member has
@@ -132,6 +138,7 @@ impl<'a> Channel<'a> {
         let context = self.context();
         let place = self.in_channel(self.mailbox.rank);
         let neighbour = |steps| members[(place + steps) % members.len()] as usize;
+        self.mailbox.send_downloads()?;
         self.mailbox.greet(neighbour(1), context)?;
         let wanted = Wanted::greeting(neighbour(members.len() - 1), context);
         self.mailbox.transfer("", &mut [], &mut [wanted], self.members).map(drop)
@@ -140,16 +147,6 @@ impl<'a> Channel<'a> {
     /// Whether MPI itself can carry a message of so many bytes to or from this peer, with no copy of ours.
     pub(super) fn reaches_mpi_whole(&self, peer: Option<i32>, bytes: usize) -> bool {
         bytes > MOST_ENCLOSED && self.size() > 1 && !self.is_self(peer)
-    }
-
-    /// Whether a call is sure to receive what it sends itself, if it is a `sendrecv`.
-    pub(super) fn is_echo(&self, call: &Mpi<'_>, to: i32, from: Option<i32>) -> bool {
-        let (&[sent], &[wanted]) = (call.tags_sent(), call.tags_received()) else { return false };
-        self.is_self(Some(to))
-            && from.is_none_or(|from| from == to)
-            && [Mpi::ANY_TAG, sent].contains(&wanted)
-            && !self.mailbox.has_early_messages()
-            && !self.mailbox.has_requests()
     }
 
     /// The course of one of a call's messages, if the call moves cotangents.
@@ -195,6 +192,12 @@ impl<'a> Channel<'a> {
             .map_or(0, |members| members.iter().fold(1, |hash, &rank| mix(hash, rank as u64)))
     }
 
+    /// A wildcard of the program's must not take the messages of XLA's permutations, so those have their own.
+    #[inline]
+    pub(super) fn context_of(&self, call: &Mpi<'_>) -> u64 {
+        self.context() ^ u64::from(is_permutation(call))
+    }
+
     /// The channel's number for a rank of the mailbox.
     fn in_channel(&self, rank: usize) -> usize {
         let members = self.members.unwrap_or_default();
@@ -223,7 +226,7 @@ impl<'a> Channel<'a> {
         peer == Some(self.in_channel(self.mailbox.rank) as i32)
     }
 
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.members.map_or(self.mailbox.size, <[i64]>::len)
     }
 }

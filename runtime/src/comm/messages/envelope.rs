@@ -44,6 +44,11 @@ pub enum Kind {
     Greeting,
     /// Its sender has left the communicator, so nothing follows it.
     Farewell,
+    /// The steps of a [rendezvous](super::rendezvous).
+    Proposal,
+    Verdict,
+    /// What two ranks tell each other while they connect NCCL.
+    SetUp,
 }
 
 /// How a message's data travels.
@@ -114,6 +119,12 @@ impl Envelope {
     pub fn suits(&self, shape: Shape<'_>, derivative: Mark) -> bool {
         let is_alike = (self.dtype, self.bytes) == (shape.dtype as u8, shape.bytes() as u64);
         !self.is(Kind::Message) || (is_alike && self.derivative == derivative)
+    }
+
+    /// Whether the two have one context, type and mark of differentiation.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let facts = |one: &Self| (one.context, one.dtype, one.bytes, one.derivative);
+        facts(self) == facts(other)
     }
 
     /// The error of a receive that it does not suit.

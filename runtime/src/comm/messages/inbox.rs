@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use super::envelope::Kind;
 use super::matcher::{Early, Matcher, Pattern};
 use super::posted::{Posted, Ticket};
+use super::proposals::Heard;
 use crate::error::{Error, Result};
 use crate::pairing::Names;
 
@@ -16,6 +17,8 @@ pub struct Inbox {
     pub early: Matcher,
     pub posted: Posted,
     pub names: Names,
+    /// What each peer on a GPU has proposed.
+    pub heard: HashMap<usize, Heard>,
     /// The peers that have been asked to say when they finish, and have not yet.
     asked: HashSet<usize>,
     /// Those that have, each with its reason.
@@ -28,6 +31,7 @@ impl Inbox {
             early: Matcher::default(),
             posted: Posted::default(),
             names,
+            heard: HashMap::new(),
             asked: HashSet::new(),
             finished: HashMap::new(),
         }
@@ -38,6 +42,8 @@ impl Inbox {
         if early.envelope.is(Kind::Farewell) {
             self.asked.remove(&early.from);
             self.finished.insert(early.from, early.label.text());
+        } else if early.envelope.is(Kind::Proposal) || early.envelope.is(Kind::Verdict) {
+            self.heard.entry(early.from).or_default().hear(&early);
         } else if let Some(early) = self.posted.offer(early) {
             self.early.add(early);
         }

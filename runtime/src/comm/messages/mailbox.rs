@@ -2,13 +2,16 @@
 
 use super::backlog::Holds;
 use super::carriers::{Carrier, Carriers, Streams};
+use super::device_state::DeviceState;
 use super::envelope::{Envelope, Kind, Label};
 use super::inbox::Inbox;
+use super::matcher::Early;
 use super::parcel::Letter;
 use super::party::Party;
 use super::post::QUESTION_TAG;
 use super::receiving::Receiving;
 use super::requests::Requests;
+use super::sending::send_without_waiting;
 use super::transfer::Transfer;
 use super::wanted::Wanted;
 use crate::error::{Error, Result};
@@ -25,10 +28,11 @@ pub struct Mailbox {
     /// The host's thread that its calls are for.
     pub thread: Thread,
     /// Whether it ends before the program does.
-    pub is_freed: bool,
+    is_freed: bool,
     pub(super) crossings: Crossings,
     pub(super) inbox: Inbox,
     pub(super) requests: Requests,
+    pub(super) on_device: DeviceState,
     holds: Holds,
     /// The messages that this rank has sent, less those that it has received.
     pub(super) balance: i64,
@@ -54,10 +58,17 @@ impl Mailbox {
             crossings: Crossings::default(),
             inbox: Inbox::new(names),
             requests: Requests::default(),
+            on_device: DeviceState::default(),
             holds: Holds::default(),
             balance: 0,
             tally: None,
         })
+    }
+
+    /// Notes that it ends before the program does, and gives back what only calls need.
+    pub fn free(&mut self) {
+        self.is_freed = true;
+        self.on_device = DeviceState::default();
     }
 
     /// For a rank that has left: tells peers that wait for it, and fails if it has an open request, or if a
@@ -103,23 +114,40 @@ impl Mailbox {
         }
     }
 
-    /// Whether any message has come that no receive has taken yet.
-    pub(super) fn has_early_messages(&self) -> bool {
-        !self.inbox.early.is_empty()
-    }
-
     pub(super) fn has_requests(&self) -> bool {
         !self.requests.is_empty()
     }
 
     /// Moves the requests on until they have to wait.
     pub(super) fn advance_requests(&mut self) -> Result<()> {
-        let (Some(carriers), false) = (&mut self.carriers, self.requests.is_empty()) else {
+        if self.requests.is_empty() {
             return Ok(());
-        };
-        take_until_quiet(carriers, &mut self.inbox, |comm, streams, receiving| {
-            self.requests.advance(comm, streams, receiving, |_| true)
-        })
+        }
+        self.send_finished_downloads()?;
+        if let Some(carriers) = &mut self.carriers {
+            take_until_quiet(carriers, &mut self.inbox, |comm, streams, receiving| {
+                self.requests.advance(comm, streams, receiving, |_| true)
+            })?;
+        }
+        self.upload_arrivals()
+    }
+
+    /// Sends letters to one rank without waiting, and gives what MPI has yet to finish.
+    pub(super) fn post(
+        &mut self,
+        letters: &[Letter<'_>],
+        label: &Label,
+    ) -> Result<Vec<Pending<u8>>> {
+        if let (Some(Carriers { waiter, streams }), Some(first)) =
+            (&mut self.carriers, letters.first())
+            && first.to != self.rank
+        {
+            return send_without_waiting(&waiter.comm, streams, first.to, letters, label);
+        }
+        for &Letter { to, envelope, data, .. } in letters {
+            self.inbox.keep(Early { from: to, envelope, label: *label, data: data.into() });
+        }
+        Ok(Vec::new())
     }
 
     pub(super) fn greet(&mut self, to: usize, context: u64) -> Result<()> {

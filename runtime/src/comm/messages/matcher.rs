@@ -63,6 +63,10 @@ impl Matcher {
         self.messages.insert(self.arrivals, message);
     }
 
+    pub fn has(&self, wanted: Pattern) -> bool {
+        self.index.range((wanted, 0)..=(wanted, u64::MAX)).next().is_some()
+    }
+
     #[inline]
     pub fn take(&mut self, wanted: Pattern) -> Option<Early> {
         if self.is_empty() {

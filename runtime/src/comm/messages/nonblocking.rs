@@ -1,4 +1,4 @@
-//! `isend`, `irecv`, `iallreduce` and `wait` on a channel.
+//! Starts `isend`, `irecv` and `iallreduce` on a channel.
 
 use hlolink_contract::{DType, Mpi};
 
@@ -6,24 +6,19 @@ use super::carriers::Carriers;
 use super::channel::{Channel, NOBODY};
 use super::envelope::{Envelope, Kind, Label, Mark};
 use super::mailbox::Mailbox;
-use super::matcher::{Early, Pattern};
+use super::matcher::Pattern;
 use super::parcel::Letter;
 use super::reducing::{self, Reducing, Step};
 use super::requests::{Awaited, Handle, Request};
-use super::sending::send_without_waiting;
-use super::wanted::Arrival;
 use crate::buffer::Shape;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::hash::mix;
 use crate::trace;
 
-/// The handle that stands for no request.
-const NULL: Handle = 0;
 /// Sets the messages of reductions apart from the program's own.
-const REDUCTIONS: u64 = 2;
+pub(super) const REDUCTIONS: u64 = 2;
 
 type Tensors<'t> = [(Shape<'t>, &'t [u8])];
-type Results<'s, 'd> = [(Shape<'s>, &'d mut [u8])];
 
 impl Channel<'_> {
     /// Sends a message for each tensor. What cannot go at once is copied.
@@ -34,31 +29,34 @@ impl Channel<'_> {
         to: i32,
         tensors: &Tensors<'_>,
     ) -> Result<Handle> {
+        self.mailbox.send_downloads()?;
         let mut request = self.request(call, site, Awaited::Nothing);
         if to != NOBODY {
-            let to = self.in_mailbox("destination", to)?;
-            request.cotangent = self.course_of_cotangent(call, true, to, call.send_tag);
-            let Mailbox { settings, carriers, inbox, rank, balance, .. } = &mut *self.mailbox;
-            let (context, tag, derivative) =
-                (request.context, call.send_tag, Mark::new(call.derivative));
-            let mut letters = Vec::new();
-            for &(shape, data) in tensors {
-                trace::sent(settings, to, context, tag, shape);
-                let envelope = Envelope::new(context, tag, shape, derivative, request.thread);
-                letters.push(Letter { to, envelope, data, device: None });
-            }
-            *balance += letters.len() as i64;
-            let label = request.site;
-            if let Some(carriers) = carriers.as_mut().filter(|_| to != *rank) {
-                let (comm, streams) = (&carriers.waiter.comm, &mut carriers.streams);
-                request.sends = send_without_waiting(comm, streams, to, &letters, &label)?;
-            } else {
-                for Letter { envelope, data, .. } in letters {
-                    inbox.keep(Early { from: to, envelope, label, data: data.into() });
-                }
-            }
+            let shapes = tensors.iter().map(|&(shape, _)| shape);
+            let (to, envelopes) = self.address(call, &mut request, to, shapes)?;
+            let letter = |(envelope, &(_, data))| Letter { to, envelope, data, device: None };
+            let letters: Vec<_> = envelopes.into_iter().zip(tensors).map(letter).collect();
+            request.sends = self.mailbox.post(&letters, &request.site)?;
         }
         Ok(self.mailbox.requests.add(request))
+    }
+
+    /// Accounts for the messages of an `isend`. Gives their peer in the mailbox's numbering, and their envelopes.
+    pub(super) fn address<'s>(
+        &mut self,
+        call: &Mpi<'_>,
+        request: &mut Request,
+        to: i32,
+        shapes: impl Iterator<Item = Shape<'s>>,
+    ) -> Result<(usize, Vec<Envelope>)> {
+        let (to, tag) = (self.in_mailbox("destination", to)?, call.send_tag);
+        request.cotangent = self.course_of_cotangent(call, true, to, tag);
+        let envelope = |shape| {
+            trace::sent(self.mailbox.settings, to, request.context, tag, shape);
+            self.mailbox.balance += 1;
+            Envelope::new(request.context, tag, shape, Mark::new(call.derivative), request.thread)
+        };
+        Ok((to, shapes.map(envelope).collect()))
     }
 
     /// `from` is a rank of the channel, [`NOBODY`], or `None` for any.
@@ -113,36 +111,7 @@ impl Channel<'_> {
         Ok(requests.add(request))
     }
 
-    /// Fills the results from a request. If it had a sender, this gives that as its own channel numbers it.
-    pub fn wait(
-        &mut self,
-        handle: Handle,
-        results: &mut Results<'_, '_>,
-    ) -> Result<Option<Arrival>> {
-        if handle == NULL {
-            results.iter_mut().for_each(|(_, data)| data.fill(0));
-            return Ok(None);
-        }
-        let mailbox = &mut *self.mailbox;
-        let (place, carriers) = ((mailbox.rank, mailbox.size), mailbox.carriers.as_mut());
-        let request = mailbox.requests.wait(handle, place, &mut mailbox.inbox, carriers)?;
-        match &request.awaited {
-            Awaited::Nothing => check_count(&request, 0, results).map(|()| None),
-            Awaited::Zeros(count) => {
-                results.iter_mut().for_each(|(_, data)| data.fill(0));
-                check_count(&request, *count, results).map(|()| None)
-            }
-            Awaited::Messages(ticket, derivative) => {
-                let messages = mailbox.inbox.posted.take(*ticket).unwrap_or_default();
-                hand_out_messages(mailbox, &request, &messages, *derivative, results)
-            }
-            Awaited::Reduction(reducing) => {
-                hand_out_reduction(mailbox, &request, reducing, results).map(|()| None)
-            }
-        }
-    }
-
-    fn request(&self, call: &Mpi<'_>, site: &str, awaited: Awaited) -> Request {
+    pub(super) fn request(&self, call: &Mpi<'_>, site: &str, awaited: Awaited) -> Request {
         Request {
             op: call.op,
             site: Label::new(site),
@@ -152,72 +121,8 @@ impl Channel<'_> {
             sends: Vec::new(),
             awaited,
             cotangent: None,
+            is_on_device: false,
+            held: None,
         }
     }
-}
-
-fn hand_out_messages(
-    mailbox: &mut Mailbox,
-    request: &Request,
-    messages: &[Early],
-    derivative: Mark,
-    results: &mut Results<'_, '_>,
-) -> Result<Option<Arrival>> {
-    check_count(request, messages.len(), results)?;
-    let mut arrival = None;
-    for (Early { from, envelope, label, data }, (shape, result)) in messages.iter().zip(results) {
-        let (from, tag, thread) = (*from, envelope.tag, envelope.thread());
-        if !envelope.suits(*shape, derivative) {
-            return Err(envelope.refusal(mailbox.inbox.names.of(from), label, *shape, derivative));
-        }
-        result.copy_from_slice(data);
-        mailbox.balance -= 1;
-        trace::received(mailbox.settings, from, request.context, tag, *shape);
-        let sequence = mix(mix(request.context, from as u64), tag as u64);
-        mailbox.crossings.meet(sequence, request.thread, thread)?;
-        let members = request.group.as_deref().unwrap_or_default();
-        let from = members.iter().position(|&member| member as usize == from).unwrap_or(from);
-        arrival = Some(Arrival { from, tag, is_on_device: false, thread });
-    }
-    Ok(arrival)
-}
-
-fn hand_out_reduction(
-    mailbox: &mut Mailbox,
-    request: &Request,
-    reducing: &Reducing,
-    results: &mut Results<'_, '_>,
-) -> Result<()> {
-    check_count(request, reducing.types.len(), results)?;
-    let mut rest = &reducing.data[..];
-    for (reduced, (shape, result)) in reducing.types.iter().zip(results) {
-        if (reduced.dtype, &reduced.dims[..]) != (shape.dtype, shape.dims) {
-            let site = request.site.text();
-            return Err(Error::Mismatch(format!(
-                "it expects {shape}, but mpi.iallreduce at {site} reduces {reduced}"
-            )));
-        }
-        result.copy_from_slice(rest.split_off(..result.len()).unwrap_or_default());
-    }
-    let Envelope { context, tag, bytes, .. } = reducing.envelope;
-    let bytes = Shape { dtype: DType::UI8, dims: &[bytes as i64] };
-    for &(from, thread) in &reducing.senders {
-        mailbox.balance -= 1;
-        trace::received(mailbox.settings, from, context, tag, bytes);
-        let sequence = mix(request.context ^ REDUCTIONS, from as u64);
-        mailbox.crossings.meet(sequence, request.thread, thread)?;
-    }
-    Ok(())
-}
-
-fn check_count(request: &Request, count: usize, results: &Results<'_, '_>) -> Result<()> {
-    if results.len() == count {
-        return Ok(());
-    }
-    Err(Error::Mismatch(format!(
-        "it expects {} tensors, but {} at {} gives {count}",
-        results.len(),
-        request.op.source_name(),
-        request.site.text()
-    )))
 }

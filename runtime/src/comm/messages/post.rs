@@ -53,6 +53,12 @@ impl Post {
         Ok(())
     }
 
+    /// Takes over sends that no call waits for.
+    pub fn leave(&mut self, sends: Vec<Pending<u8>>) -> Result<()> {
+        self.left.extend(sends);
+        self.forget_finished()
+    }
+
     /// The sends of the call in progress, for a request to finish.
     pub fn hand_over(&mut self) -> impl Iterator<Item = Pending<u8>> {
         self.short.drain(..).chain(self.long.drain(..))

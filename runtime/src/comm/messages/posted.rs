@@ -75,6 +75,11 @@ impl Posted {
     }
 
     /// A receive's messages, once all have come.
+    pub fn peek(&self, ticket: Ticket) -> Option<&[Early]> {
+        self.complete.get(&ticket).map(Vec::as_slice)
+    }
+
+    /// The same, and forgets the receive.
     pub fn take(&mut self, ticket: Ticket) -> Option<Vec<Early>> {
         self.complete.remove(&ticket)
     }

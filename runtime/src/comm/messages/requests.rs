@@ -4,7 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use hlolink_contract::Op;
+use hlolink_contract::{Op, TensorType};
 
 use super::carriers::{Carriers, Streams};
 use super::envelope::{Label, Mark};
@@ -14,6 +14,7 @@ use super::posted::Ticket;
 use super::receiving::Receiving;
 use super::reducing::Reducing;
 use super::sending::send_without_waiting;
+use crate::device::Held;
 use crate::error::{Error, Result};
 use crate::mpi::{Comm, Pending};
 use crate::pairing::Thread;
@@ -45,6 +46,9 @@ pub struct Request {
     pub awaited: Awaited,
     /// If it moves a cotangent to or from one peer.
     pub cotangent: Option<Course>,
+    /// Whether it was started on a device, and its results there, once they are on their way.
+    pub is_on_device: bool,
+    pub held: Option<Held>,
 }
 
 /// What messages have in common that can only be told apart by their order.
@@ -64,6 +68,8 @@ pub enum Awaited {
     Zeros(usize),
     Messages(Ticket, Mark),
     Reduction(Box<Reducing>),
+    /// Tensors of these types, which NCCL reduces.
+    ReductionOnDevice(Vec<TensorType>),
 }
 
 impl Requests {
@@ -83,6 +89,14 @@ impl Requests {
                 return handle;
             }
         }
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Request> {
+        self.open.values_mut()
+    }
+
+    pub fn has_reduction_on_device(&self) -> bool {
+        self.open.values().any(|request| matches!(request.awaited, Awaited::ReductionOnDevice(_)))
     }
 
     /// The number of a channel's next `iallreduce`, which is the same on all its ranks.
@@ -192,7 +206,7 @@ impl Requests {
         }
     }
 
-    fn find(&mut self, handle: Handle) -> Result<&mut Request> {
+    pub fn find(&mut self, handle: Handle) -> Result<&mut Request> {
         self.open.get_mut(&handle).ok_or_else(|| unknown(handle))
     }
 }
@@ -221,7 +235,7 @@ impl Request {
     fn is_done(&mut self, inbox: &Inbox) -> Result<bool> {
         self.forget_finished_sends()?;
         let has_result = match &self.awaited {
-            Awaited::Nothing | Awaited::Zeros(_) => true,
+            Awaited::Nothing | Awaited::Zeros(_) | Awaited::ReductionOnDevice(_) => true,
             Awaited::Messages(ticket, _) => inbox.posted.is_complete(*ticket),
             Awaited::Reduction(reducing) => reducing.steps.is_empty(),
         };
@@ -231,7 +245,7 @@ impl Request {
     /// The source of the message that it waits for, if it waits for one.
     fn missing_source(&self, inbox: &Inbox) -> Option<Option<usize>> {
         let ticket = match &self.awaited {
-            Awaited::Nothing | Awaited::Zeros(_) => None,
+            Awaited::Nothing | Awaited::Zeros(_) | Awaited::ReductionOnDevice(_) => None,
             Awaited::Messages(ticket, _) => Some(*ticket),
             Awaited::Reduction(reducing) => reducing.ticket,
         };

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 
 use crate::error::{Error, Result};
 
@@ -94,6 +94,16 @@ pub fn count_devices() -> Result<usize> {
     } else {
         Err(Error::Unavailable("no CUDA device is visible".into()))
     }
+}
+
+/// While XLA records a command buffer, on this thread or another, the driver may refuse to allocate or to query.
+pub(super) fn despite_capture<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: it swaps this thread's mode with the one given.
+    let mut swap = || unsafe { cu!(cuThreadExchangeStreamCaptureMode(&mut mode)) };
+    swap()?;
+    let outcome = body();
+    swap().and(outcome)
 }
 
 fn dotted(version: i32) -> String {

@@ -2,9 +2,9 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUstream};
+use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult, CUstream};
 
-use super::driver::cu;
+use super::driver::{check, cu, despite_capture};
 use crate::device::interface::{Entered, Event};
 use crate::error::Result;
 
@@ -51,6 +51,19 @@ impl Event for CudaEvent {
     fn wait(&self) -> Result<()> {
         // SAFETY: the event is live.
         unsafe { cu!(cuEventSynchronize(self.0)) }
+    }
+
+    fn has_passed(&self) -> Result<bool> {
+        // SAFETY: the event is live.
+        despite_capture(|| match unsafe { sys::cuEventQuery(self.0) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            result => check("cuEventQuery", result).map(|()| true),
+        })
+    }
+
+    fn hold_back(&self, stream: &Entered) -> Result<()> {
+        // SAFETY: the event and the stream are live.
+        unsafe { cu!(cuStreamWaitEvent(stream.raw.cast(), self.0, 0)) }
     }
 }
 

@@ -5,19 +5,20 @@
 
 mod driver;
 mod event;
+mod kernels;
 mod module;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUmemorytype};
-use hlolink_contract::Platform;
+use cudarc::driver::sys::{self, CUstream_flags};
+use hlolink_contract::{DType, Platform};
 
 use self::driver::cu;
 use self::event::CudaEvent;
 use self::module::CudaModule;
-use super::interface::{Device, Entered, Event, Module, Rows};
+use super::interface::{Device, Entered, Event, Module, Pair};
 use super::memory::Memory;
 use crate::error::Result;
 use crate::mpi;
@@ -48,7 +49,7 @@ impl Device for Cuda {
     fn is_known_to_mpi(&self) -> bool {
         static ANSWER: OnceLock<bool> = OnceLock::new();
         let job = mpi::started_job().filter(|job| job.is_running());
-        job.is_some_and(|job| *ANSWER.get_or_init(|| job.affirms(c"MPIX_Query_cuda_support")))
+        job.is_some_and(|job| *ANSWER.get_or_init(|| job.takes_cuda_memory()))
     }
 
     fn is_known_to_nccl(&self) -> bool {
@@ -94,6 +95,20 @@ impl Device for Cuda {
         Ok(Box::new(CudaEvent::new(stream)?))
     }
 
+    fn new_stream(&self, _: &Entered) -> Result<*mut c_void> {
+        // The driver takes this for its greatest, so that XLA's long kernels do not hold the work up.
+        const PRIORITY: i32 = -100;
+        let (mut raw, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: see the top of the file.
+        unsafe { cu!(cuStreamCreateWithPriority(&mut raw, flags, PRIORITY)) }?;
+        Ok(raw.cast())
+    }
+
+    unsafe fn destroy_stream(&self, raw: *mut c_void) {
+        // SAFETY: the caller's promise.
+        _ = unsafe { sys::cuStreamDestroy_v2(raw.cast()) };
+    }
+
     fn around_default_stream(
         &self,
         stream: &Entered,
@@ -120,32 +135,22 @@ impl Device for Cuda {
         unsafe { cu!(cuMemcpyDtoDAsync_v2(to.address, from.address, to.bytes, stream.raw.cast())) }
     }
 
-    fn copy_rows(&self, stream: &Entered, to: Rows<'_>, from: Rows<'_>) -> Result<()> {
-        /// The driver refuses a longer pitch.
-        const MOST_PITCH: usize = i32::MAX as usize;
-        if to.pitch.max(from.pitch) > MOST_PITCH {
-            return (0..to.count).try_for_each(|row| self.copy(stream, to.row(row), from.row(row)));
-        }
-        let copy = sys::CUDA_MEMCPY2D {
-            srcXInBytes: 0,
-            srcY: 0,
-            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
-            srcHost: null_mut(),
-            srcDevice: from.memory.address,
-            srcArray: null_mut(),
-            srcPitch: from.pitch,
-            dstXInBytes: 0,
-            dstY: 0,
-            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
-            dstHost: null_mut(),
-            dstDevice: to.memory.address,
-            dstArray: null_mut(),
-            dstPitch: to.pitch,
-            WidthInBytes: to.length,
-            Height: to.count,
-        };
-        // SAFETY: see the top of the file. The last row of each side ends within its memory.
-        unsafe { cu!(cuMemcpy2DAsync_v2(&copy, stream.raw.cast())) }
+    fn transpose(&self, stream: &Entered, pair: Pair<'_>, sizes: [usize; 2]) -> Result<()> {
+        kernels::transpose(stream, pair, sizes)
+    }
+
+    fn floats_to_keys(
+        &self,
+        stream: &Entered,
+        pair: Pair<'_>,
+        dtype: DType,
+        nan_is_least: bool,
+    ) -> Result<()> {
+        kernels::floats_to_keys(stream, pair, dtype, nan_is_least)
+    }
+
+    fn keys_to_floats(&self, stream: &Entered, pair: Pair<'_>, dtype: DType) -> Result<()> {
+        kernels::keys_to_floats(stream, pair, dtype)
     }
 
     fn allocate(&self, stream: &Entered, bytes: usize) -> Result<u64> {
@@ -158,6 +163,18 @@ impl Device for Cuda {
     unsafe fn free(&self, stream: &Entered, address: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { cu!(cuMemFreeAsync(address, stream.raw.cast())) }
+    }
+
+    fn allocate_exportable(&self, _: &Entered, bytes: usize) -> Result<u64> {
+        let mut address = 0;
+        // SAFETY: see the top of the file.
+        unsafe { cu!(cuMemAlloc_v2(&mut address, bytes)) }?;
+        Ok(address)
+    }
+
+    unsafe fn free_exportable(&self, _: &Entered, address: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { cu!(cuMemFree_v2(address)) }
     }
 
     unsafe fn pin(&self, _: &Entered, host: *mut [u8]) -> Result<()> {

@@ -5,12 +5,10 @@ use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use cudarc::driver::sys::{
-    CUfunction, CUfunction_attribute, CUjit_option, CUmodule, CUstreamCaptureMode,
-};
+use cudarc::driver::sys::{CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
 use hlolink_contract::Launch;
 
-use super::driver::cu;
+use super::driver::{cu, despite_capture};
 use crate::device::interface::{Entered, Function, Module};
 use crate::error::{Error, Result};
 use crate::lock::lock;
@@ -125,13 +123,4 @@ impl CudaFunction {
         self.shared_bytes.store(bytes, Ordering::Release);
         Ok(())
     }
-}
-
-/// A first call may come while XLA records a command buffer, and the driver then refuses to allocate.
-fn despite_capture(load: impl FnOnce() -> Result<()>) -> Result<()> {
-    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    // SAFETY: it swaps this thread's mode with the one given.
-    let mut swap = || unsafe { cu!(cuThreadExchangeStreamCaptureMode(&mut mode)) };
-    swap()?;
-    load().and(swap())
 }

@@ -44,6 +44,8 @@ functions! {
     ncclGetUniqueId(&mut ncclUniqueId) -> Code;
     ncclCommInitRank(&mut ncclComm_t, i32, ncclUniqueId, i32) -> Code;
     ncclCommDestroy(ncclComm_t) -> Code;
+    ncclCommAbort(ncclComm_t) -> Code;
+    ncclCommGetAsyncError(ncclComm_t, &mut Code) -> Code;
     ncclGroupStart() -> Code;
     ncclGroupEnd() -> Code;
     ncclAllReduce(Data, Data, usize, Type, Operator, ncclComm_t, CUstream) -> Code;
