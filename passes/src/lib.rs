@@ -16,6 +16,7 @@
 //! give your pass manager the whole pipeline with [`add_lowering`], or single passes with
 //! [`Pass::create`]. [`register_passes`] makes their names known to textual pipelines.
 
+mod barriers;
 mod build;
 mod calls;
 mod collectives;

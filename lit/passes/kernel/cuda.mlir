@@ -2,7 +2,7 @@
 
 // A source kernel takes its launch from the call, and its code travels in the call's parameters.
 // CHECK-LABEL: func.func @ready
-// CHECK: stablehlo.custom_call @hlolink_cuda_launch(%arg0)
+// CHECK: stablehlo.custom_call @hlolink_cuda_launch(%0)
 // CHECK-SAME: convention = "cuda", entries = "k", image = "{{[A-Za-z0-9+/=]+}}"
 // CHECK-SAME: steps = array<i64: 1, 2, 3, 4, 5, 6, 70000>
 kernel.source @k {language = "cuda", text = ".version 6.0 .entry k(.param .u64 x, .param .u64 y) {}"}
@@ -19,7 +19,7 @@ func.func @ready(%x: tensor<4xf32>) -> tensor<4xf32> {
 // CHECK-SAME: initial = array<i64: -1, -2>
 // CHECK-SAME: steps = array<i64: -1, 5, 2, 0, 0, 0, 0, 4, 1, 1, 256, 1, 1, 0, 4, 1, 1, 256, 1, 1, 0>
 // CHECK-SAME: -> (tensor<1000xf32>, tensor<4096xui8>, !stablehlo.token)
-// CHECK: return %[[CALL]]#0
+// CHECK: stablehlo.optimization_barrier %[[CALL]]#0
 kernel.func @k() outs(%y: memref<1000xf32>) {
   %own = memref.alloc() : memref<1000xf32>
   affine.for %step = 0 to 5 {

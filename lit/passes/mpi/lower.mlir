@@ -2,6 +2,9 @@
 /// with its operands: all of them, or the 256 largest, since XLA is slow to compile more. If tokens have not been
 /// threaded, it threads them first, and likewise it expands any reducers.
 ///
+/// On CUDA, a message whose peers are constants also gets them as the parameters `known_destinations` and `known_sources`, with
+/// an entry for each message. The runtime then need not wait to read them from the device.
+///
 /// It follows each request through loops, branches and calls, and refuses these:
 ///
 /// - A request that reaches no `mpi.wait`.
@@ -21,7 +24,7 @@
 // CHECK-SAME: output_tuple_indices = [0], operand_index = 0
 // LEGACY: @hlolink_cpu_legacy_allreduce(%c, %c_0, %arg0, %0) {api_version = 2 : i32, has_side_effect
 // LEGACY-SAME: output_tuple_indices = [0], operand_index = 2
-// CUDA: @hlolink_cuda_legacy_allreduce(%arg0, %0) {api_version = 2 : i32, backend_config = "hlolink:1:
+// CUDA: @hlolink_cuda_legacy_allreduce(%1, %0) {api_version = 2 : i32, backend_config = "hlolink:1:
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = mpi.allreduce sum %x : tensor<4xf32>
   return %y : tensor<4xf32>

@@ -5,7 +5,7 @@
 // CPU-NOT: known_
 
 // CHECK-LABEL: @constants
-// CHECK: @hlolink_cuda_sendrecv(%arg0, %c, %c_0,
+// CHECK: @hlolink_cuda_sendrecv(%1, %2, %3, %0)
 // CHECK-SAME: known_destinations = array<i64: 3>, known_sources = array<i64: -1>
 // LEGACY: \22known_destinations\22:[3],\22known_sources\22:[-1]
 func.func @constants(%x: tensor<4xf32>) -> tensor<4xf32> {

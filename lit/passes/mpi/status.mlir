@@ -8,7 +8,7 @@
 // CHECK-LABEL: @recv
 // CHECK: %[[GOT:.*]]:3 = stablehlo.custom_call @hlolink_[[TARGET]]_recv(
 // CHECK-SAME: -> (tensor<4xf32>, tensor<2xi32>, !stablehlo.token)
-// CHECK-NEXT: return %[[GOT]]#1
+// CHECK-NEXT: {{return|optimization_barrier}} %[[GOT]]#1
 func.func @recv() -> tensor<2xi32> {
   %y, %status = mpi.recv {any_source, any_tag} : tensor<4xf32>, tensor<2xi32>
   return %status : tensor<2xi32>
@@ -17,7 +17,7 @@ func.func @recv() -> tensor<2xi32> {
 // CHECK-LABEL: @sendrecv
 // CHECK: %[[GOT:.*]]:3 = stablehlo.custom_call @hlolink_[[TARGET]]_sendrecv(
 // CHECK-SAME: -> (tensor<8xf32>, tensor<2xi32>, !stablehlo.token)
-// CHECK-NEXT: return %[[GOT]]#1
+// CHECK-NEXT: {{return|optimization_barrier}} %[[GOT]]#1
 func.func @sendrecv(%x: tensor<4xf32>, %peer: tensor<i32>) -> tensor<2xi32> {
   %y, %status = mpi.sendrecv %x to %peer from %peer : tensor<4xf32> -> tensor<8xf32>, tensor<2xi32>
   return %status : tensor<2xi32>

@@ -20,7 +20,7 @@ use crate::custom_call::{self, CustomCall, Emitter};
 use crate::mpi::ops_to_lower;
 use crate::rewriter::Rewriter;
 use crate::symbols::Symbols;
-use crate::{Options, build};
+use crate::{Options, barriers, build};
 
 pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Result<(), Error<'c>> {
     super::compile(module, rewriter, options)?;
@@ -44,6 +44,8 @@ pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Resu
         }
         rewriter.erase(op);
     }
+    // Whatever the options say, since the module may have come lowered.
+    barriers::isolate_calls(module);
     Ok(())
 }
 

@@ -8,9 +8,9 @@ use melior::ir::operation::OperationLike;
 use super::peers::KnownPeers;
 use super::ready::ops_to_lower;
 use super::{reducers, requests, thread_tokens};
-use crate::Options;
 use crate::custom_call::{CustomCall, Emitter};
 use crate::rewriter::Rewriter;
+use crate::{Options, barriers};
 
 pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Result<(), Error<'c>> {
     let mut emitter = Emitter::new(module.context(), rewriter, options);
@@ -45,6 +45,9 @@ pub fn lower<'c>(module: Op<'c>, rewriter: &Rewriter, options: &Options) -> Resu
             aliases,
         };
         emitter.replace(op, &call)?;
+    }
+    if options.platform == Platform::Cuda {
+        barriers::isolate_calls(module);
     }
     Ok(())
 }
