@@ -8,6 +8,7 @@ mod device;
 mod device_messages;
 mod host;
 mod nonblocking;
+mod overlap;
 
 use std::fmt;
 use std::time::Instant;
@@ -48,6 +49,7 @@ pub fn run_on_device(
     enter: impl FnOnce() -> Result<Stream>,
 ) -> Result<(), String> {
     answer(call, [operands, results], Platform::Cuda, || {
+        overlap::check(&call.action, operands, results)?;
         let frame = DeviceFrame { operands, results, stream: &enter()? };
         match &call.action {
             Action::Mpi(parameters) => device::run(MpiCall { parameters, site: call.site }, &frame),
