@@ -26,6 +26,7 @@ from jax._src import (
     util,
     xla_bridge,
 )
+from jax._src.export import _export
 from jax._src.interpreters import batching, mlir, partial_eval, pxla
 from jax._src.lax.control_flow import loops
 from jax.extend.core import Primitive
@@ -299,6 +300,11 @@ def is_ready(token: Any) -> bool:
 def wrap_lowering(primitive: Primitive, rule: Rule) -> None:
     entry = mlir._lowerings[primitive]
     mlir.register_lowering(primitive, functools.partial(rule, entry.rule), inline=entry.inline)
+
+
+def wrap_export_lowering(rule: Rule) -> None:
+    """JAX's rule adds the functions of the parameter `exported` to the module, and calls one."""
+    wrap_lowering(_export.call_exported_p, rule)
 
 
 def wrap_batching(primitive: Primitive, rule: Rule) -> None:

@@ -14,7 +14,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from . import _jax_internals, _native
+from . import _barriers, _jax_internals, _native
 
 # In `jax.jit(hlolink.allreduce)(x)`, these files' frames lie between the user's and the call.
 NOT_THE_USERS = (f"{Path(__file__).parent}/", f"{Path(jax.__file__).parent}/", contextlib.__file__)
@@ -145,7 +145,7 @@ def custom_call(
     # XLA names an instruction after its location. JAX adds its scopes and traceback to this one.
     with ir.Location.name(name):
         op = ir.Operation.create("stablehlo.custom_call", results, operands, named)
-    values = list(op.results)
+    values = _barriers.isolate(op)
     if is_ordered:
         ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({EFFECT: values[-1]})))
     return values[: len(ctx.avals_out)]
