@@ -5,7 +5,8 @@
 #        setup.sh base            a C++ compiler, LLVM 22, an MPI and .venv
 #        setup.sh test            those, both MPI families, the newest JAX in .venv/newest, and under
 #                                 target/ Slurm and MPICH 5
-#        setup.sh long            those of base, and the libraries that the long tests use hlolink with
+#        setup.sh long            those of base, the libraries that the long tests use hlolink with, and
+#                                 in .venv/cuda-* each supported JAX with its CUDA plugin
 #        setup.sh memcheck        those of base, and valgrind
 #        setup.sh apps            those of base, mpi4jax, Veros, and in .venv/apps NetKet and other
 #                                 sharded programs
@@ -140,3 +141,8 @@ if [[ $1 == apps || $1 == bench ]]; then
   install_python .venv "${PYTHON:-python3}" benches/requirements-veros.txt
 fi
 [[ $1 != long ]] || install_python .venv "${PYTHON:-python3}" tests/requirements-long.txt
+if [[ $1 == long && -n $(newer_python) ]]; then
+  for version in 0.10 0.11 newest; do
+    install_python ".venv/cuda-$version" "$(newer_python)" "tests/requirements-cuda-$version.txt"
+  done
+fi
