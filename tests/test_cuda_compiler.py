@@ -158,6 +158,22 @@ def test_the_barriers_cost_a_call_in_place_no_copy(compiled, abi):
     assert not {"copy", "fusion"} & {one.opcode for one in program.instructions.values()}
 
 
+def test_each_check_finds_its_fault(compiled):
+    program = read(compiled["slices-once-ffi"][1])
+    first, second, *_ = (call for call in program.calls if call.is_ordered)
+    second.operands[-1] = first.operands[-1]
+    assert program.faults() == [f"{second.name} does not take the token of {first.name}"]
+
+    program = read(compiled["in-place-ffi"][1])
+    [call] = program.calls
+    call.attributes = f'custom_call_target="{call.target}"'
+    assert program.faults() == [f"result 0 of {call.name} lies on operand 0"]
+
+    program = read(compiled["slices-launches-ffi"][1])
+    program.calls[0].attributes = program.calls[0].attributes.replace("_launch", "_kernel")
+    assert program.faults() == ["a command buffer holds hlolink_cuda_kernel"]
+
+
 def test_without_the_barriers_both_faults_are_found(job):
     compiler = installed("0.11", job.folder)
     files = []

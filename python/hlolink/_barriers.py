@@ -10,14 +10,14 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from . import _jax_internals
+from . import _jax_internals, _native
 
-CUDA_TARGETS = "hlolink_cuda_"
+CUDA_TARGETS = frozenset(_native.targets("cuda"))
 
 
 def isolate(call: Any) -> list[Any]:
     """Gives each tensor of a call for CUDA a barrier. Returns what then stands for its results."""
-    if not ir.StringAttr(call.attributes["call_target_name"]).value.startswith(CUDA_TARGETS):
+    if ir.StringAttr(call.attributes["call_target_name"]).value not in CUDA_TARGETS:
         return list(call.results)
     with call.location:
         with ir.InsertionPoint(call):
@@ -44,7 +44,8 @@ def _lower_export(
 ) -> Any:
     """An export that an older hlolink made has no barriers. A second set does no harm."""
     is_for_cuda = "cuda" in ctx.module_context.platforms
-    if not is_for_cuda or CUDA_TARGETS.encode() not in params["exported"].mlir_module_serialized:
+    stored = params["exported"].mlir_module_serialized
+    if not is_for_cuda or not any(target.encode() in stored for target in CUDA_TARGETS):
         return original(ctx, *operands, **params)
     functions = ctx.module_context.module.body.operations
     earlier = set(functions)

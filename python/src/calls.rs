@@ -164,10 +164,15 @@ pub fn aliased_arrays(bytes: Vec<usize>) -> Vec<usize> {
     hlolink_contract::aliased_tensors(&bytes)
 }
 
-/// The names of the targets that the package calls.
+/// The names of the targets that the package calls, on one platform or on any.
 #[pyfunction]
-pub fn targets() -> Vec<String> {
-    Target::all().filter(|target| target.abi == Abi::Ffi).map(|target| target.to_string()).collect()
+#[pyo3(signature = (platform=None))]
+pub fn targets(platform: Option<&str>) -> Vec<String> {
+    Target::all()
+        .filter(|target| target.abi == Abi::Ffi)
+        .filter(|target| platform.is_none_or(|name| name == target.platform.name()))
+        .map(|target| target.to_string())
+        .collect()
 }
 
 /// The names of the communicators that a module in HLO's text communicates on, in order. The world, with
