@@ -85,7 +85,9 @@ template <class T> static T *in_shared(u64 offset) {
   return (T *)(shared + u32(offset));
 }
 
-static inline void barrier() { swapcontext(running, &scheduler); }
+// The line of the barrier at which each thread waits, or 0 once it has ended.
+static int waits_at[1024];
+static inline void barrier(int line) { waits_at[running - threads] = line, swapcontext(running, &scheduler); }
 
 struct Failed {};
 static inline void call_malloc(char *result, char *bytes) { *(void **)result = malloc(*(u64 *)bytes); }
@@ -99,30 +101,62 @@ static void place(unsigned (&index)[3], const unsigned (&sizes)[3], u64 flat) {
   index[0] = flat % sizes[0], index[1] = flat / sizes[0] % sizes[1], index[2] = flat / sizes[0] / sizes[1];
 }
 
-// Blocks and threads go last to first, so that code which counts on their order goes wrong.
+// Blocks and threads go last to first, so that code which counts on their order goes wrong. With STANDIN_FORWARDS
+// they go first to last. Where two threads race between barriers, one of the two orders shows it.
+static u64 in_turn(u64 step, u64 count) {
+  static bool is_forwards = getenv("STANDIN_FORWARDS");
+  return is_forwards ? step : count - 1 - step;
+}
+
+// Each of a block's threads runs up to its next barrier in turn.
+template <void body()> static void run_between_barriers(unsigned count) {
+  constexpr size_t STACK = 128 << 10;
+  static char *stacks = (char *)malloc(1024 * STACK);
+  static bool has_failed;
+  has_failed = false;
+  for (unsigned thread = 0; thread < count; thread++) {
+    getcontext(&threads[thread]);
+    threads[thread].uc_stack = {stacks + thread * STACK, 0, STACK}, threads[thread].uc_link = &scheduler;
+    // An exception cannot leave a thread's own stack.
+    auto start = [] {
+      try {
+        body();
+      } catch (Failed) {
+        has_failed = true;
+      }
+      waits_at[running - threads] = 0;
+    };
+    makecontext(&threads[thread], start, 0);
+    waits_at[thread] = -1;
+  }
+  for (int line = -1; line;) {
+    line = 0;
+    for (unsigned step = 0; step < count; step++) {
+      unsigned thread = in_turn(step, count);
+      if (!waits_at[thread])
+        continue;
+      place(tid, launch.block, thread), swapcontext(&scheduler, running = &threads[thread]);
+      if (has_failed)
+        throw Failed();
+      if (line && waits_at[thread] && waits_at[thread] != line)
+        launch.fault("a block's threads wait at different barriers");
+      line = line ?: waits_at[thread];
+    }
+  }
+}
+
 template <void body(), bool has_barriers> static bool run(ptx::Launch given) try {
-  static bool is_done[1024];
-  constexpr int STACK = 32 << 10;
-  static char *stacks = has_barriers ? (char *)malloc(1024 * STACK) : nullptr;
   launch = given, known_count = 0;
   unsigned count = launch.block[0] * launch.block[1] * launch.block[2];
-  for (u64 block = u64(launch.grid[0]) * launch.grid[1] * launch.grid[2]; block--;) {
-    place(ctaid, launch.grid, block);
+  u64 blocks = u64(launch.grid[0]) * launch.grid[1] * launch.grid[2];
+  for (u64 block = 0; block < blocks; block++) {
+    place(ctaid, launch.grid, in_turn(block, blocks));
     __builtin_memset(shared, 0xa5, STATIC_SHARED_BYTES + launch.shared_bytes);
-    for (unsigned thread = count; thread--;) {
-      if (!has_barriers) {
-        place(tid, launch.block, thread), body();
-        continue;
-      }
-      getcontext(&threads[thread]);
-      threads[thread].uc_stack = {stacks + thread * STACK, 0, STACK}, threads[thread].uc_link = &scheduler;
-      makecontext(&threads[thread], [] { body(), is_done[running - threads] = true; }, 0);
-      is_done[thread] = false;
-    }
-    for (unsigned left = count * has_barriers; left;)
-      for (unsigned thread = count; thread--;)
-        if (!is_done[thread])
-          place(tid, launch.block, thread), swapcontext(&scheduler, running = &threads[thread]), left -= is_done[thread];
+    if constexpr (has_barriers)
+      run_between_barriers<body>(count);
+    else
+      for (unsigned step = 0; step < count; step++)
+        place(tid, launch.block, in_turn(step, count)), body();
   }
   return true;
 } catch (Failed) {

@@ -147,7 +147,7 @@ def instruction(opcode, operands):
     if name in ("ret", "exit"):
         return "return;"
     if name in ("bar", "barrier"):
-        return "barrier();"
+        return "barrier(__LINE__);"
     if name in ("membar", "fence"):
         return ";"
     if name == "trap":
