@@ -35,8 +35,10 @@ func.func @staged() -> tensor<1000xf32> {
 
 // -----
 
+// A buffer of dynamic shape cannot outlast a launch, so one block runs the loops that use it.
+// CHECK-LABEL: func.func @dynamic
+// CHECK: steps = array<i64: 1, 1, 1, 1024, 1, 1, 0>
 kernel.func @k(%n: index) outs(%y: memref<?xf32>) {
-  // expected-error @below {{gives a memref that a later launch needs}}
   %own = memref.alloc(%n) : memref<?xf32>
   linalg.add ins(%y, %y : memref<?xf32>, memref<?xf32>) outs(%own : memref<?xf32>)
   memref.copy %own, %y : memref<?xf32> to memref<?xf32>

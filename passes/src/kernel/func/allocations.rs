@@ -2,9 +2,10 @@
 
 #![forbid(unsafe_code)]
 
-use hlolink_contract::Platform;
+use hlolink_contract::{DType, Platform};
 use hlolink_dialect::ir::{Error, Op, attributes, structure, types};
 use melior::ir::operation::OperationLike;
+use melior::ir::r#type::IntegerType;
 use melior::ir::{BlockLike, Type, ValueLike};
 
 use super::memory;
@@ -19,13 +20,16 @@ struct Stack {
     is_preferred: bool,
 }
 
+/// What one thread of a GPU may put on its stack.
+pub const GPU_STACK_BYTES: usize = 8 << 10;
+
 impl Stack {
     const fn of(platform: Platform) -> Self {
         match platform {
             Platform::Cpu => Self { bytes: 128 << 10, is_preferred: false },
             // A GPU sets a stack aside for each thread that it can hold. Its heap is small and slow,
             // and all of its threads share it.
-            Platform::Cuda => Self { bytes: 8 << 10, is_preferred: true },
+            Platform::Cuda => Self { bytes: GPU_STACK_BYTES, is_preferred: true },
         }
     }
 }
@@ -122,7 +126,8 @@ fn respell<'c>(op: Op<'c>, name: &str) -> Op<'c> {
     )
 }
 
-fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
+/// Whether none of an allocation's `users` hands it on.
+pub fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
     let is_only_block =
         op.block().and_then(|block| structure::only_block(block.parent_region()?)).is_some();
     let hands_it_on = |&user: &Op<'_>| {
@@ -137,6 +142,25 @@ fn stays_in_its_block(op: Op<'_>, users: &[Op<'_>]) -> bool {
 /// At least the size of a memref of static shape.
 pub fn bytes(memref: Type<'_>) -> Option<usize> {
     let (dims, element) = types::memref_shape(memref)?;
-    let lanes = types::vector_dims(element).unwrap_or_default();
-    types::dtype(element).unwrap_or(hlolink_contract::DType::C128).bytes(&[dims, lanes].concat())
+    let mut lanes = types::vector_dims(element).unwrap_or_default();
+    // LLVM pads each row of a vector.
+    if let Some(last) = lanes.last_mut() {
+        *last = i64::try_from((*last as u64).checked_next_power_of_two()?).ok()?;
+    }
+    let multiply = |bytes: usize, &size: &i64| bytes.checked_mul(size.try_into().ok()?);
+    [dims, lanes].concat().iter().try_fold(scalar_bytes(element), multiply)
+}
+
+/// At least the size of an element, or of one of its lanes.
+fn scalar_bytes(element: Type<'_>) -> usize {
+    // Two pointers, an offset, and each dimension's size and stride.
+    if let Some((dims, _)) = types::memref_shape(element) {
+        return 8 * (3 + 2 * dims.len());
+    }
+    let scalar = types::element(element);
+    match (types::dtype(scalar), IntegerType::try_from(scalar)) {
+        (Some(dtype), _) => dtype.size(),
+        (None, Ok(integer)) => (integer.width() as usize).div_ceil(8).next_power_of_two(),
+        (None, Err(_)) => DType::C128.size(),
+    }
 }

@@ -7,11 +7,11 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, TypeLike, ValueLike};
 
 use super::unit::{Outcome, Unit};
-use super::{dense, expand, llvm, memory, named};
-use crate::{Cpu, build};
+use super::{expand, llvm, memory, named};
+use crate::build;
 
-/// Leaves every loop as `scf`, and every access as `memref` or `vector`. With a CPU, it optimises for that.
-pub fn to_loops<'c>(unit: &Unit<'c>, cpu: Option<&Cpu>) -> Outcome<'c> {
+/// Leaves `linalg` ops in the forms that a platform's own steps read.
+pub fn to_generic_ops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     expand::run(unit)?;
     for op in structure::find_all(unit.module(), &["memref.copy", "memref.atomic_rmw"]) {
         let replacement = match structure::name(op) {
@@ -22,10 +22,11 @@ pub fn to_loops<'c>(unit: &Unit<'c>, cpu: Option<&Cpu>) -> Outcome<'c> {
             unit.rewriter.replace(op, &results);
         }
     }
-    named::generalise(unit)?;
-    if let Some(cpu) = cpu {
-        dense::optimise(unit, cpu)?;
-    }
+    named::generalise(unit)
+}
+
+/// Leaves every loop as `scf`, and every access as `memref` or `vector`.
+pub fn to_loops<'c>(unit: &Unit<'c>) -> Outcome<'c> {
     unit.run("canonicalize,convert-linalg-to-parallel-loops,scf-forall-to-parallel,lower-affine")
 }
 

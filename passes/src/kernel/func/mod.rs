@@ -122,9 +122,14 @@ fn build<'c>(
 ) -> Outcome<'c, Vec<u8>> {
     specialise::run(unit, specialisation)?;
     tensors::bufferize(unit, specialisation.inputs)?;
-    // The checks are of the accesses that the body has.
-    let optimises = options.platform == Platform::Cpu && options.optimize && !options.checked;
-    convert::to_loops(unit, optimises.then_some(&options.cpu))?;
+    convert::to_generic_ops(unit)?;
+    match options.platform {
+        // The checks are of the accesses that the body has.
+        Platform::Cpu if options.checked || !options.optimize => {}
+        Platform::Cpu => dense::optimise(unit, &options.cpu)?,
+        Platform::Cuda => gpu::prepare(unit)?,
+    }
+    convert::to_loops(unit)?;
     checks::at_compile_time(unit, specialisation.inputs)?;
     if options.checked {
         checks::at_run_time(unit)?;

@@ -41,7 +41,8 @@ fn free_sums<'c>(unit: &Unit<'c>, op: Op<'c>) {
     let results = end.map(structure::operands).unwrap_or_default();
     for (&result, old) in results.iter().rev().zip(parameters(op).iter().rev()) {
         let is_fold = |&combiner: &Op<'c>| {
-            ROUNDING_FOLDS.contains(&structure::name(combiner))
+            let name = structure::name(combiner);
+            (ROUNDING_FOLDS.contains(&name) || name == "complex.add")
                 && structure::operands(combiner).contains(old)
         };
         let Some(combiner) = structure::definition(result).filter(is_fold) else { continue };

@@ -58,7 +58,7 @@ pub fn outline<'c>(unit: &Unit<'c>) -> Outcome<'c, Vec<Outlined>> {
         let shared = if op.result_count() == 0 {
             Some(spread(unit, op))
         } else {
-            reductions::split(unit, op, reductions::Cut::Runs)?.map(|[shared, _]| shared)
+            reductions::split(unit, op)?.map(|[shared, _]| shared)
         };
         match shared {
             Some(op) => {

@@ -11,15 +11,7 @@ use super::trips::{narrow, trip_count};
 use super::unit::{Outcome, Unit, parameters};
 use crate::build;
 
-/// How a loop is cut into blocks. That does not depend on the threads, so neither does the result.
-#[derive(Clone, Copy)]
-pub enum Cut {
-    /// For a CPU: each block is a run of the first dimension's trips.
-    Runs,
-    /// For a GPU: so many blocks take trips in turn. The loop must count from 0 in steps of 1.
-    Interleaved(usize),
-}
-
+/// A CPU cuts a loop's first dimension into so many blocks. That does not depend on the threads, so neither does the result.
 const RUNS: usize = 64;
 /// The reductions whose result depends on their order.
 pub const ROUNDING_FOLDS: [&str; 2] = ["arith.addf", "arith.mulf"];
@@ -37,9 +29,29 @@ pub fn allow_any_order(module: Op<'_>) {
     }
 }
 
+/// Whether an op's `fastmath` has this flag.
+pub fn allows(op: Op<'_>, flag: &str) -> bool {
+    let flags = attributes::get(op, "fastmath").map(|flags| flags.to_string()).unwrap_or_default();
+    flags.contains(flag) || flags.contains("<fast>")
+}
+
+/// Whether a fold by this op of `arith` may take its terms in any order.
+pub fn takes_any_order(op: Op<'_>) -> bool {
+    match structure::name(op).strip_prefix("arith.") {
+        Some("addf" | "mulf") => allows(op, "reassoc"),
+        Some("addi" | "muli") => attributes::get(op, "overflowFlags")
+            .is_none_or(|flags| flags.to_string().contains("none")),
+        Some("andi" | "ori" | "xori") => true,
+        Some(name) => {
+            (name.starts_with("max") || name.starts_with("min")) && op.operand_count() == 2
+        }
+        None => false,
+    }
+}
+
 /// Rewrites a loop with results as one with none, which stores each block's, and a short one that
 /// reduces those. Gives both, or `None` if it knows no neutral value for a reduction.
-pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[Op<'c>; 2]>> {
+pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>) -> Outcome<'c, Option<[Op<'c>; 2]>> {
     let (mut operands, results) = (structure::operands(op), structure::results(op));
     let initial = operands.split_off(operands.len() - results.len());
     let end = structure::blocks(op)
@@ -53,11 +65,10 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[O
         return Ok(None);
     };
 
-    let count = if let Cut::Interleaved(count) = cut { count } else { RUNS };
-    let [zero, one, blocks] = [0, 1, count as i64].map(|number| unit.index(op, number));
+    let [zero, one, blocks] = [0, 1, RUNS as i64].map(|number| unit.index(op, number));
     let over_blocks = |initial: &[Val<'c>]| parallel_loop(op, [zero, blocks, one], initial);
     let list = |result: &Val<'c>| {
-        let r#type = unit.r#type(&format!("memref<{count}x{}>", result.r#type()));
+        let r#type = unit.r#type(&format!("memref<{RUNS}x{}>", result.r#type()));
         unit.allocate(op, "memref.alloca", r#type)
     };
     let lists: Vec<_> = results.iter().map(list).collect();
@@ -77,16 +88,11 @@ pub fn split<'c>(unit: &Unit<'c>, op: Op<'c>, cut: Cut) -> Outcome<'c, Option<[O
         .for_each(|(&old, new)| structure::replace_uses(old, new));
 
     structure::move_before(op, shared_end);
-    if let Cut::Interleaved(_) = cut {
-        [operands[0], operands[2]] = [block, blocks];
-    }
     structure::set_operands(op, &[operands, neutrals].concat());
-    if let Cut::Runs = cut {
-        let edge = |block| {
-            unit.apply(op, "arith.divui", &[unit.apply(op, "arith.muli", &[block, trips]), blocks])
-        };
-        narrow(unit, op, [edge(block), edge(unit.apply(op, "arith.addi", &[block, one]))]);
-    }
+    let edge = |block| {
+        unit.apply(op, "arith.divui", &[unit.apply(op, "arith.muli", &[block, trips]), blocks])
+    };
+    narrow(unit, op, [edge(block), edge(unit.apply(op, "arith.addi", &[block, one]))]);
     for (&result, &list) in results.iter().zip(&lists) {
         build::insert(shared_end, "memref.store", &[result, list, parameters(shared)[0]], &[], &[]);
     }

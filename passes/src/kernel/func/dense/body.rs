@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use hlolink_contract::{DType, Kind};
-use hlolink_dialect::ir::{Op, Val, attributes, structure, types};
-use melior::ir::operation::OperationLike;
+use hlolink_dialect::ir::{Op, Val, structure, types};
 use melior::ir::{Operation, TypeLike, ValueLike};
 
+use crate::kernel::func::reductions::takes_any_order;
 use crate::kernel::func::{cost, memory};
 
 #[derive(Clone, Default)]
@@ -101,24 +101,5 @@ impl<'c> Body<'c> {
             .iter()
             .map(|&old| copies.get(&structure::value_id(old)).copied().unwrap_or(old))
             .collect()
-    }
-}
-
-/// Whether an op's `fastmath` has this flag.
-fn allows(op: Op<'_>, flag: &str) -> bool {
-    let flags = attributes::get(op, "fastmath").map(|flags| flags.to_string()).unwrap_or_default();
-    flags.contains(flag) || flags.contains("<fast>")
-}
-
-fn takes_any_order(op: Op<'_>) -> bool {
-    match structure::name(op).strip_prefix("arith.") {
-        Some("addf" | "mulf") => allows(op, "reassoc"),
-        Some("addi" | "muli") => attributes::get(op, "overflowFlags")
-            .is_none_or(|flags| flags.to_string().contains("none")),
-        Some("andi" | "ori" | "xori") => true,
-        Some(name) => {
-            (name.starts_with("max") || name.starts_with("min")) && op.operand_count() == 2
-        }
-        None => false,
     }
 }

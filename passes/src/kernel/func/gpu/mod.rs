@@ -1,11 +1,22 @@
 //! Maps a body to a GPU. Its threads can wait for one another only between launches, so each outer
 //! parallel loop becomes a launch, and so does each stretch of serial code between them.
+//!
+//! First `linalg` and `reduce` turn long reductions into plain parallel loops, by way of `tree`. Then `stages`
+//! cuts the body into launches. Where the data decides how many there would be, `block` runs them all as one.
 
 #![forbid(unsafe_code)]
 
+mod block;
+mod code;
+mod combiner;
+mod control;
+mod linalg;
+mod reduce;
 mod scratch;
+mod selection;
 mod stages;
 mod threads;
+mod tree;
 
 use hlolink_contract::{Platform, Step};
 use hlolink_dialect::ir::{Error, structure, types};
@@ -30,6 +41,14 @@ pub fn entries(kernel: &str, steps: &[i64]) -> Vec<String> {
     (0..Step::count_launches(steps)).map(|index| format!("hlolink_{stem}_{index}")).collect()
 }
 
+/// Does what needs the body's `linalg` ops, before they become loops.
+pub fn prepare<'c>(unit: &Unit<'c>) -> Outcome<'c> {
+    unit.run("scf-forall-to-parallel,lower-affine,canonicalize")?;
+    control::serialise_short_loops(unit);
+    linalg::split_all(unit);
+    Ok(())
+}
+
 /// Goes on from a body whose loops are all `scf`.
 pub fn build<'c>(
     unit: &Unit<'c>,
@@ -38,9 +57,16 @@ pub fn build<'c>(
     sites: &[String],
 ) -> Outcome<'c, Program> {
     check_types(unit)?;
-    let stages::Staged { functions, steps, scratch_bytes } =
+    reduce::split_all(unit);
+    unit.run("canonicalize")?;
+    let stages::Staged { functions, steps, mut scratch, blocks } =
         stages::cut(unit, specialisation.inputs)?;
     allocations::place(unit, Platform::Cuda)?;
+    // That has added ops, and each needs a thread to run it.
+    for block in blocks.values() {
+        block.share(unit, &mut scratch)?;
+    }
+    let scratch_bytes = scratch.bytes;
     unit.show("mlir", || unit.module().to_string().into());
     convert::to_basic_ops(unit)?;
     unit.run("arith-expand,canonicalize,cse")?;
@@ -56,7 +82,13 @@ pub fn build<'c>(
         functions.iter().zip(&entries),
         &messages,
     )?;
-    Ok(Program { ptx: llvm::ptx::emit(unit, &entries, threads::MOST)?, steps, scratch_bytes })
+    let mut kernels = Vec::new();
+    for (index, name) in entries.iter().enumerate() {
+        let block = blocks.get(&index);
+        let threads = block.map_or(threads::MOST, |block| block.threads);
+        kernels.push(llvm::ptx::Entry { name, threads, has_barriers: block.is_some() });
+    }
+    Ok(Program { ptx: llvm::ptx::emit(unit, &kernels)?, steps, scratch_bytes })
 }
 
 /// LLVM ends the process where it needs a library for a type, and takes a memory space for another.

@@ -1,9 +1,9 @@
 //! The memory that outlasts a launch: a body's own buffers, and the values that launches hand on.
 
-use hlolink_dialect::ir::{Error, Op, Val};
-use melior::ir::Type;
-use melior::ir::operation::OperationLike;
+use hlolink_dialect::ir::{Error, Op, Val, structure, types};
+use melior::ir::{Type, ValueLike};
 
+use super::code;
 use crate::build;
 use crate::kernel::func::allocations::bytes;
 use crate::kernel::func::unit::{Outcome, Unit, parameters};
@@ -36,13 +36,28 @@ impl Scratch {
             .ok_or_else(|| Error::new(op, "needs more memory than there can be"))?;
         Ok(Place { offset, memref })
     }
+
+    /// Sets room aside for one value like this.
+    pub fn slot<'c>(&mut self, op: Op<'c>, like: Val<'c>) -> Outcome<'c, Place<'c>> {
+        self.reserve(op, types::scalar_memref(like.r#type()))
+    }
 }
 
 impl<'c> Place<'c> {
-    /// The memref, in front of an op at the top of a launch's function.
+    /// The memref, in front of an op in a launch's function.
     pub fn view(self, unit: &Unit<'c>, anchor: Op<'c>) -> Val<'c> {
-        let parameters = anchor.parent_operation().map(parameters).unwrap_or_default();
+        let function = structure::ancestors(anchor).find(|&op| structure::name(op) == "func.func");
+        let parameters = parameters(function.expect("all code is in functions"));
         let operands = [parameters[parameters.len() - 2], unit.index(anchor, self.offset)];
         build::value(anchor, "memref.view", &operands, self.memref, &[])
+    }
+
+    /// The value in a slot.
+    pub fn load(self, unit: &Unit<'c>, anchor: Op<'c>) -> Val<'c> {
+        code::load(anchor, self.view(unit, anchor), &[])
+    }
+
+    pub fn store(self, unit: &Unit<'c>, anchor: Op<'c>, value: Val<'c>) {
+        code::store(anchor, value, self.view(unit, anchor), &[]);
     }
 }

@@ -2,27 +2,31 @@
 //!
 //! Each takes the body's parameters, the scratch memory, and how often it has been launched before.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use hlolink_contract::{Launches, Step};
-use hlolink_dialect::ir::{Error, Id, Op, Val, attributes, structure};
+use hlolink_dialect::ir::{self, Error, Id, Op, Val, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Operation, ValueLike};
 
+use super::block::Block;
 use super::scratch::{self, Place, Scratch};
-use super::threads;
+use super::{code, control, threads};
 use crate::build;
+use crate::kernel::func::flatten::flatten;
 use crate::kernel::func::unit::{MAIN, Outcome, Unit, parameters};
 use crate::kernel::func::{cost, memory};
 
-pub struct Staged {
+pub struct Staged<'c> {
     /// In the order of the launches among the steps.
     pub functions: Vec<String>,
     pub steps: Vec<Step>,
-    pub scratch_bytes: i64,
+    pub scratch: Scratch,
+    /// The launches whose threads are yet to share their loops, by their places among the functions.
+    pub blocks: BTreeMap<usize, Block<'c>>,
 }
 
-pub fn cut<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c, Staged> {
+pub fn cut<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c, Staged<'c>> {
     let main = unit.function(MAIN);
     if structure::blocks(main).count() > 1 {
         return Err(unit.error("its branches have no structured form, which a GPU needs"));
@@ -34,16 +38,23 @@ pub fn cut<'c>(unit: &Unit<'c>, inputs: usize) -> Outcome<'c, Staged> {
         scratch: Scratch::default(),
         places: HashMap::new(),
         repeats: Vec::new(),
+        guards: Vec::new(),
+        serial: None,
+        serials: Vec::new(),
         functions: Vec::new(),
         steps: Vec::new(),
     };
-    cutter.cut(main)?;
+    structure::blocks(main).try_for_each(|body| cutter.cut(body, &[]))?;
     unit.rewriter.erase(main);
-    Ok(Staged {
-        functions: cutter.functions,
-        steps: cutter.steps,
-        scratch_bytes: cutter.scratch.bytes,
-    })
+    let Cutter { functions, mut steps, mut scratch, serials, .. } = cutter;
+    let mut blocks = BTreeMap::new();
+    for (step, function) in serials {
+        if let Some(block) = Block::plan(unit, unit.function(&functions[function]), &mut scratch)? {
+            steps[step] = Step::Launch(block.launch());
+            blocks.insert(function, block);
+        }
+    }
+    Ok(Staged { functions, steps, scratch, blocks })
 }
 
 struct Cutter<'a, 'c> {
@@ -55,6 +66,12 @@ struct Cutter<'a, 'c> {
     places: HashMap<Id, Place<'c>>,
     /// The serial loops around the current op that the host runs, from the outside in, with their trips.
     repeats: Vec<(Op<'c>, i64)>,
+    /// What must hold for the current op to run, from the outside in. The host launches it either way.
+    guards: Vec<Val<'c>>,
+    /// The last launch, if it is of serial code and more may join it.
+    serial: Option<Stage<'c>>,
+    /// Each launch of serial code, as its places among the steps and among the functions.
+    serials: Vec<(usize, usize)>,
     functions: Vec<String>,
     steps: Vec<Step>,
 }
@@ -62,72 +79,155 @@ struct Cutter<'a, 'c> {
 /// The function of a launch.
 struct Stage<'c> {
     function: Op<'c>,
+    /// Ops go in front of this, which is within all guards.
+    end: Op<'c>,
     /// What stands in it for each value from elsewhere.
     fetched: HashMap<Id, Val<'c>>,
 }
 
 impl<'c> Cutter<'_, 'c> {
-    /// Moves all that has an effect out of the body, or out of a serial loop in it.
-    fn cut(&mut self, parent: Op<'c>) -> Outcome<'c> {
-        let ops = || {
-            structure::blocks(parent)
-                .flat_map(structure::ops)
-                .filter(|op| op.next_in_block().is_some())
-                .collect::<Vec<_>>()
-        };
-        for op in ops().into_iter().filter(|&op| structure::name(op) == "scf.parallel") {
-            threads::prepare(self.unit, op)?;
-        }
-        let mut serial = None;
-        for op in ops() {
+    /// Moves all that has an effect out of a block of ops. What it yields goes into `slots`.
+    fn cut(&mut self, block: ir::Block<'c>, slots: &[Place<'c>]) -> Outcome<'c> {
+        let ops: Vec<_> = structure::ops(block).collect();
+        // The ops before this one need a buffer that only the current launch has.
+        let mut first_free = 0;
+        for (at, &op) in ops[..ops.len() - 1].iter().enumerate() {
             if self.is_repeatable(op) || self.keeps_in_scratch(op)? {
                 continue;
             }
-            if let Some(trips) = self.trips_on_host(op) {
-                serial = None;
-                let at = self.steps.len();
-                self.steps.push(Step::Repeat { trips, steps: 0 });
-                self.repeats.push((op, trips));
-                self.cut(op)?;
-                self.repeats.pop();
-                self.steps[at] = Step::Repeat { trips, steps: self.steps.len() - at - 1 };
-            } else if structure::name(op) == "scf.parallel" && op.result_count() == 0 {
-                serial = None;
+            if at >= first_free && self.cut_apart(op)? {
+                continue;
+            }
+            if cost::LOOPS.contains(&structure::name(op)) && !control::holds_parallel_loop(op) {
+                self.unit.remark(op, "runs on one thread: it is not a parallel loop");
+            }
+            first_free = first_free.max(at + self.life_of_buffers(&ops[at..]));
+            let mut stage = self.serial_stage()?;
+            self.take(&mut stage, op)?;
+            self.serial = Some(stage);
+        }
+        self.hand_on(&structure::operands(ops[ops.len() - 1]), slots)
+    }
+
+    /// Gives an op launches of its own, if it can use them.
+    fn cut_apart(&mut self, op: Op<'c>) -> Outcome<'c, bool> {
+        let repeats = self.repeats.iter().fold(1i64, |all, repeat| all.saturating_mul(repeat.1));
+        match structure::name(op) {
+            "scf.parallel" if op.result_count() == 0 => {
+                self.serial = None;
                 self.unit.remark(op, "a launch of its own, whose threads share it");
-                let mut stage = self.begin()?;
+                let (op, mut stage) = (flatten(self.unit, op), self.begin()?);
                 self.take(&mut stage, op)?;
                 self.steps.push(Step::Launch(threads::share(self.unit, op)?));
-            } else {
-                if cost::LOOPS.contains(&structure::name(op)) {
-                    self.unit
-                        .remark(op, "runs on one thread: it is not an outermost parallel loop");
-                }
-                let stage = match &mut serial {
-                    Some(stage) => stage,
-                    None => {
-                        self.steps.push(Step::Launch(threads::ONE));
-                        serial.insert(self.begin()?)
-                    }
-                };
-                self.take(stage, op)?;
             }
+            "scf.for" if self.repeats.len() < Launches::MOST_DEPTH => {
+                let Some(trips) = control::trips_on_host(op, repeats) else { return Ok(false) };
+                self.repeat(op, trips)?;
+            }
+            "scf.if" | "scf.index_switch" if control::is_worth_launches(op) => self.branch(op)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Has the host repeat the launches of a serial loop.
+    fn repeat(&mut self, op: Op<'c>, trips: i64) -> Outcome<'c> {
+        self.unit.remark(op, "the host repeats its launches");
+        let slots = self.slots_for_results(op)?;
+        for (&carried, &slot) in parameters(op)[1..].iter().zip(&slots) {
+            self.places.insert(structure::value_id(carried), slot);
+        }
+        self.hand_on(&structure::operands(op)[3..], &slots)?;
+        let at = self.steps.len();
+        self.steps.push(Step::Repeat { trips, steps: 0 });
+        self.repeats.push((op, trips));
+        structure::blocks(op).try_for_each(|body| self.cut(body, &slots))?;
+        self.repeats.pop();
+        self.steps[at] = Step::Repeat { trips, steps: self.steps.len() - at - 1 };
+        Ok(())
+    }
+
+    /// Has the host make the launches of every branch. Those of a branch that is not taken return at once.
+    fn branch(&mut self, op: Op<'c>) -> Outcome<'c> {
+        self.unit
+            .remark(op, "the launches of all its branches are made, and each tests its condition");
+        let slots = self.slots_for_results(op)?;
+        self.serial = None;
+        for (block, guard) in structure::blocks(op).zip(control::conditions(self.unit, op)) {
+            self.guards.push(guard);
+            self.cut(block, &slots)?;
+            self.guards.pop();
         }
         Ok(())
     }
 
-    /// Whether any thread of any later launch can do the op again, and get the same.
-    fn is_repeatable(&self, op: Op<'c>) -> bool {
-        const PURE: [&str; 5] = ["arith.", "complex.", "index.", "math.", "ub."];
-        let is_input =
-            |(memref, _)| self.parameters[1..=self.inputs].contains(&memory::root(memref));
-        match structure::name(op) {
-            "memref.dim" | "memref.get_global" | "memref.extract_strided_metadata" => true,
-            "memref.load" => memory::accessed(op).is_some_and(is_input),
-            name => {
-                memory::VIEWS.contains(&name)
-                    || PURE.iter().any(|dialect| name.starts_with(dialect))
+    fn slots_for_results(&mut self, op: Op<'c>) -> Outcome<'c, Vec<Place<'c>>> {
+        control::number_buffers(self.unit, op);
+        let mut slots = Vec::new();
+        for result in structure::results(op) {
+            let slot = self.scratch.slot(op, result)?;
+            self.places.insert(structure::value_id(result), slot);
+            slots.push(slot);
+        }
+        Ok(slots)
+    }
+
+    /// Ends the serial launch, which first stores a value into each slot.
+    fn hand_on(&mut self, values: &[Val<'c>], slots: &[Place<'c>]) -> Outcome<'c> {
+        if !slots.is_empty() {
+            let mut stage = self.serial_stage()?;
+            let end = stage.end;
+            // One may depend on what another's slot holds now.
+            let own = values.iter().map(|&value| self.fetch(&mut stage, end, value));
+            for (value, slot) in own.collect::<Outcome<'c, Vec<_>>>()?.into_iter().zip(slots) {
+                slot.store(self.unit, end, value);
             }
         }
+        self.serial = None;
+        Ok(())
+    }
+
+    fn serial_stage(&mut self) -> Outcome<'c, Stage<'c>> {
+        if let Some(stage) = self.serial.take() {
+            return Ok(stage);
+        }
+        self.serials.push((self.steps.len(), self.functions.len()));
+        self.steps.push(Step::Launch(threads::ONE));
+        self.begin()
+    }
+
+    /// How many of these ops there are up to the last that needs a memref which the first gives.
+    fn life_of_buffers(&self, ops: &[Op<'c>]) -> usize {
+        let buffers = structure::results(ops[0]).into_iter().filter(|&one| memory::is_memref(one));
+        let mut needing: HashSet<_> = buffers.map(structure::value_id).collect();
+        if needing.is_empty() {
+            return 0;
+        }
+        let mut life = 0;
+        for (at, &op) in ops.iter().enumerate() {
+            let users = [vec![op], structure::descendants(op)].concat();
+            let mut used = users.into_iter().flat_map(structure::operands);
+            if !used.any(|value| needing.contains(&structure::value_id(value))) {
+                continue;
+            }
+            if self.is_repeatable(op) {
+                needing.extend(structure::results(op).into_iter().map(structure::value_id));
+            } else {
+                life = at + 1;
+            }
+        }
+        if ops[..life].iter().any(|&op| control::holds_parallel_loop(op)) {
+            self.unit.remark(ops[0], "all ops up to the last use of its memref are one launch, since that is not a buffer of static shape or a view of one");
+        }
+        life
+    }
+
+    /// Whether any thread of any later launch can do the op again, and get the same.
+    fn is_repeatable(&self, op: Op<'c>) -> bool {
+        let is_input =
+            |(memref, _)| self.parameters[1..=self.inputs].contains(&memory::root(memref));
+        code::is_pure(op)
+            || structure::name(op) == "memref.load" && memory::accessed(op).is_some_and(is_input)
     }
 
     /// Whether the op makes or frees a buffer that is now part of the scratch memory.
@@ -152,25 +252,14 @@ impl<'c> Cutter<'_, 'c> {
                 .is_some_and(|maker| structure::name(maker) == "memref.alloc");
             if freed == memref { !is_dropped } else { !is_another }
         };
+        let frees = structure::find_all(parent, &["memref.dealloc", "memref.realloc"]);
         if memory::has_layout(memref.r#type())
-            || structure::find_all(parent, &["memref.dealloc", "memref.realloc"])
-                .iter()
-                .any(may_free)
+            || name == "memref.alloc" && frees.iter().any(may_free)
         {
             return Ok(false);
         }
         self.places.insert(structure::value_id(memref), self.scratch.reserve(op, memref.r#type())?);
         Ok(true)
-    }
-
-    /// The trips of a serial loop around parallel ones, if the host can count them.
-    fn trips_on_host(&self, op: Op<'c>) -> Option<i64> {
-        let fits = structure::name(op) == "scf.for"
-            && op.result_count() == 0
-            && attributes::get(op, "unsignedCmp").is_none()
-            && self.repeats.len() < Launches::MOST_DEPTH
-            && !structure::find_all(op, &["scf.parallel"]).is_empty();
-        cost::trips(cost::ranges(fits.then_some(op)?)[0])?.try_into().ok()
     }
 
     fn begin(&mut self) -> Outcome<'c, Stage<'c>> {
@@ -196,13 +285,18 @@ impl<'c> Cutter<'_, 'c> {
             .map(|&value| structure::value_id(value))
             .zip(parameters(function))
             .collect();
-        Ok(Stage { function, fetched })
+        let end = structure::blocks(function).flat_map(structure::ops).last();
+        let mut stage = Stage { function, end: end.expect("it was made with a return"), fetched };
+        for guard in self.guards.clone() {
+            let end = stage.end;
+            stage.end = code::when(end, self.fetch(&mut stage, end, guard)?);
+        }
+        Ok(stage)
     }
 
     /// Moves an op to the end of a launch, with all that it needs.
     fn take(&mut self, stage: &mut Stage<'c>, op: Op<'c>) -> Outcome<'c> {
-        let end = structure::blocks(stage.function).flat_map(structure::ops).last();
-        structure::move_before(op, end.expect("it was made with a return"));
+        structure::move_before(op, stage.end);
         let users = [vec![op], structure::descendants(op)].concat();
         let defined = |&op: &Op<'c>| {
             structure::blocks(op).flat_map(structure::arguments).chain(structure::results(op))
@@ -234,7 +328,10 @@ impl<'c> Cutter<'_, 'c> {
                 continue;
             }
             let own = match structure::definition(value) {
-                None => self.induction(stage, anchor, value),
+                None => match self.places.get(&id) {
+                    Some(slot) => slot.load(self.unit, anchor),
+                    None => self.induction(stage, anchor, value),
+                },
                 Some(maker) if self.is_repeatable(maker) => {
                     let operands = structure::operands(maker);
                     let known =
@@ -257,18 +354,12 @@ impl<'c> Cutter<'_, 'c> {
                 Some(maker) if memory::is_memref(value) => match self.places.get(&id) {
                     Some(place) => place.view(self.unit, anchor),
                     None => {
-                        let mend = "on a GPU, a buffer that outlasts a parallel loop must be a parameter or be allocated with a static shape, and only views and arith.select may hand it on";
-                        return Err(Error::new(
-                            maker,
-                            format!("gives a memref that a later launch needs; {mend}"),
-                        )
-                        .into());
+                        return Err(
+                            Error::new(maker, "gives a memref that a later launch needs").into()
+                        );
                     }
                 },
-                Some(maker) => {
-                    let slot = self.stored(maker, value)?.view(self.unit, anchor);
-                    build::value(anchor, "memref.load", &[slot], value.r#type(), &[])
-                }
+                Some(maker) => self.stored(maker, value)?.load(self.unit, anchor),
             };
             stage.fetched.insert(id, own);
         }
@@ -280,11 +371,8 @@ impl<'c> Cutter<'_, 'c> {
         if let Some(&place) = self.places.get(&structure::value_id(value)) {
             return Ok(place);
         }
-        let place = self
-            .scratch
-            .reserve(maker, self.unit.r#type(&format!("memref<{}>", value.r#type())))?;
-        let next = maker.next_in_block().expect("a terminator follows");
-        build::insert(next, "memref.store", &[value, place.view(self.unit, next)], &[], &[]);
+        let place = self.scratch.slot(maker, value)?;
+        place.store(self.unit, maker.next_in_block().expect("a terminator follows"), value);
         self.places.insert(structure::value_id(value), place);
         Ok(place)
     }

@@ -28,8 +28,15 @@ const IN_LIBDEVICE: [&str; 18] = [
     "pow", "powi", "sin", "sinh", "tan", "tanh",
 ];
 
-/// `entries` become kernels, each launched with at most so many threads in a block.
-pub fn emit<'c>(unit: &Unit<'c>, entries: &[String], threads: u32) -> Outcome<'c, Vec<u8>> {
+/// A function that becomes a kernel.
+pub struct Entry<'a> {
+    pub name: &'a str,
+    /// The most in a block.
+    pub threads: u32,
+    pub has_barriers: bool,
+}
+
+pub fn emit<'c>(unit: &Unit<'c>, entries: &[Entry<'_>]) -> Outcome<'c, Vec<u8>> {
     // SAFETY: the module is live, and so is the machine while it is used.
     with_module(unit, |module| unsafe {
         let machine = machine(TRIPLE, GPU, c"")?;
@@ -56,10 +63,13 @@ pub fn emit<'c>(unit: &Unit<'c>, entries: &[String], threads: u32) -> Outcome<'c
             link(module, toolkit::libdevice().map_err(needs)?)?;
         }
         for function in functions(module).filter(|&function| LLVMIsDeclaration(function) == 0) {
-            if entries.contains(&name(function)) {
+            if let Some(entry) = entries.iter().find(|entry| entry.name == name(function)) {
                 LLVMSetFunctionCallConv(function, LLVMCallConv::LLVMPTXKernelCallConv as u32);
-                set_text(function, "nvvm.maxntid", &threads.to_string());
-                promise_apart(function);
+                set_text(function, "nvvm.maxntid", &entry.threads.to_string());
+                // LLVM would conclude that no other thread writes the buffers, and keep values across a barrier.
+                if !entry.has_barriers {
+                    promise_apart(function);
+                }
             } else {
                 LLVMSetLinkage(function, LLVMLinkage::LLVMInternalLinkage);
             }
