@@ -59,7 +59,7 @@ def check_loops_of_every_dialect(job, host, abi, size):
     job.check(*calls, BODIES, abi, host=host)
 
 
-def check_layouts_aliases_and_scratch_memory(job, host):
+def check_layouts_aliases_and_scratch_memory(job, host, trips=2_000_000):
     m, x = np.arange(6, dtype=np.float32).reshape(2, 3), np.float32([1, 2, 3])
     columns, counts = np.arange(12, dtype=np.int32).reshape(4, 3), np.int32([1, 2, 3])
     line = np.arange(100_000, dtype=np.int32)
@@ -76,7 +76,7 @@ def check_layouts_aliases_and_scratch_memory(job, host):
         ("delay", [line], [np.maximum(line - 1, 0)], "aliases = [[0, 0]]"),
         ("squared_product", [counts, np.int32(5)], [np.int32(180), np.True_]),
         ("reverse", [counts], [np.int32([3, 2, 3])], "aliases = [[0, 0]]"),
-        ("scratch", [columns], [columns[:, 1] * 500_000], "constants = [2000000, 4]"),
+        ("scratch", [columns], [columns[:, 1] * (trips // 4)], f"constants = [{trips}, 4]"),
     )
     job.check(*calls, BODIES, host=host)
 

@@ -30,7 +30,8 @@ def test_the_mapped_loops_of_every_dialect(gpu, size, abi):
 
 
 def test_layouts_aliases_and_memory_between_launches(gpu):
-    kernel_cases.check_layouts_aliases_and_scratch_memory(gpu, "pjrt")
+    # The stand-in takes long over each barrier of a block.
+    kernel_cases.check_layouts_aliases_and_scratch_memory(gpu, "pjrt", trips=20)
     kernel_cases.check_an_aliased_operand(gpu, "pjrt")
 
 
