@@ -106,6 +106,7 @@ def test_linalg_reductions_with_few_results(gpu):
         assert widest(call) >= 4096
 
 
+@pytest.mark.long
 def test_reductions_whose_length_the_data_decides(gpu):
     x = whole(LONG)
     body = """%n32 = memref.load %x1[] : X1
@@ -128,6 +129,7 @@ def test_a_float_sum_has_the_same_bits_in_any_order_of_threads(gpu):
     assert not re.search(rb"\b(atom|red)\.", standin.images(lowered)[0])
 
 
+@pytest.mark.long
 def test_reductions_that_must_keep_their_order_do(gpu):
     x = np.random.default_rng(0).normal(size=(5000, 40)).astype("f4")
     line, counts = x[:, 0].copy(), whole(5000, dtype="i4")
@@ -215,6 +217,7 @@ def test_argmax_keeps_its_rules_for_ties_and_nans(gpu):
     assert [widest(call) > 1000 for call in check_bodies(gpu, cases)] == [True, True, True, False]
 
 
+@pytest.mark.long
 def test_any_regions_of_scf_reduce(gpu):
     """The place of the largest, a product of maps that do not commute, and a sum of vectors of three."""
     x = np.random.default_rng(0).integers(0, 1000, LONG)
@@ -270,6 +273,7 @@ def test_any_regions_of_scf_reduce(gpu):
         assert widest(launched) >= 4096
 
 
+@pytest.mark.long
 def test_a_few_rows_give_way_to_the_long_loops_in_them(gpu):
     x = whole(3, LONG)
     row = f"memref<{LONG}xf32, strided<[1], offset: ?>>"
@@ -329,6 +333,7 @@ def test_branches_and_counted_loops_launch_their_long_loops(gpu):
         assert (1, 1024) not in call
 
 
+@pytest.mark.long
 def test_one_block_shares_their_short_loops(gpu):
     for call in check(gpu, control_flow_calls(300), CONTROL_FLOW):
         assert (1, 320) in call
@@ -342,7 +347,7 @@ def counted(x, trips, size):
     return "counted", [x, np.int32(trips), np.int32(size)], [y, np.float64(trips)]
 
 
-@pytest.mark.parametrize("options", ["", "checked"])
+@pytest.mark.parametrize("options", ["", pytest.param("checked", marks=pytest.mark.long)])
 def test_one_block_runs_loops_whose_trips_the_data_decides(gpu, options):
     x = whole(2500, dtype="f8")
     spike = np.float64(np.arange(2500) == 1024)
@@ -356,6 +361,7 @@ def test_one_block_runs_loops_whose_trips_the_data_decides(gpu, options):
         assert (1, 1024) in call
 
 
+@pytest.mark.long
 def test_a_failed_check_ends_a_block(gpu):
     body, inputs, [like] = kernel_calls(counted(whole(50, dtype="f8"), 1, 50))
     inputs[0][2] = np.int32(51)
@@ -365,6 +371,7 @@ def test_a_failed_check_ends_a_block(gpu):
     )
 
 
+@pytest.mark.long
 def test_a_loop_that_takes_from_the_heap_stays_on_one_thread(gpu):
     x = whole(20_000, dtype="f8")
     assert check(gpu, [("heavy", [x, np.int32(2000)], [x])], CONTROL_FLOW) == [[(1, 1)]]
@@ -386,22 +393,14 @@ def test_the_report_says_how_each_loop_runs(gpu):
     assert "shared by one block of 1024 threads" in loop
 
 
-def check_random_control_flow(gpu, seeds):
-    calls, prelude = random_control_flow.module(seeds)
+@pytest.mark.long
+@pytest.mark.parametrize("first", range(0, 12 * ROUNDS, 12))
+def test_random_control_flow_agrees_with_the_cpu(gpu, first):
+    calls, prelude = random_control_flow.module(range(first, first + 12))
     body, inputs, [like] = kernel_calls(*calls)
     [results] = Job(gpu.folder).run(function(body, inputs[0], like, prelude), inputs, len(like))
     results = iter(results)
     check(gpu, [(name, xs, [next(results) for _ in ys]) for name, xs, ys in calls], prelude)
-
-
-def test_random_control_flow_agrees_with_the_cpu(gpu):
-    check_random_control_flow(gpu, range(4))
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("first", range(4, 4 + 12 * ROUNDS, 12))
-def test_more_random_control_flow(gpu, first):
-    check_random_control_flow(gpu, range(first, first + 12))
 
 
 @pytest.mark.long
