@@ -82,7 +82,7 @@ docs: build
 bench: setup-bench compile package
 	$(RUN) $(LOCAL) python benches/run.py $(ONLY)
 
-gpu-bundle: build
+gpu-bundle: setup-test compile package
 	rm -rf target/gpu-bundle
 	$(RUN) python benches/gpu/bundle.py target/gpu-bundle
 
