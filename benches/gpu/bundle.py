@@ -87,7 +87,8 @@ def write_modules(bundle: Path) -> dict[str, list[str]]:
         for file in copies:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
-    return {group: list(cases) for group, cases in [*CHECKED.items(), *TIMED.items()]}
+    checked = {group: list(cases) for group, cases in CHECKED.items()}
+    return checked | {group: list(contests) for group, contests in TIMED.items()}
 
 
 def record_kernels(bundle: Path) -> dict[str, list[str]]:

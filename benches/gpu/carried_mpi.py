@@ -1,5 +1,7 @@
 """The MPI that the bundle carries: the parts of MPICH's wheel that one node needs."""
 
+import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -34,6 +36,29 @@ def copy(installed: Path, bundle: Path) -> None:
 
 def launcher(bundle: Path) -> Path:
     return bundle / "mpi" / LAUNCHER
+
+
+def launching(bundle: Path, ranks: int, env: dict[str, str], folder: Path) -> list[str]:
+    """A prefix for a rank's command. Run it with no variables, since it refuses more than 193.
+
+    The ranks read theirs from a file in `folder`.
+    """
+    exports = [
+        f"export {name}={shlex.quote(value)}\n"
+        for name, value in env.items()
+        if name.isascii() and name.isidentifier() and not name.startswith("PMI_")
+    ]
+    file = folder / "environment.sh"
+    file.write_bytes(os.fsencode("".join(exports)))
+    return [
+        str(launcher(bundle)),
+        "-n",
+        str(ranks),
+        "/bin/sh",
+        "-c",
+        '. "$0"; exec "$@"',
+        str(file),
+    ]
 
 
 def environment(bundle: Path, library: Path | None) -> dict[str, str]:

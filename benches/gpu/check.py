@@ -12,7 +12,6 @@ import shutil
 import signal
 import sys
 import time
-from collections import deque
 from pathlib import Path
 
 import carried_mpi
@@ -72,7 +71,7 @@ def main() -> int:
     check_machine(options)
     timing = options.timing or ("none" if options.sanitize else "full")
     wanted = [Pending(one, one.cases(options.only)) for one in sections(options.ranks, timing)]
-    queue = deque(pending for pending in wanted if pending.cases)
+    queue = [pending for pending in wanted if pending.cases]
     if not queue:
         sys.exit(f"check.py: no section/case matches {options.only.pattern}")
     settings = Settings(
@@ -82,7 +81,8 @@ def main() -> int:
         mpi_library=options.mpi_library and options.mpi_library.absolute(),
     )
     report = Report(options.report)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in [signal.SIGTERM, signal.SIGHUP]:
+        signal.signal(number, signal.default_int_handler)
     try:
         run_all(queue, settings, report)
     except KeyboardInterrupt:

@@ -11,21 +11,25 @@ from pathlib import Path
 
 import carried_mpi
 import layout
+from protocol import Orders, Result, Steps, Verdict
 from sections import Section
-from steps import Result, Steps, Verdict
 
 SANITIZER = "compute-sanitizer"
 # XLA itself makes calls that fail, and starts CUDA only after the imports.
 SANITIZER_FLAGS = ["--error-exitcode=99", "--report-api-errors=no", "--launch-timeout=0"]
-SANITIZERS_FINDING = re.compile(r"^=+ (?!COMPUTE-SANITIZER|ERROR SUMMARY: 0 |Warning)(\S.*)", re.M)
-# A start may have to read XLA and CUDA's libraries from a cold disk.
-START_PATIENCE = 4
+FINDING = re.compile(r"^={9} (?!COMPUTE-SANITIZER|ERROR SUMMARY: 0 |Warning)(\S.*)", re.M)
+# What XLA, the runtime and Python print when they end a process.
+LAST_WORDS = re.compile(r"(?:Check failed|^hlolink(?!.*, plan )|Fatal Python error): .*", re.M)
+# A start gets so many cases' time, since it may read XLA's and CUDA's libraries from a cold disk.
+START_PATIENCE = 3
 # The seconds that the other ranks get to explain themselves, once one has failed.
 GRACE = 1
 # The part of a case's time after which the runtime names a call that is stuck, and ends the job.
 WATCHDOG = 0.8
 # The user's own would change what a section means.
-NOT_INHERITED = ("HLOLINK_LOG", "HLOLINK_TRACE", "HLOLINK_PLAN", "HLOLINK_CHECK")
+NOT_INHERITED = [f"HLOLINK_{name}" for name in ["LOG", "TRACE", "PLAN", "CHECK", "MPI_LIBRARY"]]
+# How much is read from each end of a log.
+MOST_BYTES = 1 << 20
 
 
 class OutOfTime(Exception):
@@ -57,18 +61,20 @@ class Job:
         self.steps, self.settings = Steps(folder, section.ranks), settings
         self.exit_step = len(cases) + 1
         lifetime = int(settings.deadline - time.monotonic()) + 10
-        arguments = [folder, section.ranks, section.host, settings.patience, lifetime, *cases]
-        command = [sys.executable, "-u", layout.HERE / "worker.py", *arguments]
+        Orders(section.ranks, section.host, cases, settings.patience, lifetime).write(folder)
+        command = [sys.executable, "-u", str(layout.HERE / "worker.py"), str(folder)]
+        env = environment(section, settings, folder)
         if settings.sanitizes:
             command = [SANITIZER, *SANITIZER_FLAGS, *command]
         if section.ranks > 1:
-            command = [carried_mpi.launcher(layout.HERE), "-n", section.ranks, *command]
+            command = [*carried_mpi.launching(layout.HERE, section.ranks, env, folder), *command]
+            env = {}
         # What the launcher and the sanitizer print, and how much of it has been read.
         self.output, self.bytes_read = folder / "launcher.log", 0
         with self.output.open("ab") as output:
             self.process = subprocess.Popen(
-                list(map(str, command)),
-                env=environment(section, settings, folder),
+                command,
+                env=env,
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -81,11 +87,8 @@ class Job:
         result = self.wait_for(step, start)
         printed = {"the launcher": self.new_output()}
         for rank in range(self.steps.ranks):
-            log = self.steps.log(step, rank)
-            printed[f"rank {rank}"] = log.read_text(errors="replace") if log.exists() else ""
-        finding = SANITIZERS_FINDING.search(printed["the launcher"])
-        if finding and self.settings.sanitizes:
-            result = Result(Verdict.FAILED, f"{SANITIZER}: {finding[1]}")
+            printed[f"rank {rank}"] = read_log(self.steps.log(step, rank))
+        result = explained(result, "\n".join(printed.values()))
         return Outcome(result, time.monotonic() - start, printed)
 
     def wait_for(self, step: int, start: float) -> Result:
@@ -111,9 +114,29 @@ class Job:
             time.sleep(0.01)
 
     def new_output(self) -> str:
-        new = self.output.read_bytes()[self.bytes_read :]
-        self.bytes_read += len(new)
-        return new.decode(errors="replace")
+        start, self.bytes_read = self.bytes_read, self.output.stat().st_size
+        return read_log(self.output, start)
+
+
+def read_log(file: Path, start: int = 0) -> str:
+    """A long one loses its middle."""
+    if not file.exists():
+        return ""
+    with file.open("rb") as log:
+        log.seek(start)
+        head = log.read(MOST_BYTES)
+        log.seek(max(log.tell(), file.stat().st_size - MOST_BYTES))
+        tail = log.read(MOST_BYTES)
+    return (head + b"\n" + tail).decode(errors="replace")
+
+
+def explained(result: Result, printed: str) -> Result:
+    if finding := FINDING.search(printed):
+        verdict = result.verdict if result.verdict.ends_job else Verdict.FAILED
+        return Result(verdict, f"{SANITIZER}: {finding[1]}")
+    if result.verdict in (Verdict.CRASHED, Verdict.HUNG) and (words := LAST_WORDS.search(printed)):
+        return Result(result.verdict, f"{result.note}; {words[0]}")
+    return result
 
 
 def worst(results: dict[int, Result], ranks: int) -> Result:
@@ -133,7 +156,9 @@ def ending(status: int) -> str:
 def environment(section: Section, settings: Settings, folder: Path) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
     env |= layout.environment(layout.HERE)
-    env |= carried_mpi.environment(layout.HERE, settings.mpi_library)
+    # A rank that is alone starts no MPI, so it runs even if this one does not.
+    if section.ranks > 1:
+        env |= carried_mpi.environment(layout.HERE, settings.mpi_library)
     env |= {
         "HLOLINK_GPU_ROUTE": section.route,
         "HLOLINK_TIMEOUT": f"{WATCHDOG * settings.patience:g}",

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launch import Outcome
+from protocol import Verdict
 from sections import ROUTES, Section
-from steps import Verdict
 
 # A line of HLOLINK_LOG, with its op and its route. A call that moves nothing has the route `-`.
 LOGGED = re.compile(r"^hlolink: rank \d+: mpi\.(\w+) at .* bytes, plan ([^,]+), ", re.M)
@@ -86,6 +86,8 @@ class Report:
         lines = ["# Summary"]
         lines += [f"{row.section}/{row.case}: {row.note}" for row in right if row.note]
         lines += map(self.of_route, ROUTES)
+        if alone := sum(LOCAL in row.routes for row in self.rows):
+            lines.append(f"on one rank: {alone} rows, which are local copies and test no route")
         lines += self.left_out()
         lines += [str(row) for row in self.rows if row.verdict.is_fault]
         counts = Counter(row.verdict for row in self.rows)

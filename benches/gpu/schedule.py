@@ -3,15 +3,14 @@
 import re
 import tempfile
 import time
-from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
 import descendants
 from launch import Job, Outcome, OutOfTime, Settings
+from protocol import Verdict
 from report import Report
 from sections import Section
-from steps import Verdict
 
 REFUSAL = re.compile(r"HLOLINK_GPU_ROUTE is \w+, but (.*)")
 NO_TIME = "the run was out of time"
@@ -23,18 +22,22 @@ class Pending:
     cases: list[str]
     # Whether the section's route has served a case.
     has_route: bool = False
+    has_failed_to_start: bool = False
 
 
-def run_all(queue: deque[Pending], settings: Settings, report: Report) -> None:
+def run_all(queue: list[Pending], settings: Settings, report: Report) -> None:
     """Every case gets a row, also if this is interrupted."""
     descendants.adopt_orphans()
     reason = "the run was interrupted"
     try:
         while queue:
             run_job(queue[0], settings, report)
-            pending = queue.popleft()
+            pending = queue.pop(0)
             if pending.cases:
                 queue.append(pending)
+            if pending.has_failed_to_start:
+                # Other jobs of as many ranks may hang in the same way, so they go last.
+                queue.sort(key=lambda other: other.section.ranks == pending.section.ranks)
     except OutOfTime:
         reason = NO_TIME
     finally:
@@ -59,6 +62,7 @@ def follow(job: Job, pending: Pending, report: Report) -> None:
     if is_refused(start, pending, report):
         return
     if start.result.verdict.is_fault:
+        pending.has_failed_to_start = True
         report.add(section, "(start)", start)
         leave_out(pending, "its job did not start", report)
         return
@@ -80,7 +84,7 @@ def is_refused(outcome: Outcome, pending: Pending, report: Report) -> bool:
     """Leaves the section out if the runtime says that its route cannot be had."""
     if pending.has_route or not outcome.result.verdict.ends_job:
         return False
-    refusal = REFUSAL.search(outcome.result.note)
+    refusal = REFUSAL.search("\n".join(outcome.printed.values()))
     if refusal:
         leave_out(pending, refusal[1], report)
     return bool(refusal)

@@ -1,6 +1,6 @@
 """One rank of a job that check.py starts. It runs cases until one ends in an error.
 
-usage: worker.py FOLDER RANKS HOST SECONDS_A_CASE SECONDS_IN_ALL GROUP/CASE...
+usage: worker.py FOLDER
 """
 
 import faulthandler
@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from cases.case import NotRun, World, Wrong
-from steps import Result, Steps, Verdict
+from protocol import Orders, Result, Steps, Verdict
 
 
 class Worker:
@@ -68,16 +68,17 @@ def attempt(work: Callable[[], str]) -> Result:
         return Result(Verdict.FAILED, str(error).strip().partition("\n")[0] or repr(error))
 
 
-def main(folder: str, ranks: str, host: str, patience: str, lifetime: str, *cases: str) -> None:
+def main(folder: Path) -> None:
+    orders = Orders.read(folder)
     # If check.py is killed, its ranks still end.
-    signal.alarm(int(lifetime))
+    signal.alarm(orders.lifetime)
     faulthandler.enable()
-    worker = Worker(Steps(Path(folder), int(ranks)), float(patience))
-    worker.take(0, partial(worker.start, host))
-    for step, case in enumerate(cases, 1):
+    worker = Worker(Steps(folder, orders.ranks), orders.patience)
+    worker.take(0, partial(worker.start, orders.host))
+    for step, case in enumerate(orders.cases, 1):
         worker.take(step, partial(worker.run, case))
-    worker.print_to_log(len(cases) + 1)
+    worker.print_to_log(len(orders.cases) + 1)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Path(sys.argv[1]))

@@ -121,7 +121,9 @@ print(*(t.name.decode() for t in runtime.hlolink_targets(ctypes.byref(count))[:c
 
 
 def test_all_of_it_with_two_ranks_on_one_gpu(bundle):
-    run = passed(check(bundle, "--timing=small"))
+    # More variables than the launcher takes.
+    many = {f"VARIABLE_{index}": "it's $here" for index in range(300)}
+    run = passed(check(bundle, "--timing=small", env=many))
     assert all(str(bundle) in file for file in re.findall(r"loaded: (.*lib(?:mpi|hlolink).*)", run.report))  # fmt: skip
     assert f"loaded: {bundle}/mpi/lib/libmpi.so.12" in run.report and "ranks per node: 2" in run.report  # fmt: skip
 
@@ -132,6 +134,7 @@ def test_all_of_it_with_two_ranks_on_one_gpu(bundle):
         rows = run.section(route)
         assert rows.keys() == staged.keys() and f"route {route}: no row took it" in run.report
         assert all(row.verdict == "not run" and reason in row.note for row in rows.values())
+    assert "which are local copies and test no route" in run.report
     assert {row.route for row in run.section("one-rank").values()} == {"none (one rank)"}
     # A call that had been lowered for the CPU would name one of the host's routes.
     assert {row.route for row in run.section("python").values()} == {"staged"}
@@ -176,7 +179,10 @@ def test_each_fault_gets_its_row_and_the_rest_still_run(bundle, job):
         "staged/scatter": "right",
     }
     assert re.match(r"rank \d: result 0 differs in \d+ of", run.rows["staged/scan"].note)
-    assert re.search(r"What staged/allreduce printed\n(.+\n)*.*Fatal Python error: Aborted", run.report)  # fmt: skip
+    assert "Fatal Python error: Aborted" in run.rows["staged/allreduce"].note
+    assert re.search(
+        r"# What staged/allreduce printed\n(.+\n)*rank .: .*lowered_host.py", run.report
+    )
     assert run.status == 1 and "NOT PASSED: 2 right, 1 WRONG, 1 FAILED, 1 CRASHED" in run.report
 
 
@@ -209,7 +215,7 @@ def test_an_mpi_that_does_not_start_leaves_the_rest(bundle):
 
 
 def test_a_sanitizers_finding_is_a_fault(bundle, tmp_path):
-    """This sanitizer only runs the rank as its child, and has a finding when one of the jobs ends."""
+    """This sanitizer only runs the rank as its child, and has a finding if the rank is alone."""
     sanitizer = tmp_path / "bin/compute-sanitizer"
     sanitizer.parent.mkdir()
     sanitizer.write_text("""#!/bin/sh
@@ -217,15 +223,16 @@ while [ "${1#--}" != "$1" ]; do shift; done
 echo "========= COMPUTE-SANITIZER"
 "$@"
 status=$?
-case "$*" in *func_dot*) echo "========= Invalid __global__ write of size 4 bytes"; exit 99; esac
+[ -n "$PMI_RANK" ] || { echo "========= Invalid __global__ write of size 4 bytes"; exit 99; }
 echo "========= ERROR SUMMARY: 0 errors"
 exit $status
 """)
     sanitizer.chmod(0o755)
     env = {"PATH": f"{sanitizer.parent}:{os.environ['PATH']}"}
     run = check(bundle, "--sanitize", "--only=^timing|^kernels/func_dot|^staged/bcast$", env=env)
-    assert run.verdicts() == {"kernels/func_dot": "right", "kernels/(exit)": "FAILED", "staged/bcast": "right"}  # fmt: skip
-    assert run.status == 1 and "Invalid __global__ write" in run.rows["kernels/(exit)"].note
+    [note] = [row.note for row in run.section("kernels").values() if row.verdict.isupper()]
+    assert run.status == 1 and note == "compute-sanitizer: Invalid __global__ write of size 4 bytes"
+    assert run.rows["staged/bcast"].verdict == "right" and not run.section("timing")
 
 
 @pytest.mark.parametrize(

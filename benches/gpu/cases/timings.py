@@ -44,9 +44,9 @@ class Contest:
 
 def chained(op: str, elements: int, length: int, growth: int) -> Module:
     """Each link multiplies by `growth`. The values start small, so that 200 doublings fit."""
-    x = np.tile(np.arange(1, 257, dtype="f4"), elements // 256) * np.float32(2.0**-120)
-    half = np.float32(float(growth) ** (length // 2))
-    return of_body(chain(op, length), [x], [x * half * half])
+    start = 2.0**-120
+    x, y = (np.broadcast_to(np.float32(one), elements) for one in [start, start * growth**length])
+    return of_body(chain(op, length), [x], [y])
 
 
 def judged(is_met: bool) -> str:

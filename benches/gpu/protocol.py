@@ -1,11 +1,11 @@
-"""The files through which a job's ranks tell check.py how each step went.
+"""The files through which check.py tells a job's ranks what to do, and hears how each step went.
 
 Step 0 is a rank's start, each further step is a case, and the last is its exit.
 """
 
 import enum
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 
@@ -32,6 +32,25 @@ class Verdict(enum.StrEnum):
 class Result:
     verdict: Verdict
     note: str = ""
+
+
+@dataclass(frozen=True)
+class Orders:
+    ranks: int
+    # The module that runs the cases.
+    host: str
+    # Each is `group/name`.
+    cases: list[str]
+    # The seconds that a case may take, and those that a rank may live.
+    patience: float
+    lifetime: int
+
+    def write(self, folder: Path) -> None:
+        (folder / "orders.json").write_text(json.dumps(asdict(self)))
+
+    @staticmethod
+    def read(folder: Path) -> "Orders":
+        return Orders(**json.loads((folder / "orders.json").read_text()))
 
 
 @dataclass(frozen=True)
