@@ -395,11 +395,12 @@ def keep_in_scans(applies: Callable[[Any], bool]) -> None:
     def must_stay(body: Any, changes: list[bool]) -> bool:
         return applies(body) and applies(split(body, changes, True)[0])
 
-    def in_plain_scan(body: Any, constants: list[Any], residuals: int) -> Any:
+    def in_plain_scan(body: Any, constants: list[Any], residuals: int, *more: int) -> Any:
+        # JAX 0.11 passes one count more than 0.10.
         changes = [index >= len(constants) for index in range(len(body.in_avals))]
         if must_stay(body, changes):
             return body, constants, [False] * residuals, []
-        return hoist(body, constants, residuals)
+        return hoist(body, constants, residuals, *more)
 
     def in_checkpoint(jaxpr: Any, unknowns: Any, instantiate: Any) -> Any:
         is_for_scan = sys._getframe(1).f_code is loops._scan_partial_eval_custom.__code__

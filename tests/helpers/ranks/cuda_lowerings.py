@@ -94,6 +94,19 @@ def write_slices():
     write("python-old-export", old.call, arguments, (0, 1))
 
 
+def write_gradient():
+    """The hook into `scan` takes other arguments in JAX 0.11, which only these tests install."""
+
+    def loss(x):
+        def step(carry, _):
+            return jnp.sin(carry) * hlolink.allreduce(x), None
+
+        plain, _ = lax.scan(lambda carry, _: (jnp.sin(carry) * jnp.cos(x), None), x, length=3)
+        return lax.scan(step, plain, length=3)[0].sum()
+
+    write("python-gradient", jax.grad(loss), [WHOLE])
+
+
 def write_example(path):
     """Runs an example on the CPU, and writes each of its `hlolink.jit` functions at its first call."""
     jit, written = hlolink.jit, set()
@@ -134,6 +147,7 @@ def write_random_programs():
 if __name__ == "__main__":
     if sys.argv[1] == "slices":
         write_slices()
+        write_gradient()
     else:
         jax.config.update("jax_num_cpu_devices", 2)
         for example in sys.argv[2:]:
