@@ -89,6 +89,7 @@ gpu-bundle: setup-test compile package
 lint: setup-base
 	$(RUN) cargo fmt --all --check
 	$(RUN) cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	$(RUN) cargo clippy --release --locked -p hlolink-mpi-adapter --no-default-features -- -D warnings
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy

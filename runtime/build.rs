@@ -1,4 +1,4 @@
-//! Builds an MPI adapter for each family that is installed, for the runtime to embed.
+//! Builds an MPI adapter for each family that is installed and one for the standard ABI, for the runtime to embed.
 
 #![forbid(unsafe_code)]
 
@@ -8,6 +8,8 @@ use std::{env, fs};
 
 use hlolink_build::nested::Nested;
 use hlolink_build::{Missing, out_dir, output};
+
+const ADAPTER: &str = "libhlolink_mpi_adapter.so";
 
 fn main() {
     hlolink_build::run(build);
@@ -36,9 +38,13 @@ fn build() -> anyhow::Result<()> {
         );
     }
     if installed.is_empty() {
-        println!("cargo:warning=no mpicc was found, so this runtime will run on one rank only");
+        println!(
+            "cargo:warning=no mpicc was found, so this runtime serves only MPI's standard ABI"
+        );
     }
-    Ok(())
+    let nested = Nested::new("mpi-adapter", "standard");
+    let adapter = out_dir().join("libhlolink_mpi_standard.so");
+    nested.build(nested.cargo("build").arg("--no-default-features"), ADAPTER, &adapter)
 }
 
 /// `MPICC=none` asks for none.
@@ -93,7 +99,7 @@ impl Installed {
         let nested = Nested::new("mpi-adapter", &folder);
         let mut cargo = nested.cargo("build");
         cargo.env("MPICC", &self.compiler).env_remove("MPI_PKG_CONFIG");
-        nested.build(&mut cargo, "libhlolink_mpi_adapter.so", to).map_err(|error| {
+        nested.build(&mut cargo, ADAPTER, to).map_err(|error| {
             let is_libclang = error.to_string().contains("Unable to find libclang");
             if is_libclang { Missing("libclang-dev".into()).into() } else { error }
         })?;

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use hlolink_mpi_abi::ThreadLevel;
+
 use crate::error::{Error, Result};
 
 #[derive(Default)]
@@ -19,6 +21,8 @@ pub struct Settings {
     /// Whether calls are logged or traced. A call that is neither pays for one test of this.
     pub is_observed: bool,
     pub gpu_route: GpuRoute,
+    /// What to ask MPI for, if the runtime starts it.
+    pub thread_level: Option<ThreadLevel>,
 }
 
 /// The route that device buffers take where it serves them. `Auto` is NCCL if that can be had. Any other is an
@@ -44,6 +48,11 @@ pub fn settings() -> Result<&'static Settings> {
             "0" | "false" | "off" => Some(false),
             _ => None,
         };
+        let level = |text: &str| match text {
+            "serialized" => Some(ThreadLevel::Serialized),
+            "multiple" => Some(ThreadLevel::Multiple),
+            _ => None,
+        };
         let is_on = |name| variable(name, "1 or 0", switch).map(Option::unwrap_or_default);
         let log = is_on("HLOLINK_LOG")?;
         let trace = std::env::var_os("HLOLINK_TRACE").filter(|folder| !folder.is_empty());
@@ -58,6 +67,7 @@ pub fn settings() -> Result<&'static Settings> {
                 text.parse().ok()
             })?
             .unwrap_or_default(),
+            thread_level: variable("HLOLINK_THREAD_LEVEL", "serialized or multiple", level)?,
         })
     });
     SETTINGS.as_ref().map_err(Clone::clone)

@@ -30,6 +30,23 @@ pub fn site_packages() -> Vec<PathBuf> {
     folders
 }
 
+/// The folders of the virtual and conda environments that this process runs from, or that are active.
+pub fn prefixes() -> Vec<PathBuf> {
+    // They lie at PREFIX/lib/python3.N/site-packages and PREFIX/bin/PROGRAM.
+    let of_packages = site_packages().into_iter().filter_map(|folder| above(&folder, 3));
+    let of_program = env::current_exe().ok().and_then(|program| above(&program, 2));
+    let is_environment =
+        |prefix: &PathBuf| prefix.join("pyvenv.cfg").exists() || prefix.join("conda-meta").exists();
+    let mut prefixes: Vec<_> =
+        of_packages.chain(environments()).chain(of_program).filter(is_environment).collect();
+    prefixes.dedup();
+    prefixes
+}
+
+fn above(path: &Path, levels: usize) -> Option<PathBuf> {
+    path.ancestors().nth(levels).map(Path::to_owned)
+}
+
 /// The folders of the active environments, the innermost first.
 fn environments() -> impl Iterator<Item = PathBuf> {
     ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable)

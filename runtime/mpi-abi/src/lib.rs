@@ -1,7 +1,7 @@
 //! The function table between hlolink's runtime and its MPI adapters.
 //!
-//! Open MPI and MPICH give handles and constants different types and values. An adapter is built for
-//! one family and hides them, so the runtime is the same file under both. Every function that returns
+//! Each family of MPI gives handles and constants its own types and values. An adapter is built for
+//! one family and hides them, so the runtime is the same file under all. Every function that returns
 //! a [`Code`] wraps the MPI call of its name, and has that call's preconditions.
 
 use std::ffi::{CStr, c_char, c_int};
@@ -12,7 +12,7 @@ use hlolink_contract::{Collective, Op};
 pub const SYMBOL: &CStr = c"HLOLINK_MPI_ADAPTER";
 
 /// Changes whenever [`Adapter`] does, and with each new op.
-pub const VERSION: u32 = 5 << 16 | Op::ALL.len() as u32;
+pub const VERSION: u32 = 6 << 16 | Op::ALL.len() as u32;
 
 /// MPI's return code. Zero is success.
 pub type Code = c_int;
@@ -103,8 +103,7 @@ pub struct Adapter {
     pub version: u32,
     pub is_initialized: extern "C" fn() -> bool,
     pub is_finalized: extern "C" fn() -> bool,
-    /// Asks for [`ThreadLevel::Multiple`].
-    pub init_thread: unsafe extern "C" fn() -> Code,
+    pub init_thread: unsafe extern "C" fn(ThreadLevel) -> Code,
     pub query_thread: unsafe extern "C" fn() -> ThreadLevel,
     pub is_thread_main: unsafe extern "C" fn() -> bool,
     /// Has MPI call `hook` at the start of `MPI_Finalize`, whoever calls that.

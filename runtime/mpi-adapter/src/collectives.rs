@@ -4,9 +4,9 @@ use std::ffi::{c_int, c_void};
 
 use hlolink_contract::Collective;
 use hlolink_mpi_abi::{Buffers, Code, Combiner, Comm, Outcome, Places, Request, UnevenBuffers};
-use mpi::ffi;
 
 use crate::communicators::raw;
+use crate::ffi;
 use crate::operators::select;
 
 /// `MPI_IN_PLACE` is a cast in a macro, which the `mpi` crate cannot see.

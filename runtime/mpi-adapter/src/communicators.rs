@@ -4,11 +4,12 @@ use std::ffi::c_int;
 use std::mem::{transmute_copy, zeroed};
 
 use hlolink_mpi_abi::{Code, Comm};
-use mpi::ffi::{self, MPI_Comm};
+
+use crate::ffi::{self, MPI_Comm};
 
 const _: () = assert!(size_of::<MPI_Comm>() <= size_of::<Comm>());
 
-/// A handle is a pointer in Open MPI and an `int` in MPICH, so it fits in the first bytes.
+/// A handle is a pointer in Open MPI and the standard ABI, and an `int` in MPICH, so it fits in the first bytes.
 pub unsafe fn raw(comm: Comm) -> MPI_Comm {
     transmute_copy(&comm)
 }

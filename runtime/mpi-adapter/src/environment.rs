@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use hlolink_mpi_abi::{Code, ThreadLevel};
-use mpi::ffi;
+
+use crate::ffi;
 
 pub extern "C" fn is_initialized() -> bool {
     // SAFETY: MPI allows this call at any time.
@@ -16,8 +17,13 @@ pub extern "C" fn is_finalized() -> bool {
     unsafe { ask(ffi::MPI_Finalized) != 0 }
 }
 
-pub unsafe extern "C" fn init_thread() -> Code {
-    ffi::MPI_Init_thread(null_mut(), null_mut(), ffi::RSMPI_THREAD_MULTIPLE, &mut 0)
+pub unsafe extern "C" fn init_thread(level: ThreadLevel) -> Code {
+    let asked = match level {
+        ThreadLevel::Multiple => ffi::RSMPI_THREAD_MULTIPLE,
+        ThreadLevel::Serialized => ffi::RSMPI_THREAD_SERIALIZED,
+        ThreadLevel::Funneled | ThreadLevel::Single => ffi::RSMPI_THREAD_FUNNELED,
+    };
+    ffi::MPI_Init_thread(null_mut(), null_mut(), asked, &mut 0)
 }
 
 pub unsafe extern "C" fn query_thread() -> ThreadLevel {

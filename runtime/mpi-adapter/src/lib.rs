@@ -1,4 +1,4 @@
-//! Binds hlolink's runtime to the MPI family that this crate is built against.
+//! Binds hlolink's runtime to the MPI family that this crate is built against, or to MPI's standard ABI.
 //!
 //! It uses the `mpi` crate's raw calls: the safe ones discard return codes and own MPI's lifetime.
 
@@ -23,8 +23,14 @@ mod environment;
 mod messages;
 mod names;
 mod operators;
+#[cfg(not(feature = "mpicc"))]
+mod standard_abi;
 
 use hlolink_mpi_abi::{Adapter, VERSION};
+#[cfg(feature = "mpicc")]
+use mpi::ffi;
+#[cfg(not(feature = "mpicc"))]
+use standard_abi as ffi;
 
 #[unsafe(no_mangle)]
 static HLOLINK_MPI_ADAPTER: Adapter = Adapter {

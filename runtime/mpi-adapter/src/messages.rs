@@ -4,9 +4,9 @@ use std::ffi::c_int;
 use std::mem::zeroed;
 
 use hlolink_mpi_abi::{Code, Comm, Probed, Request};
-use mpi::ffi;
 
 use crate::communicators::raw;
+use crate::ffi;
 
 const _: () = assert!(size_of::<ffi::MPI_Request>() <= size_of::<Request>());
 

@@ -4,7 +4,8 @@ use std::ffi::{CStr, c_char, c_int};
 use std::mem::zeroed;
 
 use hlolink_mpi_abi::Code;
-use mpi::ffi;
+
+use crate::ffi;
 
 pub unsafe extern "C" fn publish(name: *const c_char, number: c_int) -> Code {
     let port = format!("{number}\0");

@@ -7,7 +7,8 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hlolink_mpi_abi::Combiner;
-use mpi::ffi::{self, MPI_Datatype, MPI_Op};
+
+use crate::ffi::{self, MPI_Datatype, MPI_Op};
 
 static CUSTOM: Mutex<Vec<Custom>> = Mutex::new(Vec::new());
 

@@ -8,10 +8,12 @@ use hlolink_mpi_abi::{Adapter, ThreadLevel};
 
 use super::comm::{Comm, check};
 use super::exit::{at_exit, await_stderr, exit_at_once};
+use super::family::Family;
 use super::launcher::Launcher;
 use super::library::Opened;
-use super::processes;
+use super::{processes, search};
 use crate::error::{Error, Result, report};
+use crate::settings::settings;
 
 pub struct Job {
     pub rank: usize,
@@ -32,6 +34,7 @@ pub struct Hooks {
 struct Mpi {
     adapter: &'static Adapter,
     version: String,
+    file: String,
     thread_level: ThreadLevel,
     is_ours: bool,
 }
@@ -145,6 +148,7 @@ impl Job {
                 let on_node = nodes.iter().filter(|&&node| node == nodes[self.rank]).count();
                 lines.extend([
                     format!("MPI: {}", mpi.version),
+                    format!("MPI library: {}", mpi.file),
                     format!("thread level: {}", mpi.level_name()),
                     format!("ranks per node: {on_node}"),
                 ])
@@ -197,9 +201,15 @@ impl Job {
             return Ok(());
         }
         let level = mpi.level_name();
+        let advice = if mpi.is_ours {
+            "this MPI grants no more; for MVAPICH2 set MV2_ENABLE_AFFINITY=0, and else use a build of it \
+             with threads"
+        } else {
+            "start MPI with MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE, which for mpi4py is \
+             MPI4PY_RC_THREAD_LEVEL=multiple"
+        };
         Err(Error::Unavailable(format!(
-            "XLA made this call on a thread of its own, but MPI's thread level is {level}; \
-             start MPI with MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE"
+            "XLA made this call on a thread of its own, but MPI's thread level is {level}; {advice}"
         )))
     }
 
@@ -220,10 +230,9 @@ impl Job {
         };
         // MPI may change the variables, or use up the descriptor, that the launcher is known by.
         let launcher = Launcher::detect();
-        let version = library.version();
-        let mpi = Mpi::start(library.into_adapter()?, &version, hooks)?;
+        let mpi = Mpi::start(library, hooks)?;
         let (rank, size) = Comm::world(mpi.adapter).place()?;
-        launcher.map_or(Ok(()), |launcher| launcher.check(size, &version))?;
+        launcher.map_or(Ok(()), |launcher| launcher.check(size, &mpi.version))?;
         if size > 1 {
             // SAFETY: the handler only sets a flag, and is in a library that is never unloaded.
             unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
@@ -248,10 +257,14 @@ fn choose_library() -> Result<Option<Opened>> {
              communicate there, or start this one without the launcher's variables to run it alone"
         )));
     }
-    match Opened::named()?.or_else(|| Opened::loaded().into_iter().next()) {
-        Some(library) => Ok(Some(library)),
-        None => Opened::search(launcher.family).map(Some),
+    if let Some(library) = Opened::named()?.or_else(|| Opened::loaded().into_iter().next()) {
+        return Ok(Some(library));
     }
+    let paths = match launcher.family {
+        Some(family) => search::for_launcher_of(family),
+        None => search::among(&Family::ALL),
+    };
+    Opened::first_of(&paths).map(Some)
 }
 
 impl Mpi {
@@ -259,27 +272,27 @@ impl Mpi {
         format!("MPI_THREAD_{:?}", self.thread_level).to_uppercase()
     }
 
-    fn start(adapter: &'static Adapter, version: &str, hooks: Hooks) -> Result<Self> {
+    fn start(library: Opened, hooks: Hooks) -> Result<Self> {
+        let (version, file) = (library.version(), library.file());
+        let adapter = library.into_adapter()?;
         if (adapter.is_finalized)() {
             return Err(Error::Finalized);
         }
         let is_ours = !(adapter.is_initialized)();
+        // A bad setting is reported once MPI runs, and can end the other ranks.
+        let asked = settings().ok().and_then(|settings| settings.thread_level);
+        let level = asked.unwrap_or(ThreadLevel::Multiple);
         // SAFETY: MPI is started only if nobody has, and runs for the calls after that. The hooks are
         // in a library that is never unloaded.
         unsafe {
             if is_ours {
-                let code = processes::unless_a_neighbour_exits(|| (adapter.init_thread)());
+                let code = processes::unless_a_neighbour_exits(|| (adapter.init_thread)(level));
                 check(adapter, "MPI_Init_thread", code)?;
                 at_exit(hooks.before_exit);
             }
             RUNNING.get_or_init(|| adapter);
             check(adapter, "MPI_Comm_set_attr", (adapter.on_finalize)(hooks.before_mpi_ends))?;
-            Ok(Self {
-                adapter,
-                version: version.into(),
-                thread_level: (adapter.query_thread)(),
-                is_ours,
-            })
+            Ok(Self { adapter, version, file, thread_level: (adapter.query_thread)(), is_ours })
         }
     }
 }

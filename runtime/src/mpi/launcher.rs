@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 
-use super::library::Family;
+use super::family::Family;
 use super::processes;
 use crate::error::{Error, Result};
 
@@ -22,8 +22,8 @@ const SLURM_SIZE: &str = "SLURM_STEP_NUM_TASKS";
 pub struct Launcher {
     /// The variable that gave it away.
     pub variable: &'static str,
-    /// The MPI family that most likely goes with it.
-    pub family: Family,
+    /// The MPI family that most likely goes with it. Any may go with PMIx.
+    pub family: Option<Family>,
     size: Option<usize>,
     is_slurm: bool,
     /// The numbers of ranks that all the launchers give, this one included.
@@ -83,7 +83,7 @@ impl Launcher {
 
 impl Evidence {
     fn innermost(&self) -> Option<Launcher> {
-        use Family::{Mpich, OpenMpi};
+        let (of_open_mpi, of_mpich) = (Some(Family::OpenMpi), Some(Family::Mpich));
         let [open_mpi, pmi, slurm] = [OPEN_MPI_SIZE, PMI_SIZE, SLURM_SIZE].map(|n| self.number(n));
         let namespace = self.text("PMIX_NAMESPACE").unwrap_or_default();
         let is_open_mpi_outside_slurm = namespace.starts_with("slurm.")
@@ -95,16 +95,16 @@ impl Evidence {
 
         // The likeliest first: whether a sign counts if it is set, its variable, its family and its size.
         let signs = [
-            (self.is_pmi_open, PMI_SIZE, Mpich, pmi),
-            (!is_open_mpi_outside_slurm, OPEN_MPI_SIZE, OpenMpi, open_mpi),
-            (is_pmi_inside_slurm, PMI_SIZE, Mpich, pmi),
+            (self.is_pmi_open, PMI_SIZE, of_mpich, pmi),
+            (!is_open_mpi_outside_slurm, OPEN_MPI_SIZE, of_open_mpi, open_mpi),
+            (is_pmi_inside_slurm, PMI_SIZE, of_mpich, pmi),
             // `srun --mpi=pmix` gives the size only in Slurm's own variable.
-            (true, "PMIX_RANK", OpenMpi, slurm.or(unproven_pmi)),
-            (true, "PMI_PORT", Mpich, unproven_pmi),
-            (true, "MPIEXEC_HOSTNAME", Mpich, unproven_pmi),
-            (true, "PALS_RANKID", Mpich, unproven_pmi),
-            (true, SLURM_SIZE, Mpich, slurm),
-            (true, PMI_SIZE, Mpich, pmi),
+            (true, "PMIX_RANK", None, slurm.or(unproven_pmi)),
+            (true, "PMI_PORT", of_mpich, unproven_pmi),
+            (true, "MPIEXEC_HOSTNAME", of_mpich, unproven_pmi),
+            (true, "PALS_RANKID", of_mpich, unproven_pmi),
+            (true, SLURM_SIZE, of_mpich, slurm),
+            (true, PMI_SIZE, of_mpich, pmi),
         ];
         let (_, variable, family, size) =
             signs.into_iter().find(|&(counts, name, ..)| counts && self.text(name).is_some())?;
@@ -143,7 +143,7 @@ mod tests {
     }
 
     /// `task` is what a Slurm task got, and `added` what a launcher within it has set since.
-    fn read(task: &str, added: &str, is_pmi_open: bool) -> Option<(Family, Option<usize>)> {
+    fn read(task: &str, added: &str, is_pmi_open: bool) -> Option<(Option<Family>, Option<usize>)> {
         let task_variables = task.contains(SLURM_SIZE).then(|| parse(task));
         let variables = parse(&format!("{task} {added}"));
         let launcher = Evidence { variables, is_pmi_open, task_variables }.innermost()?;
@@ -153,10 +153,10 @@ mod tests {
     #[test]
     fn launchers_are_told_apart() {
         assert_eq!(read("SLURM_JOB_ID=1 SLURM_NTASKS=8", "", false), None);
-        assert_eq!(read("", "PMI_SIZE=3", true), Some((Mpich, Some(3))));
-        assert_eq!(read("", "PMI_SIZE=3", false), Some((Mpich, Some(3))));
-        assert_eq!(read("PMIX_RANK=0 SLURM_STEP_NUM_TASKS=8", "", false), Some((OpenMpi, Some(8))));
-        assert_eq!(read("", "PALS_RANKID=0 PMI_SIZE=4", false), Some((Mpich, Some(4))));
+        assert_eq!(read("", "PMI_SIZE=3", true), Some((Some(Mpich), Some(3))));
+        assert_eq!(read("", "PMI_SIZE=3", false), Some((Some(Mpich), Some(3))));
+        assert_eq!(read("PMIX_RANK=0 SLURM_STEP_NUM_TASKS=8", "", false), Some((None, Some(8))));
+        assert_eq!(read("", "PALS_RANKID=0 PMI_SIZE=4", false), Some((Some(Mpich), Some(4))));
     }
 
     #[test]
@@ -170,16 +170,22 @@ mod tests {
             assert_eq!(size("PMI_SIZE=2", true), Some(2));
             assert_eq!(size("", false), Some(2));
         }
-        assert_eq!(read("OMPI_COMM_WORLD_SIZE=1", "PMI_SIZE=2", true), Some((Mpich, Some(2))));
-        assert_eq!(read("PMI_SIZE=1", "OMPI_COMM_WORLD_SIZE=2", false), Some((OpenMpi, Some(2))));
+        assert_eq!(
+            read("OMPI_COMM_WORLD_SIZE=1", "PMI_SIZE=2", true),
+            Some((Some(Mpich), Some(2)))
+        );
+        assert_eq!(
+            read("PMI_SIZE=1", "OMPI_COMM_WORLD_SIZE=2", false),
+            Some((Some(OpenMpi), Some(2)))
+        );
     }
 
     #[test]
     fn a_launcher_within_a_larger_step_counts() {
         let step = "PMIX_RANK=1 PMIX_NAMESPACE=slurm.pmix.1.0 SLURM_STEP_NUM_TASKS=2";
         let open_mpi = "OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0 PMIX_NAMESPACE=7";
-        assert_eq!(read(step, open_mpi, false), Some((OpenMpi, Some(1))));
-        assert_eq!(read(step, "PMI_SIZE=1", true), Some((Mpich, Some(1))));
-        assert_eq!(read(step, "PMI_SIZE=1", false), Some((Mpich, Some(1))));
+        assert_eq!(read(step, open_mpi, false), Some((Some(OpenMpi), Some(1))));
+        assert_eq!(read(step, "PMI_SIZE=1", true), Some((Some(Mpich), Some(1))));
+        assert_eq!(read(step, "PMI_SIZE=1", false), Some((Some(Mpich), Some(1))));
     }
 }

@@ -1,23 +1,16 @@
-//! Opens an MPI library, and the adapter for its family.
+//! Opens an MPI library, and tells which family it is of.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
-use hlolink_mpi_abi::{Adapter, SYMBOL, VERSION};
+use hlolink_mpi_abi::Adapter;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
 
+use super::family::Family;
 use super::loader::{file_of, loaded_files};
+use super::search;
 use crate::error::{Error, Result, loader_message};
-use crate::memory_file::memory_file;
-
-/// MPI implementations that share an ABI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    OpenMpi,
-    /// MPICH, and those built on it, such as Intel MPI, MVAPICH and Cray MPICH.
-    Mpich,
-}
 
 /// An MPI library that is in the process.
 pub struct Opened {
@@ -28,37 +21,6 @@ pub struct Opened {
 
 /// Every MPI has this. A profiler that wraps MPI, or a stub for serial builds, has only `MPI_Init`.
 const MARK: &CStr = c"PMPI_Init";
-
-struct Facts {
-    name: &'static str,
-    sonames: &'static [&'static str],
-    /// Where the library lay when the adapter was built.
-    libdir: &'static str,
-    adapter_file: &'static str,
-    /// Empty if this family was not installed when the runtime was built.
-    adapter: &'static [u8],
-}
-
-macro_rules! facts {
-    ($name:literal, $sonames:expr, $libdir:literal, $file:literal) => {
-        Facts {
-            name: $name,
-            sonames: $sonames,
-            libdir: env!($libdir),
-            adapter_file: $file,
-            adapter: include_bytes!(concat!(env!("OUT_DIR"), "/", $file)),
-        }
-    };
-}
-
-static OPEN_MPI: Facts =
-    facts!("Open MPI", &["libmpi.so.40"], "HLOLINK_LIBDIR_OPENMPI", "libhlolink_mpi_openmpi.so");
-static MPICH: Facts = facts!(
-    "MPICH",
-    &["libmpi.so.12", "libmpich.so.12"],
-    "HLOLINK_LIBDIR_MPICH",
-    "libhlolink_mpi_mpich.so"
-);
 
 impl Opened {
     /// The library that `HLOLINK_MPI_LIBRARY` names, if it names one.
@@ -104,17 +66,13 @@ impl Opened {
         self.mark().and_then(file_of).unwrap_or(self.path.clone()).display().to_string()
     }
 
-    /// An installed library, of the `likely` family if there is one.
-    pub fn search(likely: Family) -> Result<Self> {
-        let families =
-            if likely == Family::OpenMpi { [&OPEN_MPI, &MPICH] } else { [&MPICH, &OPEN_MPI] };
+    /// The first of these that opens.
+    pub fn first_of(paths: &[PathBuf]) -> Result<Self> {
         let mut tried = Vec::new();
-        for facts in families {
-            for path in facts.paths() {
-                match Self::open(&path, RTLD_GLOBAL) {
-                    Ok(library) => return Ok(library),
-                    Err(why) => tried.push(why),
-                }
+        for path in paths {
+            match Self::open(path, RTLD_GLOBAL) {
+                Ok(library) => return Ok(library),
+                Err(why) => tried.push(why),
             }
         }
         let tried = tried.join("\n  ");
@@ -157,18 +115,16 @@ impl Opened {
         let refusal = |fault: &str| {
             Error::Unavailable(format!("the MPI library '{file}' ({version}) {fault}"))
         };
-        if self.has_standard_abi() {
-            return Err(refusal(
-                "has MPI's standard ABI, which hlolink does not support; use the libmpi.so beside it",
-            ));
-        }
-        let facts = if self.has(c"ompi_mpi_comm_world") {
-            &OPEN_MPI
+        let family = if self.has_standard_abi() {
+            Family::Standard
+        } else if self.has(c"ompi_mpi_comm_world") {
+            Family::OpenMpi
         } else if ["MPICH", "MVAPICH", "Intel"].iter().any(|name| version.contains(name)) {
-            &MPICH
+            Family::Mpich
         } else {
-            return Err(refusal("has neither Open MPI's ABI nor MPICH's"));
+            return Err(refusal("has neither Open MPI's ABI, nor MPICH's, nor the standard one"));
         };
+        let facts = family.facts();
         self.make_global().map_err(|fault| refusal(&fault))?;
         facts.load_adapter().map_err(|why| {
             Error::Unavailable(format!("cannot load the adapter for {}: {why}", facts.name))
@@ -224,55 +180,21 @@ impl Opened {
 }
 
 /// A line for each family, on whether a launched program could use it.
-pub fn survey() -> [String; 2] {
-    [(&OPEN_MPI, "libopenmpi-dev"), (&MPICH, "libmpich-dev")].map(|(facts, package)| {
-        let library = facts.paths().find_map(|path| Opened::open(&path, RTLD_LOCAL).ok()).map(ManuallyDrop::new);
-        let state = match (library, facts.adapter.is_empty() && facts.adapter_beside().is_none()) {
-            (Some(library), false) => library.version(),
-            (Some(_), true) => format!("installed, but hlolink was built without it; install {package}, and build again from clean"),
-            (None, _) => format!("not found; to use it, install {package}, or set HLOLINK_MPI_LIBRARY"),
-        };
-        format!("{}: {state}", facts.name)
-    })
-}
-
-impl Facts {
-    fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        let built_against = self
-            .sonames
-            .iter()
-            .filter(|_| !self.libdir.is_empty())
-            .map(|name| Path::new(self.libdir).join(name));
-        self.sonames.iter().map(PathBuf::from).chain(built_against)
-    }
-
-    fn adapter_beside(&self) -> Option<PathBuf> {
-        let runtime = file_of(survey as *mut c_void)?;
-        Some(runtime.with_file_name(self.adapter_file)).filter(|path| path.exists())
-    }
-
-    fn load_adapter(&self) -> Result<&'static Adapter, String> {
-        let path = match self.adapter {
-            [] => self.adapter_beside().ok_or_else(|| {
-                format!(
-                    "hlolink was built without it; install {}'s mpicc, and build again from clean",
-                    self.name
-                )
-            })?,
-            bytes => memory_file(self.adapter_file, bytes).map_err(|error| error.to_string())?,
-        };
-        // SAFETY: it is our adapter, whose symbol begins with its version and lives as long as it is open.
-        unsafe {
-            let library = Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL)
-                .map_err(|error| loader_message(&error))?;
-            let adapter =
-                *library.get::<*const Adapter>(SYMBOL).map_err(|error| loader_message(&error))?;
-            library.into_raw();
-            if *adapter.cast::<u32>() == VERSION {
-                Ok(&*adapter)
-            } else {
-                Err("it is from another version of hlolink".into())
+pub fn survey() -> [String; 3] {
+    Family::ALL.map(|family| {
+        let (facts, paths) = (family.facts(), search::among(&[family]));
+        let (name, package) = (facts.name, facts.package);
+        let found = paths.iter().find_map(|path| Opened::open(path, RTLD_LOCAL).ok());
+        match found.map(ManuallyDrop::new) {
+            Some(library) if facts.has_adapter() => {
+                format!("{name}: {}, in {}", library.version(), library.file())
+            }
+            Some(_) => format!(
+                "{name}: installed, but hlolink was built without it; install {package}, and build again from clean"
+            ),
+            None => {
+                format!("{name}: not found; to use it, install {package}, or set HLOLINK_MPI_LIBRARY")
             }
         }
-    }
+    })
 }

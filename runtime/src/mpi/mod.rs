@@ -4,6 +4,7 @@ mod collectives;
 mod comm;
 mod departure;
 mod exit;
+mod family;
 mod job;
 mod launcher;
 mod library;
@@ -11,6 +12,7 @@ mod loader;
 mod messages;
 mod pending;
 mod processes;
+mod search;
 mod span;
 
 pub use collectives::serves_device;
