@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use hlolink_build::nested::Nested;
+use hlolink_build::nested::{Nested, cross_target};
 use hlolink_build::{Missing, out_dir, output};
 
 const ADAPTER: &str = "libhlolink_mpi_adapter.so";
@@ -52,6 +52,10 @@ fn installed() -> anyhow::Result<Vec<Installed>> {
     let named = env::var("MPICC").ok();
     if named.as_deref() == Some("none") {
         return Ok(Vec::new());
+    }
+    // This machine's own MPIs are of no use on another kind.
+    if cross_target().is_some() {
+        return Ok(Vec::from_iter(named.and_then(Installed::probe)));
     }
     let compilers =
         named.into_iter().chain(["mpicc", "mpicc.openmpi", "mpicc.mpich"].map(String::from));

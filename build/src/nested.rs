@@ -40,6 +40,9 @@ impl Nested {
         let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
         command.args([subcommand, "--release", "--manifest-path"]).arg(&self.manifest);
         command.arg("--target-dir").arg(&self.target_dir).env(ROOT, root());
+        if let Some(target) = cross_target() {
+            command.arg("--target").arg(target);
+        }
         for variable in ["RUSTC_WORKSPACE_WRAPPER", "CLIPPY_ARGS", "CARGO_BUILD_TARGET"] {
             command.env_remove(variable);
         }
@@ -49,9 +52,15 @@ impl Nested {
     /// Runs a `cargo build` from [`Self::cargo`], and copies the library that it made to `to`.
     pub fn build(&self, command: &mut Command, library: &str, to: &Path) -> Result<()> {
         output(command)?;
-        std::fs::copy(self.target_dir.join("release").join(library), to)?;
+        let built = self.target_dir.join(cross_target().unwrap_or_default()).join("release");
+        std::fs::copy(built.join(library), to)?;
         Ok(())
     }
+}
+
+/// The triple that is built for, unless it is this machine's.
+pub fn cross_target() -> Option<String> {
+    env::var("TARGET").ok().filter(|target| env::var("HOST").as_ref() != Ok(target))
 }
 
 /// The folder that holds every nested build.

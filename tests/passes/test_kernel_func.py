@@ -113,3 +113,16 @@ def test_code_that_cannot_run_here_is_refused(job):
     newer = lowered.replace('features = "', 'features = "avx9000,')
     assert re.search("'reverse' needs avx9000.*this CPU lacks", failed(job.launch(newer, [[x]])))
     assert "is damaged" in failed(job.launch(lowered.replace("7F454C46", "7F454C47"), [[x]]))
+
+
+def test_code_for_arm_is_refused_here(job):
+    x = np.int32([1, 2, 3])
+    lowered = job.lower(function(kernel_call("reverse", [x], [x]), [x], [x], BODIES), "cpu=aarch64")
+    assert "needs neon, which this CPU lacks" in failed(job.launch(lowered, [[x]]))
+
+
+def test_arm_has_no_80_bit_floats(job):
+    body = "%w = arith.extf %v : f64 to f80\n%s = math.sqrt %w : f80\n%r = arith.truncf %s : f80 to f64"
+    x = np.ones(3)
+    source = function(kernel_call("root", [x], [x]), [x], [x], elementwise("root", "f64", body))
+    assert "Arm has no 'f80'" in failed(job.try_lower(source, "cpu=aarch64"))

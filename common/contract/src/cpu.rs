@@ -1,5 +1,8 @@
 //! The CPU features that compiled kernels may use. They use no others, so a runtime can check them all.
 
+/// The one feature of code for AArch64, which every such CPU has.
+pub const ARM: &str = "neon";
+
 /// Each name is LLVM's, and that of a C compiler's `-m` flag. The second is Rust's.
 macro_rules! features {
     ($($name:literal $detected:tt,)*) => {
@@ -11,6 +14,7 @@ macro_rules! features {
             match feature {
                 $(#[cfg(target_arch = "x86_64")]
                 $name => std::arch::is_x86_feature_detected!($detected),)*
+                ARM => cfg!(target_arch = "aarch64"),
                 _ => false,
             }
         }

@@ -3,21 +3,30 @@
 use std::fmt;
 use std::str::FromStr;
 
-use hlolink_contract::cpu::{FEATURES, has};
+use hlolink_contract::cpu::{ARM, FEATURES, has};
 use hlolink_dialect::ir::string_ref;
 use mlir_sys::MlirStringRef;
 
-/// `auto`, `native`, or LLVM's name for an x86-64 CPU, such as `x86-64-v3` or `znver4`.
+/// `auto`, `native`, `aarch64`, or LLVM's name for an x86-64 CPU, such as `x86-64-v3` or `znver4`.
 ///
 /// `auto`, the default, is the highest x86-64 level that this machine has. That has nearly all of its
-/// speed, and also runs on the other vendor's CPUs of the same age.
+/// speed, and also runs on the other vendor's CPUs of the same age. On an Arm machine it is `aarch64`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cpu(String);
 
 impl Cpu {
+    /// Whether it is an AArch64. Any other is an x86-64.
+    pub(crate) fn is_arm(&self) -> bool {
+        match self.0.as_str() {
+            "auto" | "native" => cfg!(target_arch = "aarch64"),
+            name => name == "aarch64",
+        }
+    }
+
     /// The features that its code may use.
     pub(crate) fn features(&self) -> Vec<&'static str> {
         match self.0.as_str() {
+            _ if self.is_arm() => vec![ARM],
             "native" => FEATURES.iter().copied().filter(|feature| has(feature)).collect(),
             "auto" => ["x86-64-v4", "x86-64-v3", "x86-64-v2"]
                 .into_iter()
@@ -49,10 +58,10 @@ impl FromStr for Cpu {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        match ["auto", "native", "x86-64"].contains(&name) || cpu_has(name, "sse2") {
+        match ["auto", "native", "aarch64", "x86-64"].contains(&name) || cpu_has(name, "sse2") {
             true => Ok(Self(name.into())),
             false => Err(format!(
-                "must be auto, native or an x86-64 CPU such as x86-64-v3, got '{name}'"
+                "must be auto, native, aarch64 or an x86-64 CPU such as x86-64-v3, got '{name}'"
             )),
         }
     }

@@ -129,7 +129,7 @@ pub const ABI: Spelling = Spelling {
 
 pub const CPU: Spelling = Spelling {
     name: "cpu",
-    description: "The CPU to compile kernels for: auto (the default; this machine's x86-64 level), native, or a name such as x86-64-v2",
+    description: "The CPU to compile kernels for: auto (the default; this machine's x86-64 level), native, aarch64, or a name such as x86-64-v2",
     initial: "auto",
     get: |options| options.cpu.to_string(),
     set: |options, text| text.parse().map(|cpu| options.cpu = cpu),

@@ -41,8 +41,9 @@ fn load(kernel: &Kernel<'_>, digest: &str, features: &str, code: &[u8]) -> Resul
     let symbol = kernel.symbol;
     check_digest(symbol, digest, code)?;
     if let missing @ [_, ..] = &cpu::missing(features)[..] {
-        let (missing, mend) =
-            (missing.join(", "), "lower it with cpu=x86-64-v2, or on this machine");
+        let missing = missing.join(", ");
+        let portable = if cfg!(target_arch = "aarch64") { "aarch64" } else { "x86-64-v2" };
+        let mend = format!("lower it with cpu={portable}, or on this machine");
         return Err(unavailable(symbol, format!("needs {missing}, which this CPU lacks; {mend}")));
     }
     if kernel.convention == Convention::Taichi {

@@ -7,6 +7,7 @@ mod lookup;
 mod native;
 mod object;
 mod parallel;
+mod relocations;
 mod taichi;
 
 use std::cell::OnceCell;

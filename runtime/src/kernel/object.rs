@@ -1,4 +1,4 @@
-//! Links an x86-64 relocatable object into this process, so that making one needs no linker.
+//! Links a relocatable object into this process, so that making one needs no linker.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -7,20 +7,19 @@ use std::ptr::null_mut;
 use hlolink_contract::OBJECT_ENTRY;
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{
-    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags,
-    RelocationTarget, SectionFlags, SectionIndex, SymbolIndex, elf,
+    LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget,
+    SectionFlags, SectionIndex, SymbolIndex, elf,
 };
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
 
+use super::relocations::{ARCHITECTURE, JUMP_TO_PRECEDING_ADDRESS, Site, apply};
 use super::{Address, builtins};
 
 type File<'a> = ElfFile64<'a, LittleEndian>;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const PAGE: usize = 4096;
 /// Each symbol has a slot: its address, and then code that jumps there from anywhere in the image.
 const SLOT: usize = 16;
-const JUMP_TO_PRECEDING_ADDRESS: [u8; 6] = [0xff, 0x25, 0xf2, 0xff, 0xff, 0xff];
 
 pub fn is_relocatable(code: &[u8]) -> bool {
     elf::FileHeader64::parse(code).is_ok_and(|header| header.e_type(LittleEndian) == elf::ET_REL)
@@ -29,7 +28,7 @@ pub fn is_relocatable(code: &[u8]) -> bool {
 /// Gives the entry. The code stays loaded for good.
 pub fn load(code: &[u8]) -> Result<Address> {
     let file = File::parse(code)?;
-    if file.architecture() != Architecture::X86_64 || !cfg!(target_arch = "x86_64") {
+    if file.architecture() != ARCHITECTURE {
         return Err("it was compiled for another architecture".into());
     }
     let layout = Layout::of(&file)?;
@@ -44,6 +43,7 @@ pub fn load(code: &[u8]) -> Result<Address> {
     let entry = file.symbol_by_name(OBJECT_ENTRY).filter(ObjectSymbol::is_definition);
     let start = image.as_mut_ptr();
     let entry = layout.address(&file, entry.ok_or("it has no entry")?.index(), start.addr())?;
+    // Linux also brings Arm's instruction cache up to date when a page becomes executable.
     // SAFETY: these are whole pages of the mapping, and nothing writes them again.
     unsafe {
         rustix::mm::mprotect(
@@ -78,7 +78,7 @@ impl Layout {
                     end = start + size as usize;
                 }
             }
-            end = end.next_multiple_of(PAGE);
+            end = end.next_multiple_of(rustix::param::page_size());
             ends[part] = end;
         }
         Ok(Self { sections, code_bytes: ends[0], bytes: ends[1] })
@@ -96,14 +96,10 @@ impl Layout {
 
 fn link(file: &File<'_>, layout: &Layout, image: &mut [u8]) -> Result<()> {
     let base = image.as_ptr().addr();
-    let mut write = |at: usize, bytes: &[u8]| -> Result<()> {
-        let room = image.get_mut(at..).and_then(|rest| rest.get_mut(..bytes.len()));
-        room.ok_or("it reaches outside itself")?.copy_from_slice(bytes);
-        Ok(())
-    };
     for section in file.sections() {
         let Some(&start) = layout.sections.get(&section.index()) else { continue };
-        write(start, section.data()?)?;
+        let data = section.data()?;
+        room(image, start, data.len())?.copy_from_slice(data);
         for (offset, relocation) in section.relocations() {
             let (RelocationTarget::Symbol(symbol), RelocationFlags::Elf { r_type }) =
                 (relocation.target(), relocation.flags())
@@ -111,25 +107,26 @@ fn link(file: &File<'_>, layout: &Layout, image: &mut [u8]) -> Result<()> {
                 return Err("it has a relocation with no symbol".into());
             };
             let (address, slot) = (layout.address(file, symbol, base)?, symbol.0 * SLOT);
-            write(slot, &[&address.to_le_bytes()[..], &JUMP_TO_PRECEDING_ADDRESS].concat())?;
+            let filled = [&address.to_le_bytes()[..], &JUMP_TO_PRECEDING_ADDRESS].concat();
+            room(image, slot, filled.len())?.copy_from_slice(&filled);
             let at = start.wrapping_add(offset as usize);
             let is_near = (base..base + layout.bytes).contains(&address);
-            let plus_addend = |target: usize| (target as i64).wrapping_add(relocation.addend());
-            let target = match r_type {
-                elf::R_X86_64_64 => {
-                    write(at, &plus_addend(address).to_le_bytes())?;
-                    continue;
-                }
-                elf::R_X86_64_PLT32 if !is_near => base + slot + size_of::<usize>(),
-                elf::R_X86_64_PLT32 | elf::R_X86_64_PC32 => address,
-                elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
-                    base + slot
-                }
-                _ => return Err(format!("it has a relocation of the unknown type {r_type}").into()),
+            let site = Site {
+                place: base.wrapping_add(at) as i64,
+                symbol: address as i64,
+                callee: if is_near { address } else { base + slot + size_of::<usize>() } as i64,
+                slot: (base + slot) as i64,
+                addend: relocation.addend(),
+                old: u32::from_le_bytes(room(image, at, 4)?.try_into()?),
             };
-            let distance = plus_addend(target.wrapping_sub(base).wrapping_sub(at));
-            write(at, &i32::try_from(distance)?.to_le_bytes())?;
+            let new = apply(r_type, &site)?;
+            room(image, at, new.len())?.copy_from_slice(&new);
         }
     }
     Ok(())
+}
+
+fn room(image: &mut [u8], at: usize, bytes: usize) -> Result<&mut [u8]> {
+    let room = image.get_mut(at..).and_then(|rest| rest.get_mut(..bytes));
+    Ok(room.ok_or("it reaches outside itself")?)
 }

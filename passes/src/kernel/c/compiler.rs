@@ -9,6 +9,8 @@ use std::process::{Command, Stdio};
 
 use hlolink_cache::Key;
 
+use crate::Cpu;
+
 pub struct Compiler {
     /// Those of its variable. There is at least one.
     words: Vec<OsString>,
@@ -21,10 +23,16 @@ const OTHER_VARIABLES: [&str; 4] =
     ["COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH", "SOURCE_DATE_EPOCH"];
 
 impl Compiler {
-    /// `CC` or `CXX` is a program, or one with flags and a shell's quotes. No shell runs, so nothing is expanded.
-    pub fn from_environment(is_cpp: bool) -> Result<Self, String> {
-        let (language, variable, usual) =
-            if is_cpp { ("C++", "CXX", "c++") } else { ("C", "CC", "cc") };
+    /// Its variable holds a program, or one with flags and a shell's quotes. No shell runs, so nothing is expanded.
+    pub fn from_environment(is_cpp: bool, cpu: &Cpu) -> Result<Self, String> {
+        let is_native = cpu.is_arm() == cfg!(target_arch = "aarch64");
+        let prefix = if cpu.is_arm() { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
+        let (language, variable, usual) = match (is_cpp, is_native) {
+            (false, true) => ("C", "CC", "cc".into()),
+            (true, true) => ("C++", "CXX", "c++".into()),
+            (false, false) => ("C", "HLOLINK_CROSS_CC", format!("{prefix}-gcc")),
+            (true, false) => ("C++", "HLOLINK_CROSS_CXX", format!("{prefix}-g++")),
+        };
         let whole = env::var_os(variable).unwrap_or_default();
         if Path::new(&whole).is_file() {
             return Ok(Self { words: vec![whole], language, variable });

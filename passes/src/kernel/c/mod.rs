@@ -77,7 +77,7 @@ pub fn compile(
         super::read_plain_file(&unit.path)?;
     }
     let (compiler, epilogue) =
-        (Compiler::from_environment(unit.is_cpp)?, convention::epilogue(source)?);
+        (Compiler::from_environment(unit.is_cpp, cpu)?, convention::epilogue(source)?);
     let key = compiler.identify(super::cpu_key(name, cpu)).with(HEADER).with(&epilogue.text);
     let key = key.with(format!("{inputs:?}"));
     let key =
@@ -148,7 +148,10 @@ impl Unit<'_> {
         fs::write(work.path().join("hlolink.h"), HEADER).map_err(unwritable)?;
 
         let mut arguments: Vec<OsString> = FLAGS.iter().map(Into::into).collect();
-        if cfg!(target_arch = "x86_64") {
+        if cpu.is_arm() {
+            // Arm's systems have pages of up to that size.
+            arguments.extend(["-march=armv8-a".into(), "-Wl,-z,max-page-size=65536".into()]);
+        } else {
             arguments.push("-march=x86-64".into());
             arguments.extend(cpu.features().iter().map(|feature| format!("-m{feature}").into()));
         }

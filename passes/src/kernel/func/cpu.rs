@@ -28,13 +28,13 @@ pub fn build<'c>(
     let messages = checks::lower_assertions(unit, sites)?;
     convert::to_llvm_dialect(unit)?;
     glue::add(unit, specialisation, &loops, &messages)?;
-    let promises = loops.iter().map(|outlined| llvm::x86::Promise {
+    let promises = loops.iter().map(|outlined| llvm::cpu::Promise {
         function: &outlined.name,
         are_apart: outlined.are_apart,
         streams: outlined.streams,
         is_unshared: !outlined.sums.is_empty(),
     });
     let main =
-        llvm::x86::Promise { function: MAIN, are_apart: true, is_unshared: true, streams: false };
-    llvm::x86::emit(unit, cpu, &promises.chain([main]).collect::<Vec<_>>())
+        llvm::cpu::Promise { function: MAIN, are_apart: true, is_unshared: true, streams: false };
+    llvm::cpu::emit(unit, cpu, &promises.chain([main]).collect::<Vec<_>>())
 }

@@ -65,7 +65,7 @@ pub fn compile<'c>(
     let extract = Extract::of(op, symbols, options.checked)?;
     let key = match options.platform {
         Platform::Cpu => {
-            super::cpu_key(kernel.name, &options.cpu).with(llvm::x86::tuning(&options.cpu))
+            super::cpu_key(kernel.name, &options.cpu).with(llvm::cpu::tuning(&options.cpu))
         }
         Platform::Cuda => {
             super::key(kernel.name).with("cuda").with(toolkit::libdevice().unwrap_or_default())

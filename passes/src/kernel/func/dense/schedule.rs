@@ -40,6 +40,7 @@ const LANE_SUM_COST: f64 = 12.0;
 impl Machine {
     pub fn of(cpu: &Cpu) -> Self {
         match cpu.features() {
+            _ if cpu.is_arm() => Self { vector_bytes: 16, registers: 32 },
             features if features.contains(&"avx512f") => Self { vector_bytes: 64, registers: 32 },
             features if features.contains(&"avx") => Self { vector_bytes: 32, registers: 16 },
             _ => Self { vector_bytes: 16, registers: 16 },

@@ -1,9 +1,9 @@
 //! What the two back ends share of LLVM's C API.
 
+pub mod cpu;
 mod math;
 pub mod ptx;
 mod remarks;
-pub mod x86;
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::iter::successors;
@@ -20,7 +20,7 @@ use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity, LLVMTypeKind}
 
 use super::unit::{Outcome, Unit};
 
-/// That of x86-64. A GPU's is the same for all that a body can hold.
+/// That of x86-64. Those of AArch64 and of a GPU are the same for all that a body can hold.
 pub const DATA_LAYOUT: &str =
     "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128";
 
@@ -64,19 +64,23 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// The triple must be for x86-64 or for PTX.
+/// The triple must be for x86-64, AArch64 or PTX.
 fn machine(
     triple: &CStr,
     processor: &CStr,
     features: &CStr,
 ) -> Result<Owned<LLVMOpaqueTargetMachine>, String> {
     static REGISTERED: Once = Once::new();
-    // SAFETY: LLVM's list of targets has no lock. Both join it here, before any thread searches it.
+    // SAFETY: LLVM's list of targets has no lock. All join it here, before any thread searches it.
     REGISTERED.call_once(|| unsafe {
         LLVMInitializeX86TargetInfo();
         LLVMInitializeX86Target();
         LLVMInitializeX86TargetMC();
         LLVMInitializeX86AsmPrinter();
+        LLVMInitializeAArch64TargetInfo();
+        LLVMInitializeAArch64Target();
+        LLVMInitializeAArch64TargetMC();
+        LLVMInitializeAArch64AsmPrinter();
         LLVMInitializeNVPTXTargetInfo();
         LLVMInitializeNVPTXTarget();
         LLVMInitializeNVPTXTargetMC();

@@ -1,4 +1,4 @@
-//! Optimises the LLVM dialect for a CPU, and emits it as an x86-64 object.
+//! Optimises the LLVM dialect for a CPU, and emits it as an object for x86-64 or AArch64.
 
 use std::ffi::CStr;
 
@@ -6,6 +6,7 @@ use hlolink_contract::OBJECT_ENTRY;
 use llvm_sys::core::*;
 use llvm_sys::debuginfo::LLVMStripModuleDebugInfo;
 use llvm_sys::prelude::*;
+use llvm_sys::target::{LLVMDisposeTargetData, LLVMSetModuleDataLayout};
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::LLVMRunPassesOnFunction;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
@@ -17,8 +18,6 @@ use super::{
 use crate::Cpu;
 use crate::kernel::func::streaming;
 use crate::kernel::func::unit::{Outcome, Unit};
-
-const TRIPLE: &CStr = c"x86_64-unknown-linux-gnu";
 
 /// What is known about a function's memory.
 pub struct Promise<'a> {
@@ -36,15 +35,14 @@ pub fn tuning(cpu: &Cpu) -> String {
     match cpu.to_string().as_str() {
         // SAFETY: LLVM hands over a message.
         "native" => unsafe { take(LLVMGetHostCPUName(), LLVMDisposeMessage) },
-        name if name == "auto" || name.starts_with("x86-64") => "generic".into(),
+        name if name == "auto" || name == "aarch64" || name.starts_with("x86-64") => {
+            "generic".into()
+        }
         name => name.into(),
     }
 }
 
 pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome<'c, Vec<u8>> {
-    if !cfg!(target_arch = "x86_64") {
-        return Err(unit.error("a kernel.func compiles for no CPU but x86-64, and only on one"));
-    }
     let features: Vec<_> = cpu.features().iter().map(|feature| format!("+{feature}")).collect();
     let mut remarks = remarks::Remarks::new();
     if unit.is_dumped() {
@@ -55,8 +53,13 @@ pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome
         if unit.is_dumped() {
             remarks::listen(LLVMGetModuleContext(module), &raw mut remarks);
         }
-        // The first x86-64 with the CPU's features added, so that it uses none that a runtime cannot check.
-        let machine = machine(TRIPLE, c"x86-64", &c_string(&features.join(",")))?;
+        // The CPU's features are added to the oldest, so that it uses none that a runtime cannot check.
+        let (triple, oldest) = architecture(cpu);
+        let machine = machine(triple, oldest, &c_string(&features.join(",")))?;
+        LLVMSetTarget(module, triple.as_ptr());
+        if cpu.is_arm() {
+            move_to_arm(module, machine.0)?;
+        }
         optimise(module, machine.0, cpu, promises)?;
         if unit.is_dumped() {
             LLVMStripModuleDebugInfo(module);
@@ -74,8 +77,44 @@ pub fn emit<'c>(unit: &Unit<'c>, cpu: &Cpu, promises: &[Promise<'_>]) -> Outcome
     object
 }
 
+/// LLVM's triple, and its name for the oldest CPU of that kind.
+fn architecture(cpu: &Cpu) -> (&'static CStr, &'static CStr) {
+    if cpu.is_arm() {
+        (c"aarch64-unknown-linux-gnu", c"generic")
+    } else {
+        (c"x86_64-unknown-linux-gnu", c"x86-64")
+    }
+}
+
+/// The module was made with the data layout of x86-64.
+///
 /// # Safety
 /// Here and below, the objects must be live.
+unsafe fn move_to_arm(module: LLVMModuleRef, machine: LLVMTargetMachineRef) -> Result<(), String> {
+    // SAFETY: the caller's promise. The module copies the layout.
+    unsafe {
+        // LLVM would end the process.
+        if computes_with(module, LLVMTypeKind::LLVMX86_FP80TypeKind) {
+            return Err("Arm has no 'f80'".into());
+        }
+        let layout = Owned(LLVMCreateTargetDataLayout(machine), LLVMDisposeTargetData);
+        LLVMSetModuleDataLayout(module, layout.0);
+    }
+    Ok(())
+}
+
+/// Whether an instruction gives a scalar or a vector of this kind.
+unsafe fn computes_with(module: LLVMModuleRef, kind: LLVMTypeKind) -> bool {
+    // SAFETY: see `move_to_arm`.
+    unsafe {
+        functions(module).flat_map(|function| instructions(function)).any(|op| {
+            let whole = LLVMTypeOf(op);
+            let is_vector = LLVMGetTypeKind(whole) == LLVMTypeKind::LLVMVectorTypeKind;
+            LLVMGetTypeKind(if is_vector { LLVMGetElementType(whole) } else { whole }) == kind
+        })
+    }
+}
+
 unsafe fn optimise(
     module: LLVMModuleRef,
     machine: LLVMTargetMachineRef,
@@ -84,7 +123,6 @@ unsafe fn optimise(
 ) -> Result<(), String> {
     // SAFETY: the caller's promise. A module owns its functions.
     unsafe {
-        LLVMSetTarget(module, TRIPLE.as_ptr());
         for function in functions(module).filter(|&function| LLVMIsDeclaration(function) == 0) {
             let name = name(function);
             set_text(function, "tune-cpu", &tuning(cpu));
@@ -112,8 +150,11 @@ unsafe fn optimise(
         }
         math::offer(module);
         run_passes(module, c"default<O3>", machine)?;
-        if math::define(module, cpu.features().contains(&"fma"))? {
+        if math::define(module, cpu.is_arm() || cpu.features().contains(&"fma"))? {
             run_passes(module, c"always-inline,globaldce,function(early-cse)", machine)?;
+        }
+        if cpu.is_arm() {
+            return Ok(());
         }
         // Only now, since LLVM vectorises no loop that has such a store.
         for promise in promises.iter().filter(|promise| promise.streams) {
