@@ -1,4 +1,4 @@
-//! Compiles the opt driver's C++, and builds the runtime for `hlolink` to embed.
+//! Compiles the C++ of the opt driver and the language server, and builds the runtime for `hlolink` to embed.
 
 #![forbid(unsafe_code)]
 
@@ -11,5 +11,5 @@ fn main() {
 
 fn build() -> anyhow::Result<()> {
     Nested::build_runtime(&hlolink_build::out_dir())?;
-    Llvm::find()?.compile("hlolink_tools_cpp", &["Opt.cpp"])
+    Llvm::find()?.compile("hlolink_tools_cpp", &["Lsp.cpp", "Opt.cpp"])
 }

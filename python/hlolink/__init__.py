@@ -14,6 +14,7 @@ from ._lowering import export_checks
 from ._messages import recv, send, sendrecv
 from ._mpi import NOBODY
 from ._ops import *  # noqa: F403
+from ._opt import lower
 from ._requests import Request, iallreduce, irecv, isend, once_started, wait
 from ._runtime import Error, cuda_device, get_include, get_lib, register_targets
 from .kernels import Body, CSource, CudaSource, Kernel, Symbol, kernel
@@ -46,6 +47,7 @@ __all__ = [
     "isend",
     "jit",
     "kernel",
+    "lower",
     "once_started",
     "plans",
     "rank",

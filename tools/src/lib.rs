@@ -1,10 +1,12 @@
 //! What the `hlolink` and `hlolink-opt` commands do.
 
 pub mod cache;
+pub mod command;
 pub mod doctor;
 mod dtypes;
 mod export;
 mod host;
+mod lsp;
 mod npy;
 mod npz;
 pub mod opt;

@@ -3,9 +3,6 @@
 import abc
 import os
 import re
-import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -15,7 +12,7 @@ import jax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from .. import _lowering, _native
+from .. import _lowering, _native, _opt
 from ._call import UNINITIALIZED, Implementation, Lowered, Request
 
 Code: TypeAlias = str | os.PathLike[str]
@@ -40,18 +37,8 @@ class Compiled(Implementation):
         return []
 
     def lower(self, request: Request) -> Lowered:
-        command = [
-            find_opt(),
-            f"--hlolink-lower=platform={request.platform} checked={int(request.checked)}",
-        ]
-        done = subprocess.run(
-            command,
-            input=self.module(request),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
+        options = f"platform={request.platform} checked={int(request.checked)}"
+        done = _opt.run(options, self.module(request))
         if done.returncode != 0:
             raise ValueError(f"the kernel at {request.site} cannot be compiled:\n{done.stderr}")
         module = ir.Module.parse(done.stdout)
@@ -213,16 +200,3 @@ def paths(name: str, given: Paths) -> str:
 
 def quoted(text: str) -> str:
     return str(ir.StringAttr.get(text))
-
-
-def find_opt() -> str:
-    """On the path, beside Python, or in the checkout whose `.venv` this is."""
-    checkouts = (folder / "target/release" for folder in Path(sys.prefix).parents[:2])
-    folders = [os.environ.get("PATH", ""), Path(sys.executable).parent, *checkouts]
-    named = os.environ.get("HLOLINK_OPT")
-    if found := shutil.which(named or "hlolink-opt", path=os.pathsep.join(map(str, folders))):
-        return found
-    raise FileNotFoundError(
-        f"C, CUDA and MLIR kernels are compiled by {named or 'hlolink-opt'}, which was not found; "
-        "put hlolink-opt on the PATH, or set HLOLINK_OPT to its file"
-    )

@@ -32,11 +32,8 @@ pub fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     crate::progress::show_compiles();
-    let registry = DialectRegistry::new();
-    melior::utility::register_all_dialects(&registry);
+    let registry = all_dialects();
     melior::utility::register_all_passes();
-    // SAFETY: the registry is live.
-    unsafe { hlolink_passes::extend_registry(registry.to_raw()) };
     hlolink_passes::register_passes();
     match run(&registry) {
         Ok(true) => return ExitCode::SUCCESS,
@@ -44,6 +41,15 @@ pub fn main() -> ExitCode {
         Err(error) => report(&format!("hlolink-opt: error: {error:#}")),
     }
     ExitCode::FAILURE
+}
+
+/// Upstream's and hlolink's.
+pub(crate) fn all_dialects() -> DialectRegistry {
+    let registry = DialectRegistry::new();
+    melior::utility::register_all_dialects(&registry);
+    // SAFETY: the registry is live.
+    unsafe { hlolink_passes::extend_registry(registry.to_raw()) };
+    registry
 }
 
 /// MLIR's own help runs to a thousand lines, and its version is LLVM's.
