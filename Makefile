@@ -1,6 +1,6 @@
 # Each target first installs whatever it is missing; see scripts/setup.sh.
 
-.PHONY: demo test test-long test-newest test-sharded test-stress test-apps test-transformations test-gpu test-dist test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
+.PHONY: demo test test-long test-newest test-sharded test-stress test-mpis test-jax test-arm test-apps test-transformations test-gpu test-dist test-install memcheck fuzz dist build plugin bench gpu-bundle docs lint compile package
 .NOTPARALLEL:
 
 # Expanded in each recipe, so that it sees an LLVM that set-up has only just installed.
@@ -12,13 +12,22 @@ LOCAL = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps
         PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_oob_tcp_if_include=lo \
         OMPI_MCA_btl=self,vader UCX_TLS=self,sm
 
-demo: build
+ARM = aarch64-unknown-linux-gnu
+FOR_ARM = CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+          CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS=--sysroot=$(CURDIR)/target/arm-rust \
+          CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
+MULTI_RANK = $(addprefix tests/runtime/,comm/test_mpi.py comm/test_messages.py comm/test_requests.py \
+             transport/test_allreduce.py transport/test_uneven.py pairing)
+NOT_BY_DEFAULT = --exclude hlolink-plugin --exclude hlolink-python --exclude hlolink-mpi-adapter
+
+demo: setup-demo
+	$(RUN) cargo build --release --locked --bin hlolink --bin hlolink-opt
 	@$(RUN) $(LOCAL) examples/train/demo.sh target/demo
 
 test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
-	$(RUN) pytest -m 'not long and not sharded and not stress and not apps and not install and not memcheck'
+	$(RUN) pytest -m 'not long and not sharded and not stress and not apps and not arm and not install and not memcheck'
 
 test-long: setup-test setup-long compile package plugin
 	$(RUN) pytest -m long
@@ -38,6 +47,22 @@ test-sharded: setup-test compile package
 # Many more of the random messages that `make test` sends, with more ranks than cores.
 test-stress: setup-test compile package
 	$(RUN) pytest -m stress -n 0
+
+# The multi-rank tests, on MPIs from their makers' wheels.
+test-mpis: setup-test setup-mpis compile package
+	for mpi in $(or $(ONLY),openmpi5 mpich5 mpich5-abi intel); do \
+	  $(RUN) HLOLINK_TEST_MPI=$$mpi pytest -m 'not long and not stress' $(MULTI_RANK) || exit; done
+
+# The quick tests that depend on JAX's version, with the JAX of VERSION.
+test-jax: setup-test compile package
+	@scripts/setup.sh jax $(VERSION)
+	@.venv/jax-$(VERSION)/bin/pip install -q --disable-pip-version-check --no-deps --force-reinstall target/wheels/*.whl
+	$(RUN) .venv/jax-$(VERSION)/bin/pytest -m 'jax_version and not long and not sharded'
+
+test-arm: setup-arm compile
+	$(RUN) $(FOR_ARM) cargo build --release --locked --target $(ARM) -p hlolink-runtime
+	$(RUN) $(FOR_ARM) HLOLINK_TEST_ROUNDS=100 cargo test --release --locked --target $(ARM) -p hlolink-runtime
+	$(RUN) pytest -m arm
 
 test-apps: setup-test setup-apps package
 	$(RUN) pytest -m apps -n 0
@@ -66,8 +91,10 @@ fuzz: setup-test
 	$(RUN) fuzz/run.sh $(or $(SECONDS),600) $(ONLY)
 
 # Set-up for the tests installs both MPI families.
-dist: setup-test compile package plugin
-	@scripts/dist.sh
+dist: setup-test setup-dist compile plugin
+	@# Beside the other packages, each dependency has the features that it was built with.
+	$(RUN) cargo build --release --locked --workspace $(NOT_BY_DEFAULT) --lib --bins
+	$(RUN) scripts/dist.sh
 
 build: setup-base compile package
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs what has been built into target/dist: a tarball and a wheel. `make dist` runs this.
+# Packs the tools and the package into target/dist: a tarball and two wheels. `make dist` runs this.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -15,8 +15,8 @@ for family in openmpi mpich; do
     exit 1
   fi
 done
-install -Ds -t "$root/bin" "$built"/{hlolink,hlolink-opt}
-install -Ds -t "$root/lib" "$built"/libhlolink_{runtime,mpi_openmpi,mpi_mpich}.so target/plugin/libhlolink_plugin.so
+for tool in hlolink hlolink-opt; do install -Ds "$built/start-$tool" "$root/bin/$tool"; done
+install -Ds -t "$root/lib" "$built"/libhlolink_{tools,runtime,mpi_openmpi,mpi_mpich}.so target/plugin/libhlolink_plugin.so
 install -Dm644 -t "$root/include" runtime/include/*.h
 mkdir -p "$root/lib/pkgconfig"
 cat >"$root/lib/pkgconfig/hlolink.pc" <<PC
@@ -38,6 +38,9 @@ done
 tar -c --exclude=__pycache__ README.md LICENSE docs examples | tar -x -C "$root"
 
 tar -czf "$root.tar.gz" --owner=0 --group=0 --sort=name -C target/dist "$name"
+python scripts/compiler_wheel.py "$version" "$root" target/dist
 rm -r "$root"
-cp target/wheels/*.whl target/dist
+
+# Zig's linker knows the symbols of every glibc, so that this wheel can be for an old one.
+maturin build --release --locked --quiet --zig --compatibility manylinux_2_28 --target-dir target/portable -o target/dist
 ls -1 target/dist/*

@@ -1,4 +1,4 @@
-"""Writes docs/ops.md and docs/passes.md from the ODS files, the lit tests and hlolink-opt."""
+"""Writes docs/ops.md, docs/passes.md and docs/python.md from the sources and from hlolink-opt."""
 
 import json
 import os
@@ -7,6 +7,8 @@ import subprocess
 import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import python_reference
 
 ROOT = Path(__file__).parent.parent
 LLVM = Path(os.environ.get("MLIR_SYS_220_PREFIX", "/usr/lib/llvm-22"))
@@ -169,7 +171,8 @@ def pages() -> dict[Path, str]:
     ]
     passes = ["# Passes", NOTICE.format("lit/passes")]
     passes += [section for name in PASSES for section in one_pass(name, listing)]
-    texts = {"ops.md": ops, "passes.md": passes}
+    python = ["# The Python API", NOTICE.format("python/hlolink"), *python_reference.page()]
+    texts = {"ops.md": ops, "passes.md": passes, "python.md": python}
     return {ROOT / "docs" / name: "\n\n".join(text) + "\n" for name, text in texts.items()}
 
 

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tarfile
 import warnings
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -151,9 +152,55 @@ def test_the_tarball(machine):
     assert "hlolink_cpu_barrier" in succeeded(execute([LLVM / "bin/mlir-opt", *load, *lower]))
 
 
-def test_the_wheel(machine):
-    machine.shell(command("pip install target/"))
+KERNELS = """import hlolink, jax.numpy as jnp, numpy as np
+body = '''kernel.func @square(%x: memref<?xf32>) outs(%y: memref<?xf32>) {
+  linalg.square ins(%x : memref<?xf32>) outs(%y : memref<?xf32>)
+  kernel.return
+}'''
+source = "void seven(float *y, const void **x) { *y = 7; }"
+for code, wanted in [(hlolink.Body(body), 9), (hlolink.CSource(source, "seven", "xla"), 7)]:
+    assert hlolink.kernel(code, out=lambda x: x)(jnp.float32([3]))[0] == wanted
+assert "hlolink_cuda_barrier" in hlolink.lower("func.func @main() { mpi.barrier\\n return }", platform="cuda")"""
+
+
+def test_the_wheels(machine):
+    machine.shell(command("pip install --find-links"))
     machine.check_package()
+    machine.run("python", "-c", KERNELS)
+    shutil.copytree(ROOT / "runtime/include", machine.folder / "include")
+    machine.check_demo(machine.folder / "examples")
+
+    # The environment's own MPI, without the environment being active.
+    machine.shell("pip install -q mpich==5.0.2")
+    inactive = STRANGER | {"HLOLINK_PJRT_PLUGIN": "unused"}
+    launch = ["venv/bin/mpiexec", "-n", 2]
+    assert f"{machine.venv}/lib/libmpi" in machine.run(
+        *launch, "venv/bin/hlolink", "doctor", **inactive
+    )
+    script = (
+        "import hlolink; hlolink.init(); assert 'venv/lib/libmpi' in open('/proc/self/maps').read()"
+    )
+    machine.run(*launch, "venv/bin/python", "-c", script, **inactive)
+
+
+@pytest.mark.parametrize(("name", "minor"), [("hlolink", 28), ("hlolink_compiler", 34)])
+def test_the_wheels_tags_are_true(name, minor):
+    [wheel] = ROOT.glob(f"target/dist/{name}-*-manylinux_2_{minor}_*.whl")
+    shown = succeeded(execute([sys.executable, "-m", "auditwheel", "show", wheel]))
+    needed = re.search(
+        r'is consistent with the following platform tag: "manylinux_2_(\d+)_',
+        " ".join(shown.split()),
+    )
+    assert needed and int(needed[1]) <= minor, shown
+    assert wheel.stat().st_size < 80e6
+
+
+def test_the_wheels_adapters_are_for_an_old_glibc_too():
+    """They lie within the runtime, where auditwheel does not look."""
+    [wheel] = ROOT.glob("target/dist/hlolink-*.whl")
+    runtime = zipfile.ZipFile(wheel).read("hlolink/lib/libhlolink_runtime.so")
+    assert runtime.count(b"\x7fELF\x02") >= 4
+    assert max(map(int, re.findall(rb"\0GLIBC_2\.(\d+)", runtime))) <= 28
 
 
 def test_cargo_install(machine):
@@ -199,7 +246,7 @@ def test_pip_names_a_missing_package(machine):
 
 def test_the_crates_pack_for_publishing(tmp_path):
     flags = ["--workspace", "--no-verify", "--allow-dirty", "--target-dir", tmp_path]
-    private = ["hlolink-tests", "hlolink-fuzz", "hlolink-embed-example"]
+    private = ["hlolink-tests", "hlolink-fuzz", "hlolink-embed-example", "hlolink-shipped"]
     done = execute(
         ["cargo", "package", *flags, *(f"--exclude={name}" for name in private)], cwd=ROOT
     )

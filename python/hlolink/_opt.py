@@ -61,5 +61,6 @@ def _find() -> str:
         return found
     raise FileNotFoundError(
         f"C, CUDA and MLIR kernels are compiled by {named or 'hlolink-opt'}, which was not found; "
-        "pip install 'hlolink[compiler]', put hlolink-opt on the PATH, or set HLOLINK_OPT to its file"
+        "pip install 'hlolink[compiler]', put hlolink-opt on the PATH, "
+        "or set HLOLINK_OPT to its file"
     )

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import other_mpis
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -80,7 +81,7 @@ def tensor(array):
 
 def execute(command, env=None, deadline=DEADLINE, **options):
     """Runs a command, and kills all that it started if it passes the deadline. None unsets a variable."""
-    env = os.environ | ENVIRONMENT | (env or {})
+    env = other_mpis.adapt(os.environ | ENVIRONMENT | (env or {}))
     process = subprocess.Popen(
         list(map(str, command)),
         env={name: value for name, value in env.items() if value is not None},
@@ -117,7 +118,7 @@ def failed(done):
 
 
 def mpirun(family, ranks):
-    launcher = shutil.which(f"mpirun.{family}")
+    launcher = other_mpis.launcher() or shutil.which(f"mpirun.{family}")
     if launcher is None:
         pytest.skip(f"mpirun.{family} is not installed")
     return [launcher, "-n", ranks]

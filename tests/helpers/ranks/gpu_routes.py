@@ -56,7 +56,7 @@ def holds(tensor, value):
 
 def only_after(first, name):
     """Every rank but `first` waits here until that one has got here. This uses no call of hlolink's."""
-    if RANK == first:
+    if first == RANK:
         Path(name).touch()
     while not Path(name).exists():
         time.sleep(0.01)

@@ -1,6 +1,7 @@
 """Who is in the job, and on which MPI: nested launchers, Slurm, and the libraries of a process."""
 
 import importlib.util
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -104,12 +105,92 @@ def mpich_5():
     return MPICH_5
 
 
-def test_the_standard_abi_is_refused(count, mpich_5):
-    launch = [mpich_5 / "bin/mpiexec", "-n", 2, *count]
-    error = failed(execute(launch, {"HLOLINK_MPI_LIBRARY": str(mpich_5 / "lib/libmpi_abi.so.1")}))
-    assert "libmpi_abi.so.1" in error and "has MPI's standard ABI" in error
-    own_abi = {"HLOLINK_MPI_LIBRARY": str(mpich_5 / "lib/libmpi.so.12")}
-    assert counts(execute(launch, own_abi)) == ["2", "2"]
+@pytest.mark.parametrize("library", ["libmpi.so.12", "libmpi_abi.so.1"])
+def test_both_abis_of_mpich_5(count, mpich_5, library):
+    env = {"HLOLINK_MPI_LIBRARY": str(mpich_5 / "lib" / library), "HLOLINK_PLAN": "mpi"}
+    assert counts(execute([mpich_5 / "bin/mpiexec", "-n", 2, *count], env)) == ["2", "2"]
+
+
+def findings(done):
+    return dict(re.split(r"\s\s+", line, maxsplit=1) for line in succeeded(done).splitlines())
+
+
+def environment_with(folder, library, name, mark="pyvenv.cfg"):
+    """The folder of an environment whose MPI has this name."""
+    (folder / "lib").mkdir(parents=True)
+    (folder / mark).touch()
+    (folder / "lib" / name).symlink_to(library)
+    # The wheel's library finds its own dependencies there.
+    (folder / "lib/mpich").symlink_to(MPICH_5 / "lib/mpich")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("variable", "mark", "name"),
+    [
+        ("VIRTUAL_ENV", "pyvenv.cfg", "libmpi.so.12"),
+        ("CONDA_PREFIX", "conda-meta", "libmpi.so.0"),
+        ("LD_LIBRARY_PATH", "unused", "libmpi_gnu_123.so.12"),
+    ],
+)
+def test_the_users_mpi_comes_before_the_systems(tmp_path, mpich_5, variable, mark, name):
+    prefix = environment_with(tmp_path, mpich_5 / "lib/libmpi.so.12", name, mark)
+    env = {"HLOLINK_PJRT_PLUGIN": "unused"}
+    env[variable] = str(prefix / "lib" if variable == "LD_LIBRARY_PATH" else prefix)
+    found = findings(execute([mpich_5 / "bin/mpiexec", "-n", 2, HLOLINK, "doctor"], env))
+    assert found["MPI library"] == str(prefix / "lib" / name)
+    assert str(prefix) in findings(execute([HLOLINK, "doctor"], env))["MPICH"]
+
+    text = "import hlolink; print(hlolink.size(), open('/proc/self/maps').read().count('mpich5/lib/libmpi.so') > 0)"
+    launch = [mpich_5 / "bin/mpiexec", "-n", 2, sys.executable, "-c", text]
+    assert succeeded(execute(launch, env)).splitlines() == ["2 True"] * 2
+
+
+def test_only_pmix_lets_the_environment_choose_the_family(tmp_path, mpich_5):
+    prefix = environment_with(tmp_path, mpich_5 / "lib/libmpi.so.12", "libmpi.so.12")
+    env = {"CONDA_PREFIX": str(prefix)}
+    assert "Open MPI" in findings(execute([*mpirun("openmpi", 2), HLOLINK, "doctor"], env))["MPI"]
+    alone = findings(execute([HLOLINK, "doctor"], env | {"PMIX_RANK": "0"}))
+    assert alone["MPI library"] == str(prefix / "lib/libmpi.so.12")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_variable_chooses_the_thread_level(family):
+    doctor = [*mpirun(family, 2), HLOLINK, "doctor"]
+    found = findings(execute(doctor, {"HLOLINK_THREAD_LEVEL": "serialized"}))
+    assert (found["thread level"], found["allreduce"]) == ("MPI_THREAD_SERIALIZED", "right")
+    error = failed(execute(doctor, {"HLOLINK_THREAD_LEVEL": "single"}))
+    assert "HLOLINK_THREAD_LEVEL is 'single', but must be serialized or multiple" in error
+
+
+@long
+def test_the_advice_on_a_low_thread_level_works():
+    text = """import concurrent.futures, mpi4py
+mpi4py.rc.thread_level = "funneled"
+from mpi4py import MPI
+print(concurrent.futures.ThreadPoolExecutor().submit(lambda: int(hlolink.allreduce(1))).result())"""
+    [advice] = set(re.findall(r"for mpi4py is (\w+)=(\w+)", failed(script("openmpi", 2, text))))
+    assert succeeded(script("openmpi", 2, text, env=dict([advice]))).split() == ["2", "2"]
+
+
+@pytest.mark.parametrize("option", ["pmix", "pmi2"])
+@long
+def test_the_manuals_batch_script(job, option):
+    """It runs explicit calls and then a sharded program, here on one node."""
+    [text] = re.findall(r"(?s)```sh\n(#!/bin/bash.*?)```", (ROOT / "docs/cluster.md").read_text())
+    batch = job.write(text.replace("--mpi=pmix", f"--mpi={option}"), "job.sh")
+    x = np.float32([1, 2])
+    job.write(function("%y0 = mpi.allreduce sum %x0 : tensor<2xf32>", [x], [x]), "lowered.mlir")
+    for rank in range(2):
+        np.save(job.folder / f"x{rank}.npy", x)
+    (job.folder / "examples").symlink_to(ROOT / "examples")
+    size = ["--nodes=1", "--ntasks-per-node=2", "--cpus-per-task=1"]
+    path = f"{HLOLINK.parent}:{Path(sys.executable).parent}"
+    submit = f"PATH={path}:$PATH sbatch --wait --output=log {' '.join(size)} {batch} || cat log >&2"
+    done = slurm.run(job.folder, "sh", "-c", submit)
+    assert done.stderr == ""
+    assert np.load(job.folder / "y1.npy").tolist() == [2, 4]
+    assert "with jax.device_count() = 2" in (job.folder / "log").read_text()
 
 
 @pytest.fixture(params=FAMILIES)
