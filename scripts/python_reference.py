@@ -26,11 +26,11 @@ def parameters(function: ast.FunctionDef) -> str:
     for parameter in ast.walk(function.args):
         if isinstance(parameter, ast.arg):
             parameter.annotation = None
-    return ast.unparse(function.args).removeprefix("self").removeprefix(", ")
+    return ast.unparse(function.args).removeprefix("self").removeprefix("cls").removeprefix(", ")
 
 
 def signature(thing: Any) -> str:
-    if inspect.isfunction(thing):
+    if inspect.isfunction(thing) or inspect.ismethod(thing):
         return f"({parameters(definition(thing))})"
     if inspect.isroutine(thing):
         return str(inspect.signature(thing)).replace("self, /, ", "").replace("self, /", "")
@@ -54,7 +54,8 @@ def described(name: str, thing: Any) -> str:
 def members(owner: type) -> list[str]:
     """Those that have no docstring are for the package's own use."""
     rows = []
-    for name, member in vars(owner).items():
+    for name in vars(owner):
+        member = getattr(owner, name)
         is_documented = (
             inspect.isroutine(member) or isinstance(member, property)
         ) and member.__doc__
