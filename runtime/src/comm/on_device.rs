@@ -52,8 +52,8 @@ impl Communicator {
         Ok(taken)
     }
 
-    /// Has NCCL start an allreduce of some operands, if it is connected and serves them. This waits for no
-    /// other rank, so it cannot connect.
+    /// Has NCCL start an allreduce of some operands, if it is connected and serves them. This must not wait
+    /// for another rank, so it cannot connect.
     pub fn start_on_device(
         &mut self,
         request: &Request<'_>,

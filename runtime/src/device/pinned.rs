@@ -32,19 +32,30 @@ static IDLE: Mutex<BTreeMap<usize, Vec<Slot>>> = Mutex::new(BTreeMap::new());
 
 /// Lends two slots, for copies on this stream alone. A call that is made again gets the same ones.
 pub fn with_slots<T>(stream: &Stream, body: impl FnOnce([&mut Slot; 2]) -> Result<T>) -> Result<T> {
-    let mut first = Lease::new(stream)?;
-    let mut second = Lease::new(stream)?;
+    // One that another stream still copies from would make this stream wait for that one.
+    let is_free =
+        |slot: &Slot| slot.stream == stream.raw().addr() || matches!(slot.is_ready(), Ok(true));
+    let mut first = Lease::of_one_that(stream, is_free)?;
+    let mut second = Lease::of_one_that(stream, is_free)?;
     body([first.slot(), second.slot()])
 }
 
 impl Lease {
-    pub fn new(stream: &Stream) -> Result<Self> {
+    /// A slot with room for so many bytes. Neither getting it nor filling it waits for the device.
+    pub fn ready(stream: &Stream, bytes: usize) -> Result<Self> {
+        let fits = |slot: &Slot| slot.room().len() >= bytes && matches!(slot.is_ready(), Ok(true));
+        let mut lease = Self::of_one_that(stream, fits)?;
+        if lease.slot().room().len() < bytes {
+            // So messages that keep growing leave few slots behind.
+            lease.slot().reserve(stream, bytes.next_power_of_two())?;
+        }
+        Ok(lease)
+    }
+
+    fn of_one_that(stream: &Stream, suits: impl Fn(&Slot) -> bool) -> Result<Self> {
         let mut all = lock(&IDLE);
         let idle = all.entry(stream.context()).or_default();
-        // One that another stream still copies from would make this stream wait for that one.
-        let is_free =
-            |slot: &Slot| slot.stream == stream.raw().addr() || matches!(slot.is_ready(), Ok(true));
-        let slot = match idle.iter().rposition(is_free) {
+        let slot = match idle.iter().rposition(suits) {
             Some(index) => idle.remove(index),
             None => Slot::new(stream)?,
         };

@@ -343,9 +343,20 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return !event->stream ? sticky : put(stream, [then = *event] { then.stream->await(then.mark); });
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream) {
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
+  static char only;
+  bool is_on_device = properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                      properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  return is_on_device ? (*pool = (CUmemoryPool)&only, CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute, void *) {
+  return pool ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemoryPool pool, CUstream) {
   IN_CONTEXT;
-  return bytes ? (*address = standin_allocate(bytes), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
+  return bytes && pool ? (*address = standin_allocate(bytes), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {

@@ -157,6 +157,42 @@ def sends_that_need_a_buffer():
     holds(total, 3)
 
 
+def a_ring_of_two_kinds_of_call():
+    """Rank 0 sends and then receives, while the others do both at once. That needs no buffer."""
+    halo(are_known=True)
+    for _ in range(5):
+        own, result = full(RANK, MIB), full(-1, MIB)
+        if RANK == 0:
+            send(own, LEFT)
+            result = recv(RIGHT, length=MIB)
+        else:
+            known = {"known_destinations": [LEFT], "known_sources": [RIGHT]}
+            operands = [own, number(LEFT), number(RIGHT)]
+            mpi("sendrecv", operands, [result], send_tag=0, recv_tag=0, **known)
+        holds(result, RIGHT)
+
+
+def receives_go_on_behind_a_waiting_send():
+    """Rank 1's isend waits for its stream, that for rank 0, and rank 0 for rank 1's receives."""
+    total = full(1)
+    allreduce(total)
+    if RANK == 0:
+        only_after(1, "started")
+        for value in range(4):
+            send(full(value, MIB // 4), 1)
+    requests = [irecv(0) for _ in range(4)] if RANK == 1 else []
+    allreduce(total)
+    if RANK == 0:
+        holds(recv(1), 9)
+    elif RANK == 1:
+        sending = isend(full(9), 0)
+        only_after(1, "started")
+        for value, request in enumerate(requests):
+            holds(wait(request, full(-1, MIB // 4)), value)
+        wait(sending)
+    holds(total, 9)
+
+
 def an_older_receive_comes_first():
     halo(are_known=True)
     if RANK == 0:

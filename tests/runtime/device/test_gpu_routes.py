@@ -32,6 +32,8 @@ def test_nccl_spares_the_host(tmp_path, scenario):
     "scenario",
     [
         "sends_that_need_a_buffer",
+        "a_ring_of_two_kinds_of_call",
+        "receives_go_on_behind_a_waiting_send",
         "an_older_receive_comes_first",
         "a_stream_that_waits_holds_no_request_up",
     ],

@@ -31,8 +31,7 @@ impl Channel<'_> {
             self.address(call, &mut request, to, tensors.iter().map(Buffer::shape))?;
         let held = Held::copy_of(stream, tensors)?;
         let lease = self.mailbox.side_stream(stream)?.after(stream, |side| {
-            let mut lease = Lease::new(side)?;
-            lease.slot().reserve(side, held.memory().bytes)?;
+            let mut lease = Lease::ready(side, held.memory().bytes)?;
             lease.slot().download(side, [(0, held.memory())])?;
             held.free(side).map(|()| lease)
         })?;
@@ -164,8 +163,7 @@ impl Mailbox {
 
 fn upload(stream: &Stream, tensors: &[&[u8]]) -> Result<Held> {
     let total = tensors.iter().map(|tensor| room(tensor.len())).sum();
-    let mut lease = Lease::new(stream)?;
-    lease.slot().reserve(stream, total)?;
+    let mut lease = Lease::ready(stream, total)?;
     let mut rest = lease.slot().bytes(total)?;
     for tensor in tensors {
         let padded = rest.split_off_mut(..room(tensor.len())).unwrap_or_default();

@@ -66,7 +66,7 @@ impl Mailbox {
     }
 }
 
-/// A pair's place in the one order in which all ranks take their pairs, so that none waits for another in a
+/// A pair's place in the one order in which all ranks set their pairs up, so that none waits for another in a
 /// circle. Along each axis of a grid, every second pair comes first, so that no chain of waits is long.
 pub fn turn(one: usize, other: usize) -> [usize; 3] {
     let (first, distance) = (one.min(other), one.abs_diff(other));

@@ -35,6 +35,8 @@ pub fn floats_to_keys(
 ) -> Result<()> {
     let count = pair.from.bytes / dtype.size();
     assert_eq!(pair.to.bytes, count * dtype.size().max(4));
+    // Loading may wait for the device, which by then could be waiting in NCCL for another rank.
+    loaded(stream, Kernel::ToFloats(dtype))?;
     launch(stream, Kernel::ToKeys(dtype), pair, count, [nan_is_least.into(), 0, 0])
 }
 
@@ -42,6 +44,16 @@ pub fn keys_to_floats(stream: &Entered, pair: Pair<'_>, dtype: DType) -> Result<
     let count = pair.to.bytes / dtype.size();
     assert_eq!(pair.from.bytes, count * dtype.size().max(4));
     launch(stream, Kernel::ToFloats(dtype), pair, count, [0; 3])
+}
+
+fn loaded(stream: &Entered, kernel: Kernel) -> Result<&'static dyn Function> {
+    static LOADED: Table<(usize, Kernel), Box<dyn Function>> = Table::new();
+    let key = (stream.context, kernel);
+    let load = || {
+        let function = CudaModule::load(stream, kernel.ptx().as_bytes())?.function("hlolink")?;
+        Ok::<_, Error>((key, function))
+    };
+    Ok(&**LOADED.get_or_make(&[], |&known| known == key, load)?)
 }
 
 /// Runs a thread for each of `count` elements.
@@ -53,13 +65,7 @@ fn launch(
     [first, second, third]: [u64; 3],
 ) -> Result<()> {
     const THREADS: usize = 256;
-    static LOADED: Table<(usize, Kernel), Box<dyn Function>> = Table::new();
-    let key = (stream.context, kernel);
-    let load = || {
-        let function = CudaModule::load(stream, kernel.ptx().as_bytes())?.function("hlolink")?;
-        Ok::<_, Error>((key, function))
-    };
-    let function = LOADED.get_or_make(&[], |&known| known == key, load)?;
+    let function = loaded(stream, kernel)?;
     let grid = [count.div_ceil(THREADS) as u32, 1, 1];
     let sizes = Launch { grid, block: [THREADS as u32, 1, 1], shared_bytes: 0 };
     let mut values = [from.address, to.address, count as u64, first, second, third];

@@ -7,6 +7,7 @@ mod driver;
 mod event;
 mod kernels;
 mod module;
+mod pool;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -155,8 +156,9 @@ impl Device for Cuda {
 
     fn allocate(&self, stream: &Entered, bytes: usize) -> Result<u64> {
         let mut address = 0;
+        let pool = pool::of(stream, self.ordinal(stream)?)?;
         // SAFETY: see the top of the file.
-        unsafe { cu!(cuMemAllocAsync(&mut address, bytes, stream.raw.cast())) }?;
+        unsafe { cu!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream.raw.cast())) }?;
         Ok(address)
     }
 

@@ -9,7 +9,7 @@ use super::extremes::{key_type, with_keys};
 use super::messages::Message;
 use super::tensor::Tensor;
 use crate::buffer::Buffer;
-use crate::device::{Held, Memory, SideStream, Stream, one_after_another};
+use crate::device::{Held, Memory, Stream, one_after_another};
 use crate::error::{Error, Result};
 use crate::transport::request::Request;
 
@@ -68,7 +68,7 @@ impl Nccl {
         operands: &[Buffer<'_>],
     ) -> Result<Held> {
         self.check_context(stream)?;
-        let side = self.side.take().map_or_else(|| SideStream::beside(stream), Ok)?;
+        let side = self.side.clone();
         let mut held = Held::copy_of(stream, operands)?;
         side.after(stream, |side| {
             let in_place = |((offset, own), operand): ((usize, Memory<'_>), &Buffer<'_>)| {
@@ -78,7 +78,6 @@ impl Nccl {
             self.run(side, request, &tensors)?;
             held.is_filled_by(side)
         })?;
-        self.side = Some(side);
         Ok(held)
     }
 

@@ -1,6 +1,7 @@
 //! NCCL's communicators, and its groups of calls.
 
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t as Type, ncclUniqueId};
 
@@ -23,11 +24,11 @@ pub struct Nccl {
     pub(super) size: usize,
     /// How many it has put on a stream.
     pub collectives: u64,
-    /// For its non-blocking calls. On a shared stream, those of two communicators would wait for each other.
-    pub(super) side: Option<SideStream>,
+    /// For calls that must run beside another communicator's. On one stream, they would wait for each other.
+    pub(super) side: Rc<SideStream>,
 }
 
-// SAFETY: any thread may use a communicator, one at a time.
+// SAFETY: any thread may use a communicator, one at a time. No copy of `side` outlasts a call.
 unsafe impl Send for Nccl {}
 
 pub fn new_id() -> Result<Id> {
@@ -54,12 +55,13 @@ impl Nccl {
     pub fn join(id: Id, (rank, size): (usize, usize), stream: &Stream) -> Result<Self> {
         // Starting waits for the device, which must not be waiting for a peer that is also here.
         stream.drain()?;
+        let side = Rc::new(SideStream::beside(stream)?);
         let (mut raw, id) = (null_mut(), ncclUniqueId { internal: bytemuck::cast(id) });
         // SAFETY: the stream's context is current.
         unsafe { nccl!(ncclCommInitRank(&mut raw, size as i32, id, rank as i32)) }?;
         // SAFETY: it is forgotten before it is destroyed.
         unsafe { watch::add(raw) };
-        Ok(Self { raw, context: stream.context(), rank, size, collectives: 0, side: None })
+        Ok(Self { raw, context: stream.context(), rank, size, collectives: 0, side })
     }
 
     pub(super) fn check_context(&self, stream: &Stream) -> Result<()> {
@@ -87,13 +89,18 @@ pub(super) fn as_one_group(
     enqueue: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let start = stream.mark()?;
+    group(enqueue)?;
+    watch::queued(what, start, stream.mark()?);
+    Ok(())
+}
+
+/// The same, with no watch kept on it.
+pub(super) fn group(enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
     // SAFETY: each group that is started is ended.
     unsafe { nccl!(ncclGroupStart()) }?;
     let enqueued = enqueue();
     // SAFETY: as above.
-    enqueued.and(unsafe { nccl!(ncclGroupEnd()) })?;
-    watch::queued(what, start, stream.mark()?);
-    Ok(())
+    enqueued.and(unsafe { nccl!(ncclGroupEnd()) })
 }
 
 /// The outcome, or an error if any rank's is one.

@@ -1,7 +1,8 @@
 //! NCCL's sends and receives. They have no tags, and pair up in the order in which they are given.
 
 use super::api::nccl;
-use super::comm::{BYTE, Nccl, as_one_group};
+use super::comm::{BYTE, Nccl, as_one_group, group};
+use super::watch;
 use crate::device::{Memory, Stream};
 use crate::error::Result;
 
@@ -14,9 +15,29 @@ pub struct Message<'a> {
 }
 
 /// Puts messages on the stream as one group. Each holds the stream up until its peer's stream has got as far.
+/// Those of one communicator must follow one another.
 pub fn exchange(stream: &Stream, what: String, messages: &[Message<'_>]) -> Result<()> {
-    let mut messages = messages.iter().filter(|message| message.memory.bytes > 0);
-    as_one_group(stream, what, || messages.try_for_each(|message| message.enqueue(stream)))
+    let messages: Vec<_> = messages.iter().filter(|message| message.memory.bytes > 0).collect();
+    let mut comms: Vec<_> = messages.iter().map(|message| message.comm).collect();
+    comms.dedup_by_key(|comm| comm.raw);
+    if comms.len() <= 1 {
+        let enqueue = || messages.iter().try_for_each(|message| message.enqueue(stream));
+        return as_one_group(stream, what, enqueue);
+    }
+    // On one stream, NCCL would serve the communicators in turn, and a ring of ranks could wait in a circle.
+    let start = stream.mark()?;
+    for comm in &comms {
+        comm.check_context(stream)?;
+        comm.side.with(|side| side.follow(&*start))?;
+    }
+    let enqueue_beside =
+        |message: &&Message<'_>| message.comm.side.with(|side| message.enqueue(side));
+    group(|| messages.iter().try_for_each(enqueue_beside))?;
+    for comm in &comms {
+        stream.follow(&*comm.side.with(Stream::mark)?)?;
+    }
+    watch::queued(what, start, stream.mark()?);
+    Ok(())
 }
 
 impl Message<'_> {
