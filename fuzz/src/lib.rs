@@ -1,8 +1,10 @@
 //! A fuzz target for each parser. `fuzz/run.sh` runs them, and `inputs/` keeps what they have found.
 
+mod arrays;
 mod attributes;
 mod cache;
 mod descriptor;
+mod export;
 mod grammar;
 mod mutate;
 mod plan;
@@ -23,7 +25,7 @@ pub struct Target {
 #[macro_export]
 macro_rules! with_targets {
     ($then:ident) => {
-        $then! { grammar, descriptor, attributes, plan, cache, taichi, trace }
+        $then! { grammar, descriptor, attributes, plan, cache, taichi, trace, arrays, export }
     };
 }
 

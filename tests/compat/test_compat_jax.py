@@ -9,6 +9,7 @@ from jobs import ROOT, digest_of_folder, script, succeeded
 EXPORTS = {
     "0.1.0-jax": "c217397a9dcdde55e2f2c0c1224ee0e689afbc1f44c1ef539ce85f6a6f4f3477",
     "0.1.0-baseline-jax": "221f7ac362a08c8d587ee51cea77974a2bebd98a6f09d7623b147d84bad69a6c",
+    "contract-2-jax": "5673bb4f8ea3c25e90d9835b55cfc8140b2fa6381fb255601d616fb344348ce7",
 }
 RUN = """import json, pathlib
 expected = json.loads(pathlib.Path("expected.json").read_text())

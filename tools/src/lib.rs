@@ -18,6 +18,15 @@ mod runtime;
 mod shard;
 pub mod trace;
 
+/// The readers of arrays and exports, for the fuzz targets alone.
+#[doc(hidden)]
+pub mod readers {
+    pub use crate::export::serialized::read as read_export;
+    pub use crate::npy::{Array, header as npy_header};
+    pub use crate::npz::{Archive, encode as encode_npz};
+    pub use crate::shard::Tile;
+}
+
 use std::io::{Read, Write};
 use std::path::Path;
 use std::process::ExitCode;

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod format;
-mod serialized;
+pub mod serialized;
 
 use anyhow::{Context, Result, ensure};
 use hlolink_passes::Options;
