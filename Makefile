@@ -13,8 +13,8 @@ LOCAL = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps
         OMPI_MCA_btl=self,vader UCX_TLS=self,sm
 
 ARM = aarch64-unknown-linux-gnu
-FOR_ARM = CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
-          CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS=--sysroot=$(CURDIR)/target/arm-rust \
+FOR_ARM = RUSTC=$(CURDIR)/target/arm-rust/bin/rustc CARGO_TARGET_DIR=$(CURDIR)/target/arm \
+          CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
           CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
 MULTI_RANK = $(addprefix tests/runtime/,comm/test_mpi.py comm/test_messages.py comm/test_requests.py \
              transport/test_allreduce.py transport/test_uneven.py pairing)
@@ -61,7 +61,7 @@ test-jax: setup-test compile package
 
 test-arm: setup-arm compile
 	$(RUN) $(FOR_ARM) cargo build --release --locked --target $(ARM) -p hlolink-runtime
-	$(RUN) $(FOR_ARM) HLOLINK_TEST_ROUNDS=100 cargo test --release --locked --target $(ARM) -p hlolink-runtime
+	$(RUN) $(FOR_ARM) HLOLINK_TEST_ROUNDS=100 cargo test --release --locked --tests --target $(ARM) -p hlolink-runtime
 	$(RUN) pytest -m arm
 
 test-apps: setup-test setup-apps package

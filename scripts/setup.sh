@@ -10,8 +10,8 @@
 #                                 in .venv/cuda-* each supported JAX with its CUDA plugin
 #        setup.sh jax VERSION     those of base, and that JAX in .venv/jax-VERSION
 #        setup.sh mpis            those of base, and under target/ Open MPI 5, MPICH 5 and Intel MPI
-#        setup.sh arm             those of base, QEMU, a C compiler for Arm, and under target/ Rust's
-#                                 standard library and MPICH 5 for it
+#        setup.sh arm             those of base, QEMU, a C compiler for Arm, and under target/ Rust
+#                                 and MPICH 5 for it
 #        setup.sh dist            those of base, Zig and auditwheel
 #        setup.sh memcheck        those of base, and valgrind
 #        setup.sh apps            those of base, mpi4jax, Veros, and in .venv/apps NetKet and other
@@ -119,14 +119,14 @@ install_mpi_wheel() {
   .venv/bin/pip install -q --disable-pip-version-check --no-warn-script-location --prefix "$1" "$2"
 }
 
-# Rust's library must be of the compiler's own version.
+# Rust's library must be of its compiler's own version, so that comes with it.
 install_for_arm() {
-  local version wheels=(--only-binary :all: --platform manylinux_2_28_aarch64)
+  local rust=({rust,rust-std-{x86_64,aarch64}-unknown-linux-gnu}=1.94.0)
+  local wheels=(--only-binary :all: --platform manylinux_2_28_aarch64)
   if [[ ! -d target/arm-rust ]]; then
-    have micromamba || { echo "setup: install micromamba, which fetches Rust's library for Arm" >&2 && exit 1; }
-    version=$(rustc --version | cut -d' ' -f2)
-    echo "setup: installing the library of Rust $version for Arm into target/arm-rust"
-    micromamba create -qy -p "$PWD/target/arm-rust" -c conda-forge --no-deps "rust-std-aarch64-unknown-linux-gnu=$version"
+    have micromamba || { echo "setup: install micromamba, which fetches Rust for Arm" >&2 && exit 1; }
+    echo "setup: installing ${rust[*]} into target/arm-rust"
+    micromamba create -qy -p "$PWD/target/arm-rust" -c conda-forge --no-deps "${rust[@]}"
   fi
   if [[ ! -d target/arm-mpich5 ]]; then
     echo "setup: installing MPICH 5 for Arm into target/arm-mpich5"

@@ -9,7 +9,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jobs import ELEMENTS, ROOT, Job, execute, succeeded
 
-BUILT = ROOT / "target/aarch64-unknown-linux-gnu/release"
+BUILT = ROOT / "target/arm/aarch64-unknown-linux-gnu/release"
 
 
 def compile_c(source, output):
