@@ -13,6 +13,7 @@ def children(file):
     names = re.findall(r"(?m)^(?:pub(?:\(\w+\))? )?mod (\w+);", file.read_text())
     folder = file.with_suffix("") if file.with_suffix("").is_dir() else file.parent
     candidates = [folder / path for name in names for path in [f"{name}.rs", f"{name}/mod.rs"]]
+    candidates += [file.parent / path for path in re.findall(r'#\[path = "(.*)"', file.read_text())]
     return [path for path in candidates if path.exists()]
 
 

@@ -59,6 +59,8 @@ def test_no_file_stays_when_a_signal_ends_the_run(job, out, ending):
     # Opened for both, so that neither side waits for the other to open it.
     pipe = os.open(out / "y1-0.npy", os.O_RDWR)
     command = [HLOLINK, "run", job.write(returning(2, LONG)), "--host=pjrt", *outputs(2)]
+    # In a shell's background, the tests would pass on that SIGINT is ignored.
+    command = ["env", "--default-signal", *command]
     with subprocess.Popen(command, cwd=job.folder, env=os.environ | ENVIRONMENT) as process:
         try:
             # Once the second output flows, the first has been written.

@@ -150,8 +150,9 @@ def test_only_pmix_lets_the_environment_choose_the_family(tmp_path, mpich_5):
     prefix = environment_with(tmp_path, mpich_5 / "lib/libmpi.so.12", "libmpi.so.12")
     env = {"CONDA_PREFIX": str(prefix)}
     assert "Open MPI" in findings(execute([*mpirun("openmpi", 2), HLOLINK, "doctor"], env))["MPI"]
-    alone = findings(execute([HLOLINK, "doctor"], env | {"PMIX_RANK": "0"}))
-    assert alone["MPI library"] == str(prefix / "lib/libmpi.so.12")
+    # These are the words of MPICH's wheel, which was built without PMIx.
+    refusal = failed(execute([HLOLINK, "doctor"], env | {"PMIX_RANK": "0"}))
+    assert "launcher not compatible with PMI1 client" in refusal
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,7 +6,8 @@ use hlolink_dialect::ir::{Id, Op, Val, structure};
 use melior::ir::operation::OperationLike;
 use melior::ir::{Operation, Type, TypeLike, ValueLike};
 
-use super::{code, selection};
+use super::code;
+use super::selection::{self, Step};
 use crate::kernel::func::reductions;
 use crate::kernel::func::unit::{Unit, parameters};
 
@@ -33,12 +34,6 @@ struct Group<'c> {
     steps: Vec<Step<'c>>,
     /// Where each output's new value comes from.
     results: Vec<usize>,
-}
-
-/// An op. Its operands count through the group's old values, its terms, and the results of the steps.
-pub struct Step<'c> {
-    pub op: Op<'c>,
-    pub operands: Vec<usize>,
 }
 
 /// For each value of a body, the outputs whose old values it depends on.

@@ -8,13 +8,17 @@ use std::cmp::Ordering;
 use hlolink_dialect::ir::{Op, attributes, structure};
 use melior::ir::{Type, TypeLike};
 
-use super::combiner::Step;
-
 /// The work grows a hundredfold with each.
 const MOST_OUTPUTS: usize = 3;
 /// The zeros are equal, but can be told apart.
 const FLOATS: [f64; 5] = [-1.0, -0.0, 0.0, 1.0, f64::NAN];
 const INTEGERS: [f64; 3] = [-1.0, 0.0, 1.0];
+
+/// An op. Its operands count through the outputs' old values, their terms, and the results of the steps.
+pub struct Step<'c> {
+    pub op: Op<'c>,
+    pub operands: Vec<usize>,
+}
 
 pub struct Laws {
     pub is_commutative: bool,
