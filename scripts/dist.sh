@@ -42,5 +42,7 @@ python scripts/compiler_wheel.py "$version" "$root" target/dist
 rm -r "$root"
 
 # Zig's linker knows the symbols of every glibc, so that this wheel can be for an old one.
+# It names its own headers by relative paths, which bindgen cannot follow.
+export BINDGEN_EXTRA_CLANG_ARGS="-ffreestanding -idirafter $(cc -print-file-name=include)"
 maturin build --release --locked --quiet --zig --compatibility manylinux_2_28 --target-dir target/portable -o target/dist
 ls -1 target/dist/*
