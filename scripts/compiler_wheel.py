@@ -17,6 +17,7 @@ Name: hlolink-compiler
 Version: {version}
 Summary: The hlolink and hlolink-opt tools, with LLVM and MLIR inside
 License-Expression: Apache-2.0 AND Apache-2.0 WITH LLVM-exception
+License-File: LICENSE
 """
 WHEEL = f"Wheel-Version: 1.0\nGenerator: hlolink\nRoot-Is-Purelib: false\nTag: py3-none-{TAG}\n"
 
@@ -29,10 +30,10 @@ def main(version: str, tools: Path, output: Path) -> None:
         shutil.copytree(tools / "bin", data / "scripts")
         (data / "data/lib").mkdir(parents=True)
         shutil.copy(tools / "lib/libhlolink_tools.so", data / "data/lib")
-        info.mkdir()
+        (info / "licenses").mkdir(parents=True)
         (info / "METADATA").write_text(METADATA.format(version=version))
         (info / "WHEEL").write_text(WHEEL)
-        shutil.copy(ROOT / "LICENSE", info)
+        shutil.copy(ROOT / "LICENSE", info / "licenses")
         subprocess.run([sys.executable, "-m", "wheel", "pack", folder, "-d", output], check=True)
 
 

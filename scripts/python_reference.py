@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import re
 import textwrap
 from types import ModuleType
 from typing import Any
@@ -12,8 +13,9 @@ import hlolink
 INTRODUCTION = (
     "This page lists every public function and class. [JAX](jax.md) and\n"
     "[More on explicit calls](calls.md) explain how they work together. In each call, `comm` is\n"
-    "[a communicator](jax.md#communicators), by default all ranks. `hlolink.NOBODY` is a peer\n"
-    "that takes no message, and gives zeros."
+    "[a communicator](jax.md#communicators), by default all ranks, and its type is\n"
+    "`hlolink.Comm`. `plan` and `hints` [choose an algorithm](plans.md). A send to the peer\n"
+    "`hlolink.NOBODY` does nothing, and a receive from it gives zeros."
 )
 
 
@@ -38,6 +40,8 @@ def signature(thing: Any) -> str:
         return ""
     if "__init__" in vars(thing) and not dataclasses.is_dataclass(thing):
         return signature(thing.__init__)
+    if thing.__text_signature__:
+        return str(thing.__text_signature__)
     if dataclasses.is_dataclass(thing):
         listed = inspect.signature(thing).parameters.values()
         bare = [one.replace(annotation=inspect.Parameter.empty) for one in listed]
@@ -49,6 +53,15 @@ def described(name: str, thing: Any) -> str:
     if not thing.__doc__:
         raise ValueError(f"{name} has no docstring")
     return inspect.cleandoc(thing.__doc__)
+
+
+def arguments(owner: type) -> list[str]:
+    """The list that follows `Args:` in the docstring of `__init__`."""
+    _, _, listed = (inspect.getdoc(vars(owner).get("__init__")) or "").partition("Args:")
+    entries = re.split(r"\n {4}(\w+):", listed)[1:]
+    pairs = zip(entries[::2], entries[1::2], strict=True)
+    rows = [f"| `{name}` | {' '.join(text.split())} |" for name, text in pairs]
+    return ["\n".join(["| Argument | Meaning |", "| --- | --- |", *rows])] if rows else []
 
 
 def members(owner: type) -> list[str]:
@@ -87,7 +100,7 @@ def sections(module: ModuleType) -> list[str]:
             parts += [f"### `{name}`", f"Another name for `{thing.__name__}`."]
         elif inspect.isfunction(thing) or inspect.isclass(thing):
             parts += [f"### `{name}{signature(thing)}`", described(name, thing)]
-            parts += members(thing) if inspect.isclass(thing) else []
+            parts += arguments(thing) + members(thing) if inspect.isclass(thing) else []
     return parts + submodules
 
 

@@ -166,17 +166,18 @@ assert "hlolink_cuda_barrier" in hlolink.lower("func.func @main() { mpi.barrier\
 def test_the_wheels(machine):
     machine.shell(command("pip install --find-links"))
     machine.check_package()
-    machine.run("python", "-c", KERNELS)
+    # The environment's own compiler comes before another on the PATH.
+    (machine.folder / "hlolink-opt").symlink_to(shutil.which("false"))
+    machine.run("python", "-c", KERNELS, PATH=f"{machine.folder}:{machine.env['PATH']}")
     shutil.copytree(ROOT / "runtime/include", machine.folder / "include")
     machine.check_demo(machine.folder / "examples")
 
-    # The environment's own MPI, without the environment being active.
+    # The environment's own MPI and JAX, without the environment being active.
     machine.shell("pip install -q mpich==5.0.2")
-    inactive = STRANGER | {"HLOLINK_PJRT_PLUGIN": "unused"}
+    inactive = STRANGER | {"CONDA_PREFIX": "elsewhere"}
     launch = ["venv/bin/mpiexec", "-n", 2]
-    assert f"{machine.venv}/lib/libmpi" in machine.run(
-        *launch, "venv/bin/hlolink", "doctor", **inactive
-    )
+    found = machine.run(*launch, "venv/bin/hlolink", "doctor", **inactive)
+    assert f"{machine.venv}/lib/libmpi" in found and f"{machine.venv}/bin/python" in found
     script = (
         "import hlolink; hlolink.init(); assert 'venv/lib/libmpi' in open('/proc/self/maps').read()"
     )

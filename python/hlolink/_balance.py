@@ -5,7 +5,7 @@ import operator
 
 
 def balanced_shape(ranks: int, axes: int) -> tuple[int, ...]:
-    """The shape of a grid of so many ranks whose longest axes are shortest. They come first."""
+    """The most even shape for a grid of so many ranks, with the longest axis first."""
     ranks, axes = operator.index(ranks), operator.index(axes)
     if ranks < 1 or axes < 1:
         raise ValueError(f"a grid needs a rank and an axis or more, not {ranks} and {axes}")

@@ -42,7 +42,8 @@ class Grid:
     """Ranks laid out as MPI's Cartesian communicators have them: the last axis changes fastest.
 
     `periodic` is one flag for all axes, or one for each. The ranks are those of `comm`, which is an
-    mpi4py communicator or else the world, and the grid must hold them all.
+    mpi4py communicator or else the world, and the grid must hold them all. A grid has the
+    attributes `shape`, `periodic`, `comm`, `rank` and `size`.
 
     With `rank`, which may be traced, it is the grid as that rank sees it. Its size is then not
     compared with this job's, so one process can export a program for many.
@@ -104,7 +105,7 @@ class Grid:
         return jnp.where(is_in_grid, jnp.where(is_inside, peer, NOBODY), _NO_SUCH_RANK)
 
     def shift(self, axis: int, steps: int = 1) -> Shift:
-        """The peers that move data along an axis, as in `sendrecv(x, *grid.shift(axis))`."""
+        """`(dest, source)` for a move along an axis, as in `sendrecv(x, *grid.shift(axis))`."""
         offset = [0] * len(self.shape)
         offset[self._axis(axis)] = steps
         return Shift(dest=self.peer(offset), source=self.peer([-step for step in offset]))
@@ -127,7 +128,7 @@ class Grid:
         return balanced_counts(length, self.shape[self._axis(axis)])
 
     def block(self, axis: int, length: int) -> Block:
-        """This rank's part of a length that is split along an axis by `counts`."""
+        """`(start, length)` of this rank's part of a length that `counts` splits along an axis."""
         counts, place = self.counts(axis, length), self.coords[self._axis(axis)]
         if isinstance(place, int):
             return Block(sum(counts[:place]), counts[place])

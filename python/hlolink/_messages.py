@@ -44,7 +44,7 @@ def recv(
     message's source and tag as an array of two.
 
     JAX cannot see that a message depends on another rank's input. It is differentiated, or mapped
-    by `vmap`, if `like` is or anything in `depends_on` is. It must be so just when the sender's is.
+    by `vmap`, if `like` is or anything in `depends_on` is. Do the same with its send.
     """
     types, layout = _trees.types(like)
     anchors = _trees.traced(like, depends_on)

@@ -163,7 +163,7 @@ def alltoall(
 
     `split_counts[r]` is what goes to rank r along the split axis, and `concat_counts[r]` what comes
     from it along the other. A list that is left out has equal entries. All ranks have the same
-    lists, unless both are given and the two axes are one. See `scatter` for `padded`.
+    lists, unless both are given and the two axes are the same. See `scatter` for `padded`.
     """
     axes = {"split_axis": split_axis, "concat_axis": concat_axis}
     call = _arguments.call("alltoall", comm, plan, hints, **axes)

@@ -20,14 +20,20 @@ def lower(source: str | os.PathLike[str], **options: str | int | os.PathLike[str
     dump = options.pop("dump", None)
     variables = {} if dump is None else {"HLOLINK_KERNEL_DUMP": str(dump)}
     spelled = " ".join(_spell(name, value) for name, value in options.items())
-    if isinstance(source, str) and re.fullmatch(r"[^\s{}]+\.mlir", source):
-        raise ValueError(f"a str is the module itself; for a file, pass pathlib.Path({source!r})")
+    check_is_text_or_path(source)
     done = run(spelled, source, **variables)
     if done.returncode != 0:
         raise ValueError(f"the module cannot be lowered:\n{done.stderr}")
     if done.stderr:
         warnings.warn(done.stderr, stacklevel=2)
     return done.stdout
+
+
+def check_is_text_or_path(code: object) -> None:
+    if not isinstance(code, str | os.PathLike):
+        raise TypeError(f"code is a str or a pathlib.Path, not {type(code).__name__}")
+    if isinstance(code, str) and re.fullmatch(r"[^\s{}]+\.\w+", code):
+        raise ValueError(f"a str is the source itself; for a file, pass pathlib.Path({code!r})")
 
 
 def run(
@@ -53,9 +59,9 @@ def _spell(name: str, value: object) -> str:
 
 
 def _find() -> str:
-    """On the path, beside Python, or in the checkout whose `.venv` this is."""
+    """Beside Python, on the path, or in the checkout whose `.venv` this is."""
     checkouts = (folder / "target/release" for folder in Path(sys.prefix).parents[:2])
-    folders = [os.environ.get("PATH", ""), Path(sys.executable).parent, *checkouts]
+    folders = [Path(sys.executable).parent, os.environ.get("PATH", ""), *checkouts]
     named = os.environ.get("HLOLINK_OPT")
     if found := shutil.which(named or "hlolink-opt", path=os.pathsep.join(map(str, folders))):
         return found

@@ -113,7 +113,7 @@ def iallreduce(x: Any, op: str = "sum", comm: Comm = None) -> Request:
 def once_started(requests: Any, x: Any) -> Any:
     """Gives the pytree `x`, but only once a pytree of requests has started.
 
-    XLA may compute anything before a start. It cannot do so with what is computed from this result.
+    Work that uses this result cannot run before the requests start, so it can overlap with them.
     """
     handles = []
     for request in jax.tree.leaves(requests, is_leaf=lambda node: isinstance(node, Request)):

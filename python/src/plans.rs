@@ -42,11 +42,13 @@ impl Builder {
         Ok(Self(Some(plans::Builder::new(&spec, chunks))))
     }
 
+    /// Gives a chunk of a rank's input.
     #[pyo3(signature = (rank, index = 0))]
     fn input(&mut self, rank: usize, index: usize) -> PyResult<Chunk> {
         Ok(Chunk(self.open()?.input(rank, index)))
     }
 
+    /// Gives a chunk of a rank's output.
     #[pyo3(signature = (rank, index = 0))]
     fn output(&mut self, rank: usize, index: usize) -> PyResult<Chunk> {
         Ok(Chunk(self.open()?.output(rank, index)))
@@ -65,6 +67,7 @@ impl Builder {
         }
     }
 
+    /// Copies one chunk to another.
     fn copy(&mut self, source: Chunk, to: Chunk) -> PyResult<()> {
         self.open().map(|builder| builder.copy(source.0, to.0))
     }

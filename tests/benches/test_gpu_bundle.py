@@ -160,9 +160,10 @@ def test_the_other_routes_with_two_gpus_and_a_cuda_aware_mpi(bundle, compile_c):
     run = passed(check(bundle, only, "--timing=none", f"--mpi-library={aware}", gpus=2))
     assert set(run.verdicts().values()) == {"right"}
     for route in ["nccl", "direct"]:
-        assert run.rows[f"{route}/allreduce"].route == route
+        assert run.rows[f"{route}/allgather"].route == route
         # Neither has a sum of 16-bit integers, and the row must not claim it.
         assert run.rows[f"{route}/allreduce_sum_i16"].route == "staged"
+    assert run.rows["nccl/allreduce"].route == "nccl"
 
 
 def test_each_fault_gets_its_row_and_the_rest_still_run(bundle, job):

@@ -22,7 +22,11 @@ enum Command {
     /// Merge what HLOLINK_TRACE recorded into one timeline, and print where the time went
     Trace(crate::trace::Arguments),
     /// Serve an editor as MLIR's language server, with hlolink's dialects
-    Lsp,
+    Lsp {
+        /// Has no effect. Some editors pass it
+        #[arg(long)]
+        stdio: bool,
+    },
     /// Print a shell's completions; in bash, load them with `source <(hlolink completions bash)`
     Completions {
         shell: clap_complete::Shell,
@@ -36,7 +40,7 @@ pub fn main() -> ExitCode {
         Command::Cache(action) => crate::exit_with(crate::cache::run(&action)),
         Command::Plan(action) => crate::exit_with(crate::plan::run(&action)),
         Command::Trace(arguments) => crate::exit_with(crate::trace::run(&arguments)),
-        Command::Lsp => crate::lsp::main(),
+        Command::Lsp { .. } => crate::lsp::main(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "hlolink", &mut script);

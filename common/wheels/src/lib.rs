@@ -13,7 +13,7 @@ pub fn variable(name: &str) -> Option<PathBuf> {
 }
 
 /// The package folders that this process has loaded libraries from, as it has XLA; then those of the
-/// active environment. Unlike [`python::find`], it starts no process.
+/// environments. Unlike [`python::find`], it starts no process.
 pub fn site_packages() -> Vec<PathBuf> {
     let is_site =
         |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
@@ -32,13 +32,10 @@ pub fn site_packages() -> Vec<PathBuf> {
 
 /// The folders of the virtual and conda environments that this process runs from, or that are active.
 pub fn prefixes() -> Vec<PathBuf> {
-    // They lie at PREFIX/lib/python3.N/site-packages and PREFIX/bin/PROGRAM.
+    // They lie at PREFIX/lib/python3.N/site-packages.
     let of_packages = site_packages().into_iter().filter_map(|folder| above(&folder, 3));
-    let of_program = env::current_exe().ok().and_then(|program| above(&program, 2));
-    let is_environment =
-        |prefix: &PathBuf| prefix.join("pyvenv.cfg").exists() || prefix.join("conda-meta").exists();
     let mut prefixes: Vec<_> =
-        of_packages.chain(environments()).chain(of_program).filter(is_environment).collect();
+        of_packages.chain(environments()).filter(|prefix| is_environment(prefix)).collect();
     prefixes.dedup();
     prefixes
 }
@@ -47,7 +44,21 @@ fn above(path: &Path, levels: usize) -> Option<PathBuf> {
     path.ancestors().nth(levels).map(Path::to_owned)
 }
 
-/// The folders of the active environments, the innermost first.
+fn is_environment(prefix: &Path) -> bool {
+    prefix.join("pyvenv.cfg").exists() || prefix.join("conda-meta").exists()
+}
+
+/// The folders of the active environments, and then of the one that this program is installed in.
 fn environments() -> impl Iterator<Item = PathBuf> {
+    active_environments().chain(own_environment())
+}
+
+/// The innermost comes first.
+fn active_environments() -> impl Iterator<Item = PathBuf> {
     ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable)
+}
+
+/// A program lies at PREFIX/bin/PROGRAM.
+fn own_environment() -> Option<PathBuf> {
+    above(&env::current_exe().ok()?, 2).filter(|prefix| is_environment(prefix))
 }

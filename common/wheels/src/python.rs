@@ -12,7 +12,8 @@ pub struct Package {
     pub folder: PathBuf,
 }
 
-/// Looks in the active environment, then in the `.venv` of the checkout that this tool was built in.
+/// Looks in the active environment, in the one that this tool is installed in, and in the `.venv` of
+/// the checkout that it was built in.
 pub fn find(package: &str) -> Option<Package> {
     const LOCATE: &str = "import importlib.util as u, os, sys
 sys.stdout.buffer.write(os.fsencode(list(u.find_spec(sys.argv[1]).submodule_search_locations)[0]))";
@@ -42,13 +43,15 @@ pub fn command(python: &Path, script: &str) -> Command {
 }
 
 fn interpreters() -> Vec<PathBuf> {
-    let active =
-        crate::environments().next().map_or("python3".into(), |prefix| prefix.join("bin/python"));
+    let python_of = |prefix: PathBuf| prefix.join("bin/python");
+    let active = crate::active_environments().next().map(python_of);
+    let installed = crate::own_environment().map(python_of);
+    let on_path = active.is_none().then(|| "python3".into());
     // The tool lies in CHECKOUT/target/PROFILE.
     let tool = env::current_exe().unwrap_or_default();
     let checkout = tool.ancestors().nth(3).filter(|folder| folder.join("Cargo.toml").exists());
-    let own = checkout
-        .map(|folder| folder.join(".venv/bin/python"))
-        .filter(|own| own.exists() && *own != active);
-    [active].into_iter().chain(own).collect()
+    let built = checkout.map(|folder| python_of(folder.join(".venv"))).filter(|own| own.exists());
+    let mut all: Vec<_> = [active, installed, on_path, built].into_iter().flatten().collect();
+    all.dedup();
+    all
 }

@@ -90,7 +90,9 @@ func.func @hlolink.call({parameters}) -> ({outs}) {{
 class CSource(Compiled):
     """A function in C or C++, which may include `hlolink.h`.
 
-    Each of the `libraries` is a name, such as "openblas", or the path of a `.so` or `.a` file.
+    `code` is the text, or a `pathlib.Path`. `convention` names the function's signature, which is
+    "hlolink" or "xla". Each of the `libraries` is a name, such as "openblas", or the path of a
+    `.so` or `.a` file.
     """
 
     code: Code
@@ -119,7 +121,8 @@ class CSource(Compiled):
 class CudaSource(Compiled):
     """A `__global__` function in CUDA C++, PTX or a cubin.
 
-    Each size may also be a function, which gets the inputs' types and the constants.
+    `code` is the text, or a `pathlib.Path`. Each size may also be a function, which gets the
+    inputs' types and the constants.
     """
 
     code: Code
@@ -156,7 +159,10 @@ class CudaSource(Compiled):
 
 @dataclass(frozen=True)
 class Body(Compiled):
-    """A `kernel.func` with what it uses, for both platforms. `name` picks one of several."""
+    """A `kernel.func` with what it uses, for both platforms.
+
+    `code` is the text, or a `pathlib.Path`. If it has several, `name` picks one.
+    """
 
     code: Code
     name: str | None = None
@@ -164,6 +170,7 @@ class Body(Compiled):
     can_check = True
 
     def declare(self) -> tuple[str, str]:
+        _opt.check_is_text_or_path(self.code)
         text = self.code if isinstance(self.code, str) else Path(self.code).read_text()
         names = re.findall(r"^\s*kernel\.func\s+@([\w$.]+)", text, re.MULTILINE)
         if self.name is None and len(names) != 1:
@@ -172,8 +179,7 @@ class Body(Compiled):
 
 
 def declare_source(code: Code, symbol: str, *more: str) -> tuple[str, str]:
-    if isinstance(code, str) and re.fullmatch(r"\S+\.\w+", code):
-        raise ValueError(f"a str is the source itself; for a file, pass pathlib.Path({code!r})")
+    _opt.check_is_text_or_path(code)
     where = (
         f"text = {quoted(code)}" if isinstance(code, str) else f"file = {quoted(os.fspath(code))}"
     )

@@ -19,7 +19,7 @@ Code: TypeAlias = Implementation | Callable[..., Any]
 
 
 class Kernel:
-    """What `kernel` gives. Call it with arrays; each keyword but `out` is a constant."""
+    """Native code as a JAX function. Call it with arrays; each keyword but `out` is a constant."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class Kernel:
         checked: bool = False,
         sharding_rule: str | None = None,
     ) -> None:
-        """Makes a JAX function of native code.
+        """It takes these arguments.
 
         Args:
             cpu: a function `f(outs, ins)` for numba, a Taichi kernel, a `Symbol`, a `CSource` or a

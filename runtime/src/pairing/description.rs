@@ -8,8 +8,8 @@ use crate::error::Error;
 
 /// What to say when a call that came about by differentiation has no partner.
 pub const ONE_SIDED_DERIVATIVE: &str = "only some ranks differentiate this call. Have every rank apply \
-    the same jvp or grad, with the call's operand depending on the differentiated input (add zero times \
-    it where it does not, or give a receive depends_on), or put stop_gradient on the operand on every rank. To \
+    the same jvp or grad, with the call's operand depending on the differentiated input (choose with \
+    jnp.where and not with if, or give a receive depends_on), or put stop_gradient on the operand on every rank. To \
     pair a gradient with plain calls, make them in the rule of a custom_vjp";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -146,6 +146,17 @@ def test_the_users_mpi_comes_before_the_systems(tmp_path, mpich_5, variable, mar
     assert succeeded(execute(launch, env)).splitlines() == ["2 True"] * 2
 
 
+def test_a_broken_mpi_of_the_users_is_passed_over_with_a_warning(tmp_path, kernel_library):
+    (tmp_path / "libmpi.so.12").write_text("damaged")
+    (tmp_path / "libmpi.so.0").symlink_to(kernel_library)
+    env = {"LD_LIBRARY_PATH": str(tmp_path)}
+    done = execute([*mpirun("mpich", 2), HLOLINK, "doctor"], env)
+    assert findings(done)["allreduce"] == "right"
+    assert f"because '{tmp_path}/libmpi.so.12' cannot be used" in done.stderr
+    assert "libmpi.so.0: it is no MPI library" in done.stderr
+    assert str(tmp_path) not in findings(execute([HLOLINK, "doctor"], env))["MPICH"]
+
+
 def test_only_pmix_lets_the_environment_choose_the_family(tmp_path, mpich_5):
     prefix = environment_with(tmp_path, mpich_5 / "lib/libmpi.so.12", "libmpi.so.12")
     env = {"CONDA_PREFIX": str(prefix)}

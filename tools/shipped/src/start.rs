@@ -12,7 +12,7 @@ pub fn tool(entry: &str) -> ExitCode {
         Err(error) => {
             let cause = error.source().unwrap_or(&*error);
             eprintln!(
-                "hlolink: error: this program needs the lib folder that came with it: {cause}"
+                "hlolink: error: cannot load the library in the lib folder that came with this program: {cause}"
             );
         }
     }
