@@ -164,4 +164,6 @@ def main(seed, rounds):
 
 
 if __name__ == "__main__":
+    if jax.config.jax_platforms == "cuda":
+        jax.config.update("jax_cuda_visible_devices", str(hlolink.cuda_device()))
     main(*map(int, sys.argv[1:]))
