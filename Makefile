@@ -18,6 +18,7 @@ FOR_ARM = RUSTC=$(CURDIR)/target/arm-rust/bin/rustc CARGO_TARGET_DIR=$(CURDIR)/t
           CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
 MULTI_RANK = $(addprefix tests/runtime/,comm/test_mpi.py comm/test_messages.py comm/test_requests.py \
              transport/test_allreduce.py transport/test_uneven.py pairing)
+QUICK = not long and not sharded and not stress and not apps and not arm and not install and not memcheck
 NOT_BY_DEFAULT = --exclude hlolink-plugin --exclude hlolink-python --exclude hlolink-mpi-adapter
 
 demo: setup-demo
@@ -27,12 +28,12 @@ demo: setup-demo
 test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
 	$(RUN) lit -sv lit
-	$(RUN) pytest -m 'not long and not sharded and not stress and not apps and not arm and not install and not memcheck'
+	$(RUN) pytest -m '$(QUICK)'
 
 test-long: setup-test setup-long compile package plugin
 	$(RUN) pytest -m long
 	@# The tests that depend most on JAX's version, again with the newest JAX.
-	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m 'jax_version and not long and not sharded'; \
+	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m '$(QUICK) and jax_version'; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
 
 # The long ones among those, which would make CI too long.
@@ -44,20 +45,20 @@ test-sharded: setup-test compile package
 	@if [ -x .venv/newest/bin/pytest ]; then $(RUN) .venv/newest/bin/pytest -m sharded; \
 	else echo "skipped the tests on the newest JAX, which needs Python 3.12 or later"; fi
 
-# Many more of the random messages that `make test` sends, with more ranks than cores.
+# The heaviest runs, most with more ranks than cores.
 test-stress: setup-test compile package
 	$(RUN) pytest -m stress -n 0
 
 # The multi-rank tests, on MPIs from their makers' wheels.
 test-mpis: setup-test setup-mpis compile package
 	for mpi in $(or $(ONLY),openmpi5 mpich5 mpich5-abi intel); do \
-	  $(RUN) HLOLINK_TEST_MPI=$$mpi pytest -m 'not long and not stress' $(MULTI_RANK) || exit; done
+	  $(RUN) HLOLINK_TEST_MPI=$$mpi pytest -m '$(QUICK)' $(MULTI_RANK) || exit; done
 
 # The quick tests that depend on JAX's version, with the JAX of VERSION.
 test-jax: setup-test compile package
 	@scripts/setup.sh jax $(VERSION)
 	@.venv/jax-$(VERSION)/bin/pip install -q --disable-pip-version-check --no-deps --force-reinstall target/wheels/*.whl
-	$(RUN) .venv/jax-$(VERSION)/bin/pytest -m 'jax_version and not long and not sharded'
+	$(RUN) .venv/jax-$(VERSION)/bin/pytest -m '$(QUICK) and jax_version'
 
 test-arm: setup-arm compile
 	$(RUN) $(FOR_ARM) cargo build --release --locked --target $(ARM) -p hlolink-runtime

@@ -52,6 +52,7 @@ def test_modules_lower(page):
     assert [opt(module, lower).stderr for module in modules] == [""] * len(modules)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name
 )

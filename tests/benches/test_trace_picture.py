@@ -4,9 +4,11 @@ import os
 import sys
 from xml.etree import ElementTree
 
+import pytest
 from jobs import BUILT, ROOT, execute, mpirun, succeeded
 
 
+@pytest.mark.long
 def test_it_shows_both_ranks_and_each_kind_of_call(tmp_path):
     (tmp_path / "mpirun").symlink_to(mpirun("openmpi", 2)[0])
     env = {"PATH": f"{tmp_path}:{BUILT}:{os.environ['PATH']}"}

@@ -18,6 +18,7 @@ def test_any_rank_count(job, ranks, family):
     assert [taken for _, taken in results] == [steps] * ranks
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("program", "ranks"), [("heat_in_jax.py", 1), ("heat_in_jax.py", 3), ("heat_overlapped.py", 3)]
 )

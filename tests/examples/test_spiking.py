@@ -5,6 +5,7 @@ import pytest
 import spiking
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("ranks", "family", "host"),
     [(None, "", "pjrt"), (2, "openmpi", "jaxlib"), (3, "mpich", "pjrt")],

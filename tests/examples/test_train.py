@@ -41,6 +41,7 @@ def train(job, compile_c, reference):
     return train
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_any_rank_count(train, ranks):
     train(export.export(ranks), ranks, host="jaxlib")

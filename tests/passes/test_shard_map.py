@@ -17,6 +17,7 @@ def exports(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("shard_map")
 @pytest.mark.parametrize(
     ("name", "family"),

@@ -8,12 +8,15 @@ from jax_jobs import SCRIPTS
 from jobs import FAMILIES, RANK, ROOT, ROUNDS, each_family, failed, python, script, succeeded
 
 pytestmark = pytest.mark.jax_version
-OTHER_JOBS = [("openmpi", 1), ("mpich", 1), ("mpich", 2), ("openmpi", 3)]
 
 
 @pytest.mark.parametrize(
     ("family", "ranks"),
-    [("openmpi", 2), *(pytest.param(*job, marks=pytest.mark.long) for job in OTHER_JOBS)],
+    [
+        ("openmpi", 2),
+        *(pytest.param(*job, marks=pytest.mark.long) for job in [("openmpi", 1), ("mpich", 2)]),
+        *(pytest.param(*job, marks=pytest.mark.stress) for job in [("mpich", 1), ("openmpi", 3)]),
+    ],
 )
 @pytest.mark.parametrize("name", ["ops", "compat"])
 def test_on_ranks(name, family, ranks):
@@ -145,6 +148,7 @@ def test_the_examples_that_compare_with_one_process(name, ranks):
     assert float(re.search(r"error (\S+)", printed)[1]) < 1e-4
 
 
+@pytest.mark.long
 def test_the_guides_snippets(tmp_path):
     pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ["calls", "jax", "kernels"])
     snippets = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)

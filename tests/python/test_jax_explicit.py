@@ -16,7 +16,11 @@ def long(*values, **options):
 
 @pytest.mark.parametrize(
     ("family", "ranks", "depth", "check"),
-    [("openmpi", 2, "quick", None), long("mpich", 3, "thorough", "1")],
+    [
+        ("openmpi", 2, "quick", None),
+        long("mpich", 3, "quick", "1"),
+        pytest.param("mpich", 3, "thorough", "1", marks=pytest.mark.stress),
+    ],
 )
 def test_on_ranks(family, ranks, depth, check):
     env = ENV | {"HLOLINK_CHECK": check}

@@ -91,8 +91,13 @@ def test_programs(block, compile_c, tmp_path):
     check(seeds, launch, ranks, tmp_path)
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("ranks", [1, 3, 4, 7])
+@pytest.mark.parametrize(
+    "ranks",
+    [
+        *(pytest.param(ranks, marks=pytest.mark.long) for ranks in [1, 3]),
+        *(pytest.param(ranks, marks=pytest.mark.stress) for ranks in [4, 7]),
+    ],
+)
 def test_a_few_programs_on_other_numbers_of_ranks(ranks, compile_c, tmp_path):
     launch = functools.partial(python, "openmpi", ranks, env=variables(compile_c))
     check(range(100 * ranks, 100 * ranks + 10), launch, ranks, tmp_path)

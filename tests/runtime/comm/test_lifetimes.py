@@ -121,6 +121,7 @@ for ranks in [[], [1 - rank], [0, 1, 1], [0, 1, 2], [-1, 0, 1]]:
     succeeded(script("mpich", 2, text))
 
 
+@pytest.mark.long
 @each_family
 @each_route
 @pytest.mark.parametrize("call", ["barrier(comm)", "recv(1.0, 0, comm=comm)"])

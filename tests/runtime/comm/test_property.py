@@ -39,6 +39,7 @@ def test_rich_programs(job, ranks, route, round):
     check_rich_program(job, round * len(ROUTES) + list(ROUTES).index(route), ranks, **ROUTES[route])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("round", range(ROUNDS))
 @pytest.mark.parametrize(("abi", "ranks"), [("ffi", 3), ("legacy", 2)])
 def test_rich_programs_on_jaxlib(job, abi, ranks, round):

@@ -57,6 +57,7 @@ def test_values_of_every_type(gpu, route):
     mpi_cases.check_every_type_and_reduction(gpu, "mpich", "")
 
 
+@pytest.mark.long
 @each_route
 def test_long_tensors_on_every_axis(gpu, route):
     gpu.route = route

@@ -22,6 +22,7 @@ def inline(text, symbol="k"):
 
 
 # The CPU's tests of bodies hold their answers against the same NumPy values, so the two builds agree.
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("size", "abi"), [(0, "ffi"), (1, "ffi"), (67, "legacy"), (300_007, "ffi")]
 )
@@ -47,10 +48,12 @@ def test_softmax(gpu):
     kernel_cases.check_softmax(gpu)
 
 
+@pytest.mark.long
 def test_math_goes_through_libdevice(gpu):
     kernel_cases.check_math(gpu)
 
 
+@pytest.mark.long
 def test_math_on_narrow_floats_and_vectors_agrees_with_the_cpu(gpu):
     names = ["sin", "exp", "tanh", "log", "erf", "expm1", "rsqrt", "round"]
     ops = [f"%r = math.{name} %v : T" for name in names] + ["%s, %r = math.sincos %v : T"]
@@ -297,6 +300,7 @@ def test_host_functions_get_the_stream(gpu, host, abi):
         assert "'copy' failed: needs f32" in failed(gpu.launch(source, host=host))
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("taichi")
 @pytest.mark.parametrize("abi", ["ffi", "legacy"])
 @pytest.mark.standin

@@ -74,6 +74,7 @@ def test_a_late_disagreement_fails_the_job(tmp_path):
     assert "mpi.allreduce max on tensor<4xi32> on a GPU" in error
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("scenario", "stalled", "op"),
     [

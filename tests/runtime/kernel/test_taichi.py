@@ -123,6 +123,7 @@ DAMAGE = {
 }  # fmt: skip
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("message", DAMAGE)
 def test_a_damaged_module_is_named_by_either_door(job, double, message):
     legacy = job.lower(double, "abi=legacy")

@@ -170,6 +170,7 @@ def test_hosts_with_clocks_of_their_own_are_aligned(job, kernels):
     assert merged.waits("rank 1")[-1]["name"] == "waiting for rank 0"
 
 
+@pytest.mark.long
 @each_family
 def test_a_job_that_hangs_and_is_killed_shows_where(job, family):
     text = """hlolink.barrier()
