@@ -34,8 +34,13 @@ from jaxlib import _jax
 
 Rule: TypeAlias = Callable[..., Any]
 Result = TypeVar("Result")
-# The second is its name in JAX 0.10.0.
+# JAX 0.10 makes these two public.
+Effect: TypeAlias = effects.Effect
+trace_state: Callable[[], Any] = core.get_opaque_trace_state
+# The second is its name up to JAX 0.10.0.
 _insert_casts: Rule = vars(core).get("auto_insert_reshard") or vars(core)["standard_insert_pvary"]
+# From JAX 0.10 on.
+_HAS_AXIS_TYPES = hasattr(core.ShapedArray, "manual_axis_type")
 
 
 def run_alone(primitive: Primitive, *operands: Any, **params: Any) -> Any:
@@ -97,7 +102,9 @@ def uncommitted(scalar: Any) -> jax.Array:
 @cache
 def _placed_alone(dtype: Any, sharding: Any) -> tuple[Any, Any]:
     [device] = sharding.device_set
-    return core.ShapedArray((), dtype), jax.sharding.SingleDeviceSharding(device)
+    # The newest JAX warns of the class.
+    make = getattr(jax.sharding, "make_single_device_sharding", None)
+    return core.ShapedArray((), dtype), (make or jax.sharding.SingleDeviceSharding)(device)
 
 
 def register_ordered_effect(kind: type[effects.Effect]) -> None:
@@ -159,6 +166,23 @@ def without_mesh() -> Iterator[None]:
     no_devices = sharding_impls._internal_use_concrete_mesh(mesh.empty_concrete_mesh)
     with no_devices, jax.sharding.use_abstract_mesh(mesh.empty_abstract_mesh):
         yield
+
+
+def varying_axes(aval: Any) -> frozenset[Any]:
+    """The axes of a `shard_map` along which a value of this type differs between devices."""
+    return frozenset(aval.manual_axis_type.varying if _HAS_AXIS_TYPES else aval.vma)
+
+
+def with_varying_axes(aval: Any, axes: frozenset[Any], sharding: Any) -> Any:
+    if not _HAS_AXIS_TYPES:
+        return aval.update(sharding=sharding, vma=axes)
+    return aval.update(sharding=sharding, manual_axis_type=core.ManualAxisType(varying=axes))
+
+
+def is_unreduced_in_shard_map(aval: Any) -> bool:
+    if _HAS_AXIS_TYPES:
+        return bool(aval.manual_axis_type.unreduced)
+    return bool(aval.sharding.spec.unreduced & set(aval.sharding.mesh.manual_axes))
 
 
 def vary_alike(operands: Sequence[Any]) -> Sequence[Any]:

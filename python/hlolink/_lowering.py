@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Effect
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -23,7 +22,7 @@ PLATFORMS: tuple[str, ...] = ("cpu", "cuda")
 MPI4JAX_HASH = 1035744083949156114
 
 
-class Communication(Effect):
+class Communication(_jax_internals.Effect):
     """Saved exports find it by its module and its name, so neither may change.
 
     It equals mpi4jax's effect, and JAX keeps tokens by effect, so the two libraries' calls share

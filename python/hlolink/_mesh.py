@@ -10,12 +10,14 @@ from typing import Any
 
 import jax
 from jax.interpreters import mlir
-from jax.sharding import ManualAxisType, PartitionSpec
+from jax.sharding import PartitionSpec
+
+from ._jax_internals import is_unreduced_in_shard_map, varying_axes, with_varying_axes
 
 
 def check_sums_are_finished(operands: Sequence[Any]) -> None:
     """Refuses a type that says that each device holds only a term of the value."""
-    if any(operand.manual_axis_type.unreduced for operand in operands):
+    if any(map(is_unreduced_in_shard_map, operands)):
         raise TypeError("hlolink cannot take an unreduced array; finish its sum with jax.lax.psum")
     if any(operand.sharding.spec.unreduced for operand in operands):
         raise TypeError("hlolink cannot take an unreduced array; finish its sum with jax.reshard")
@@ -24,19 +26,16 @@ def check_sums_are_finished(operands: Sequence[Any]) -> None:
 def result_type(plain: Any, operands: Sequence[Any]) -> Any:
     """A plain type, made to vary along each axis that one of the operands' types does."""
     check_sums_are_finished(operands)
-    varying = [operand for operand in operands if operand.manual_axis_type.varying]
+    varying = [operand for operand in operands if varying_axes(operand)]
     if not varying:
         return plain
-    axes = frozenset().union(*(operand.manual_axis_type.varying for operand in varying))
-    return plain.update(
-        sharding=varying[0].sharding.update(spec=PartitionSpec()),
-        manual_axis_type=ManualAxisType(varying=axes),
-    )
+    axes = frozenset().union(*map(varying_axes, varying))
+    return with_varying_axes(plain, axes, varying[0].sharding.update(spec=PartitionSpec()))
 
 
 def varying_like(value: Any, wanted: Any) -> Any:
     """A value, marked as varying along each axis that a type does."""
-    missing = wanted.manual_axis_type.varying - jax.typeof(value).manual_axis_type.varying
+    missing = varying_axes(wanted) - varying_axes(jax.typeof(value))
     return jax.lax.pcast(value, tuple(missing), to="varying") if missing else value
 
 

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
 from . import _arguments, _jax_internals, _peers, _trees
@@ -59,7 +58,7 @@ class Request:
 
     def _note_wait(self, line: str) -> None:
         """Two branches of a `cond` may both wait for it, but those are two traces."""
-        trace = get_opaque_trace_state()
+        trace = _jax_internals.trace_state()
         for earlier, earlier_line in self._waits:
             if earlier == trace:
                 raise ValueError(f"this request has already been waited for, at {earlier_line}")
