@@ -17,7 +17,7 @@ from jax.interpreters import mlir
 
 from . import _jax_internals, _mesh
 from ._equations import ordered_calls
-from ._jax_internals import Rule
+from ._jax_internals import Rule, jaxprs_in_params
 from ._mpi import MappedPeerError, mpi_p
 from ._transposes import is_local
 from .kernels._primitive import kernel_p
@@ -47,7 +47,7 @@ def _is_local(equation: Any) -> bool:
 def _has_derivative_calls(params: Any) -> bool:
     return any(
         equation.primitive is mpi_p and equation.params["call"].derivative
-        for equation in ordered_calls(*core.jaxprs_in_params(params))
+        for equation in ordered_calls(*jaxprs_in_params(params))
     )
 
 
@@ -132,6 +132,6 @@ _jax_internals.wrap_batching(while_p, _batch_while)
 # Under `grad`, a call must run as often as it does without: not once for a whole `scan`, and not
 # again when `checkpoint` recomputes a loop.
 _jax_internals.keep_in_scans(_acts)
-_jax_internals.split_loops_in_checkpoints(lambda loop: _calls_hlolink(*core.jaxprs_in_params(loop)))
+_jax_internals.split_loops_in_checkpoints(lambda loop: _calls_hlolink(*jaxprs_in_params(loop)))
 # The other ranks wait for this one's cotangent, even if it is zero.
 _jax_internals.keep_when_unused(_has_derivative_calls)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jax.extend import core
-
+from ._jax_internals import jaxprs_in_params
 from ._lowering import EFFECT, Communication
 from ._mpi import mpi_p
 from .kernels._primitive import kernel_p
@@ -16,7 +15,7 @@ def ordered_calls(*bodies: Any) -> Iterator[Any]:
         if EFFECT not in body.effects:
             continue
         for equation in body.eqns:
-            if inner := list(core.jaxprs_in_params(equation.params)):
+            if inner := list(jaxprs_in_params(equation.params)):
                 yield from ordered_calls(*inner)
             elif any(isinstance(effect, Communication) for effect in equation.effects):
                 yield equation

@@ -34,9 +34,10 @@ from jaxlib import _jax
 
 Rule: TypeAlias = Callable[..., Any]
 Result = TypeVar("Result")
-# JAX 0.10 makes these two public.
+# JAX 0.10 makes these three public.
 Effect: TypeAlias = effects.Effect
 trace_state: Callable[[], Any] = core.get_opaque_trace_state
+jaxprs_in_params: Callable[[Any], Iterator[Any]] = core.jaxprs_in_params
 # The second is its name up to JAX 0.10.0.
 _insert_casts: Rule = vars(core).get("auto_insert_reshard") or vars(core)["standard_insert_pvary"]
 # From JAX 0.10 on.

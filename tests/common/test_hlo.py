@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 from hlolink import _native
-from jaxlib import _hlo
+
+_hlo = pytest.importorskip("jaxlib._hlo", reason="sharded programs need JAX 0.10.2 or later")
 
 FOLDER = Path(__file__).with_name("hlo")
 # The devices 0 to 3 are four of five ranks, and not in their order.

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import os
 import shutil
 import signal
@@ -15,6 +16,7 @@ import ml_dtypes
 import numpy as np
 import other_mpis
 import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).parents[2]
 HELPERS = Path(__file__).parent
@@ -31,6 +33,10 @@ RANK = "int(os.environ.get('PMI_RANK') or os.environ['OMPI_COMM_WORLD_RANK'])"
 ROUNDS = int(os.environ.get("HLOLINK_TEST_ROUNDS", "1"))
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
+needs_sharding = pytest.mark.skipif(
+    Version(importlib.metadata.version("jaxlib")) < Version("0.10.2"),
+    reason="sharded programs need JAX 0.10.2 or later",
+)
 each_route = pytest.mark.parametrize("env", [{}, {"HLOLINK_PLAN": "mpi"}], ids=["selected", "mpi"])
 
 ENVIRONMENT = {

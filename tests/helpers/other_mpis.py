@@ -15,7 +15,6 @@ MPIS = {
             "OMPI_MCA_btl": "self,sm",
             "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
             "PRTE_MCA_hwloc_default_binding_policy": "none",
-            "PRTE_MCA_oob_tcp_if_include": "lo",
         },
     ),
     "mpich5": ("mpich5", "mpich", {"FI_TCP_IFACE": "lo"}),

@@ -5,7 +5,7 @@ import re
 import time
 
 import pytest
-from jobs import each_family, failed, python, succeeded
+from jobs import each_family, failed, needs_sharding, python, succeeded
 
 pytestmark = pytest.mark.jax_version
 START = """import os, sys, jax, jax.numpy as jnp, numpy as np
@@ -23,6 +23,7 @@ def run(folder, text, *arguments, family="openmpi", ranks=2, name="main.py", **o
     return python(family, ranks, *command, cwd=folder, **options)
 
 
+@needs_sharding
 def test_a_script_runs_as_it_would_under_python(tmp_path):
     (tmp_path / "beside.py").write_text("VALUE = 7")
     text = f"""import os

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 from jax_jobs import SCRIPTS
-from jobs import each_family, failed, python, script, succeeded
+from jobs import each_family, failed, needs_sharding, python, script, succeeded
 
 pytestmark = pytest.mark.jax_version
 
@@ -86,9 +86,8 @@ def test_a_failure_that_nobody_reads_ends_the_job():
     assert "status 7" in failed(script("openmpi", 2, FAILS + "step(jnp.ones((300, 300)))"))
 
 
+@needs_sharding
 def test_beside_sharded_computations():
-    if not importlib.util.find_spec("jax.extend.xla"):
-        pytest.skip("sharded programs need JAX 0.10.2 or later")
     text = """hlolink.distributed.initialize()
 sharding = jax.NamedSharding(jax.make_mesh((2,), ("d",)), jax.P("d"))
 whole = jax.jit(lambda: jnp.arange(4.0), out_shardings=sharding)()

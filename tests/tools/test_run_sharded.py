@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xla_plugins.xla_cpu_pjrt
-from jobs import HELPERS, HLOLINK, execute, failed, mpirun, succeeded
+from jobs import HELPERS, HLOLINK, execute, failed, mpirun, needs_sharding, succeeded
 
 pytestmark = [pytest.mark.jax_version, pytest.mark.xdist_group("sharded_exports")]
 PLUGIN = Path(next(iter(xla_plugins.xla_cpu_pjrt.__path__))) / "xla_cpu_pjrt.so"
@@ -61,6 +61,7 @@ def heavy(*values):
         heavy("explicit", 4, "pjrt", "mpich"),
     ],
 )
+@needs_sharding
 def test_whole_arrays(job, saved, name, ranks, host, family):
     stem = saved(name)
     flags = ["--global", f"--inputs={stem}.in.npz", "--outputs=out.npz", f"--host={host}"]
@@ -78,6 +79,7 @@ def test_whole_arrays(job, saved, name, ranks, host, family):
         heavy("on_another_mesh", 4),
     ],
 )
+@needs_sharding
 def test_each_rank_has_the_shards_that_jax_gives_its_device(job, saved, name, ranks):
     stem = saved(name)
     files = [f"--inputs={stem}.in{{rank}}.npz", "--outputs=out{rank}.npz"]

@@ -10,7 +10,16 @@ func.func @chlo(%x: !t, %v: !v) {
   %4 = chlo.broadcast_select %3, %x, %x : (tensor<2x3xi1>, !t, !t) -> !t
   %5 = chlo.constant dense<1.0> : !v
   %6:2 = chlo.top_k(%v, k = 1) : !v -> (tensor<1xf32>, tensor<1xi32>)
-  %7:2 = chlo.scan(%x) inits (%v) dimension=0 attributes {is_reverse = true} {
+  return
+}
+
+// -----
+
+// Needs jaxlib 0.10.
+!t = tensor<2x3xf32>
+!v = tensor<3xf32>
+func.func @scan(%x: !t, %v: !v) {
+  %0:2 = chlo.scan(%x) inits (%v) dimension=0 attributes {is_reverse = true} {
   ^bb0(%item: !v, %carry: !v):
     stablehlo.return %item, %carry : !v, !v
   } : (!t, !v) -> (!t, !v)

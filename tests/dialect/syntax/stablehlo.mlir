@@ -138,12 +138,19 @@ func.func @plumbing(%x: !s) {
   %8 = stablehlo.composite "my.op" %x {composite_attributes = {n = 1}, decomposition = @"a name", version = 2 : i32} : (!s) -> !s
   %9 = stablehlo.constant {a.b} dense<[(1.0, 2.0)]> : tensor<1xcomplex<f32>>
   %10 = stablehlo.constant dense_resource<weights> : tensor<2xf32>
-  %all = stablehlo.constant dense<"0x01"> : tensor<8xi1>
-  %some = stablehlo.constant dense<"0x010001"> : tensor<3xi1>
   %11 = stablehlo.constant() <{value = dense<1.0> : !s}> : () -> !s
   return
 }
 {-# dialect_resources: {builtin: {weights: "0x040000000000803F00000040"}} #-}
+
+// -----
+
+// Needs jaxlib 0.10.
+func.func @bits() {
+  %all = stablehlo.constant dense<"0x01"> : tensor<8xi1>
+  %some = stablehlo.constant dense<"0x010001"> : tensor<3xi1>
+  return
+}
 
 // -----
 

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import other_mpis
 import pytest
 from jobs import FAMILIES, TWO_NODES, failed, function, script, succeeded
 
@@ -54,7 +55,16 @@ def after_warm_up(first, second, trips=1):
 def test_calls_that_were_seen_before_are_compared_too(job, family, env, second, said):
     source = after_warm_up(f"{FLOAT} {INTEGER}", second)
     flags = ["--no-fuse", "--output=y{rank}.npy"]
-    error = failed(job.launch(source, (), *flags, ranks=2, family=family, env=env))
+    done = job.launch(source, (), *flags, ranks=2, family=family, env=env)
+    if other_mpis.CHOSEN in ["mpich5", "mpich5-abi"] and "%wide" in second:
+        # It ends the job itself, and the manual says what to do then.
+        assert done.returncode != 0 and "Fatal error in internal_Allreduce" in done.stderr
+        done = job.launch(
+            source, (), *flags, ranks=2, family=family, env=env | {"HLOLINK_CHECK": "1"}
+        )
+        assert said in failed(done) and not list(job.folder.glob("y*.npy"))
+        return
+    error = failed(done)
     assert "at their collective number 5, the ranks disagree" in error
     assert f"rank 0 calls mpi.allreduce sum on {F32} at main.mlir:13:" in error
     assert re.search(f"rank 1 calls {said}.* at main.mlir:15:", error)

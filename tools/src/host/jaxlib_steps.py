@@ -41,7 +41,9 @@ def read_artifact(source: bytes, version: list[int]) -> Reply:
     newest = stablehlo.get_current_version()
     if version > [int(part) for part in newest.split(".")]:
         return {"too_new_for": newest}
-    return {"module": text(_jax.mlir.deserialize_portable_artifact(source))}
+    module = _jax.mlir.deserialize_portable_artifact(source)
+    # jaxlib 0.8 gives its text.
+    return {"module": text(ir.Module.parse(module) if isinstance(module, str) else module)}
 
 
 def read_bytecode(source: bytes) -> Reply:
