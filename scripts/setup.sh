@@ -130,7 +130,10 @@ install_for_arm() {
   fi
   if [[ ! -d target/arm-mpich5 ]]; then
     echo "setup: installing MPICH 5 for Arm into target/arm-mpich5"
-    .venv/bin/pip install -q --disable-pip-version-check "${wheels[@]}" --target target/arm-mpich5 mpich==5.0.2
+    # `pip install --target` would drop the libraries.
+    .venv/bin/pip download -q --disable-pip-version-check "${wheels[@]}" -d target/arm-wheel mpich==5.0.2
+    .venv/bin/python -m zipfile -e target/arm-wheel/*.whl target/arm-wheel
+    mv target/arm-wheel/*.data/data target/arm-mpich5
   fi
 }
 

@@ -1,6 +1,10 @@
 """Runs modules on the runtime for AArch64, under QEMU. No XLA runs there, so a module may hold only calls."""
 
+import atexit
+import functools
 import math
+import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,17 +17,36 @@ BUILT = ROOT / "target/arm/aarch64-unknown-linux-gnu/release"
 
 
 def compile_c(source, output):
-    flags = [f"-I{ROOT}/runtime/include", f"-L{BUILT}", f"-Wl,-rpath,{BUILT}", "-lhlolink_runtime"]
+    flags = [f"-I{ROOT}/runtime/include", f"-L{BUILT}", "-lhlolink_runtime"]
     succeeded(execute(["aarch64-linux-gnu-gcc", "-O2", "-Wall", source, *flags, "-o", output]))
     return output
 
 
+@functools.cache
+def padded_root():
+    """The libraries, each as long as a multiple of the largest page.
+
+    Within a page that is larger than this machine's, QEMU maps nothing past the end of a file.
+    """
+    root = Path(tempfile.mkdtemp(prefix="root", dir=BUILT))
+    (root / "lib").mkdir()
+    for file in [
+        *Path("/usr/aarch64-linux-gnu/lib").glob("*.so.?"),
+        BUILT / "libhlolink_runtime.so",
+    ]:
+        content = file.read_bytes()
+        (root / "lib" / file.name).write_bytes(content + bytes(-len(content) % 65536))
+    atexit.register(shutil.rmtree, root)
+    return root
+
+
 def emulate(command, ranks=1, page=4096, env=None, **options):
     """This machine's own launcher starts the ranks."""
-    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-p", page]
+    qemu = ["qemu-aarch64", "-L", padded_root(), "-p", page]
     if ranks > 1:
         library = ROOT / "target/arm-mpich5/lib/libmpi_abi.so.1"
-        env = {"HLOLINK_MPI_LIBRARY": str(library)} | (env or {})
+        # QEMU has no process_vm_readv.
+        env = {"HLOLINK_MPI_LIBRARY": str(library), "MPIR_CVAR_CH4_CMA_ENABLE": "0"} | (env or {})
         qemu = [ROOT / "target/mpich5/bin/mpiexec", "-n", ranks, *qemu]
     return execute([*qemu, *command], env, **options)
 

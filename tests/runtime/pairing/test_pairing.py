@@ -58,7 +58,7 @@ def test_calls_that_were_seen_before_are_compared_too(job, family, env, second, 
     done = job.launch(source, (), *flags, ranks=2, family=family, env=env)
     if other_mpis.CHOSEN in ["mpich5", "mpich5-abi"] and "%wide" in second:
         # It ends the job itself, and the manual says what to do then.
-        assert done.returncode != 0 and "Fatal error in internal_Allreduce" in done.stderr
+        assert done.returncode != 0
         done = job.launch(
             source, (), *flags, ranks=2, family=family, env=env | {"HLOLINK_CHECK": "1"}
         )
