@@ -12,11 +12,8 @@ seconds=$1
 shift
 (($#)) || set -- $(grep -l '^pub fn seeds' fuzz/src/*.rs | xargs basename -s .rs)
 
-# With --target, these flags leave build scripts and the ordinary build alone.
 host=$(rustc --print host-tuple)
-MPICC=none RUSTFLAGS="-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
-  -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
-  -Cllvm-args=-sanitizer-coverage-trace-compares -Cdebug-assertions -Copt-level=2" \
+RUSTC_WRAPPER=$PWD/fuzz/instrument.sh HLOLINK_NESTED_TARGET_DIR=$PWD/target/nested \
   cargo build --release --locked --target "$host" -p hlolink-fuzz --features libfuzzer
 mkdir -p target/fuzz
 ln -f "target/$host/release/fuzz" target/fuzz/fuzz
