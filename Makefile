@@ -21,9 +21,11 @@ MULTI_RANK = $(addprefix tests/runtime/,comm/test_mpi.py comm/test_messages.py c
 QUICK = not long and not sharded and not stress and not apps and not arm and not install and not memcheck
 NOT_BY_DEFAULT = --exclude hlolink-plugin --exclude hlolink-python --exclude hlolink-mpi-adapter
 
+# Its tools are not optimised, which makes them much quicker to build.
 demo: setup-demo
-	$(RUN) cargo build --release --locked --bin hlolink --bin hlolink-opt
-	@$(RUN) $(LOCAL) examples/train/demo.sh target/demo
+	$(RUN) CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CFLAGS=-O0 CXXFLAGS=-O0 \
+	  cargo build --release --locked --target-dir target/unoptimised -p hlolink
+	@$(LOCAL) PATH="$(CURDIR)/target/unoptimised/release:$(CURDIR)/.venv/bin:$$PATH" examples/train/demo.sh target/demo
 
 test: setup-test compile package plugin
 	$(RUN) cargo test --release --locked
@@ -80,7 +82,7 @@ test-gpu: setup-test compile package
 test-dist: dist
 	$(RUN) pytest -m install -n 0 -k 'tarball or wheel or crates'
 
-test-install: dist
+test-install: demo dist
 	$(RUN) pytest -m install -n 0
 
 memcheck: setup-memcheck compile
