@@ -28,8 +28,9 @@ impl Nested {
     /// Builds the runtime into a folder, for a package that lies beside it in the workspace.
     pub fn build_runtime(folder: &Path) -> Result<()> {
         const RUNTIME: &str = "libhlolink_runtime.so";
-        println!("cargo:rerun-if-changed=../runtime");
-        println!("cargo:rerun-if-changed=../common");
+        for source in ["runtime", "common", "Cargo.toml", "Cargo.lock"] {
+            println!("cargo:rerun-if-changed=../{source}");
+        }
         println!("cargo:rerun-if-env-changed=MPICC");
         let nested = Self::new("../runtime", "runtime");
         nested.build(&mut nested.cargo("build"), RUNTIME, &folder.join(RUNTIME))
