@@ -1,5 +1,8 @@
 //! Device memory that outlasts a call. XLA may reuse a call's own buffers as soon as its work is done.
 
+use std::ops::Range;
+
+use super::chunks::upload_in_chunks;
 use super::interface::Event;
 use super::memory::{Memory, one_after_another, room};
 use super::stream::Stream;
@@ -28,6 +31,17 @@ impl Held {
             stream.copy(held.memory().at(offset, tensor.bytes), tensor)?;
         }
         Ok(held)
+    }
+
+    /// See [`upload_in_chunks`].
+    pub fn uploaded(
+        stream: &Stream,
+        bytes: usize,
+        fill: impl FnMut(Range<usize>, &mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        let mut held = Self::new(stream, bytes)?;
+        upload_in_chunks(stream, held.memory(), fill)?;
+        held.is_filled_by(stream).map(|()| held)
     }
 
     pub fn memory(&self) -> Memory<'_> {

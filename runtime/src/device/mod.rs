@@ -1,5 +1,6 @@
 //! Accelerators, behind one interface: streams, copies and modules.
 
+mod chunks;
 mod cuda;
 mod exportable;
 mod frame;
@@ -10,6 +11,7 @@ mod pinned;
 mod side_stream;
 mod stream;
 
+pub use chunks::{CHUNK, Chunks, upload_in_chunks};
 pub use exportable::with_exportable;
 pub use frame::DeviceFrame;
 pub use held::Held;
@@ -18,7 +20,7 @@ pub use interface::{Device, Event, Function, Module, Pair};
 pub use memory::{Memory, one_after_another, room};
 pub use pinned::{Lease, Slot, read_numbers, with_slots};
 pub use side_stream::SideStream;
-pub use stream::Stream;
+pub use stream::{OpenToMpi, Stream};
 
 use crate::error::Result;
 

@@ -65,6 +65,15 @@ impl Lease {
     pub fn slot(&mut self) -> &mut Slot {
         self.slot.as_mut().expect("only dropping takes it")
     }
+
+    /// As [`Slot::bytes`], only to read.
+    pub fn read(&self, count: usize) -> Result<&[u8]> {
+        let slot = self.slot.as_ref().expect("only dropping takes it");
+        slot.copied.wait()?;
+        // SAFETY: the room is mapped, no copy is in flight, and none can start during the borrow.
+        let room = unsafe { &*slot.room() };
+        Ok(&room[..count])
+    }
 }
 
 impl Drop for Lease {

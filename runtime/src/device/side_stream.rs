@@ -14,6 +14,8 @@ pub struct SideStream {
 
 // SAFETY: a driver lets any thread use a stream.
 unsafe impl Send for SideStream {}
+// SAFETY: as above, and also several at once.
+unsafe impl Sync for SideStream {}
 
 impl SideStream {
     pub fn beside(stream: &Stream) -> Result<Self> {

@@ -7,11 +7,9 @@ use hlolink_contract::Collective;
 use super::blocks::{Blocks, Work, parts};
 use super::request::Request;
 use crate::buffer::{Buffer, Frame};
-use crate::device::{Memory, Slot, Stream, one_after_another, room, with_slots};
+use crate::device::{CHUNK, Memory, Slot, Stream, one_after_another, room, with_slots};
 use crate::error::Result;
 
-/// About this many bytes are copied while as many travel.
-pub const CHUNK: usize = 2 << 20;
 const LEAST_OF_A_BLOCK: usize = 16 << 10;
 
 /// Has `on_host` run the collective on one part of each block after another.

@@ -228,6 +228,13 @@ size_t standin_pinned_bytes() {
   return total;
 }
 
+size_t standin_longest_pinned() {
+  size_t longest = 0;
+  for (Lock lock(pinned.mutex); auto [_, bytes] : pinned.lengths)
+    longest = std::max(longest, bytes);
+  return longest;
+}
+
 CUstream standin_stream() { return new CUstream_st(&contexts[chosen_device]); }
 
 // An atomic on a byte touches its whole word.

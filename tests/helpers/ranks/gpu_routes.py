@@ -42,6 +42,14 @@ def costs(**expected):
     assert made == dict.fromkeys(COUNTED, 0) | expected, made
 
 
+@contextlib.contextmanager
+def copies(kind, count):
+    [name] = COUNTED[kind]
+    before = driver.standin_calls(name.encode())
+    yield
+    assert driver.standin_calls(name.encode()) - before == count
+
+
 def full(value, length=4):
     return Tensor(np.full(length, value, "i4"))
 
@@ -262,17 +270,52 @@ def long_messages_go_in_chunks():
     data = np.arange(21 * MIB, dtype="i4")
     if RANK == 0:
         only_after(1, "receiving"), time.sleep(1)
-        before = driver.standin_calls(b"cuMemcpyDtoHAsync_v2")
-        send(Tensor(data), 1)
-        assert driver.standin_calls(b"cuMemcpyDtoHAsync_v2") - before == 11
+        with copies("downloads", 11):
+            send(Tensor(data), 1)
     elif RANK == 1:
         result, source = full(-1, len(data)), number(0)
         only_after(1, "receiving")
-        before = driver.standin_calls(b"cuMemcpyHtoDAsync_v2")
-        mpi("recv", [source], [result], recv_tag=0, known_sources=[0])
-        assert driver.standin_calls(b"cuMemcpyHtoDAsync_v2") - before == 11
+        with copies("uploads", 11):
+            mpi("recv", [source], [result], recv_tag=0, known_sources=[0])
         holds(result, data)
     assert driver.standin_pinned_bytes() < 5 << 20
+
+
+def unmatched_messages_go_in_chunks():
+    """No call can match a receive from any source, or a send that has come and gone."""
+    data = np.arange(9 * MIB, dtype="i4")
+    if RANK == 0:
+        for tag in range(3):
+            with copies("downloads", 5):
+                send(Tensor(data + tag), 1, tag)
+    elif RANK == 1:
+        # The message with tag 1 is whole on the host before its receive.
+        for tag in [0, 2, 1]:
+            result = full(-1, len(data))
+            with copies("uploads", 5):
+                mpi("recv", [], [result], recv_tag=tag, any_source=1)
+            holds(result, data + tag)
+
+
+def started_messages_go_in_chunks():
+    """Two short tensors share a copy, and the long ones take three and two."""
+    arrays = [np.arange(length, dtype="i4") for length in [5 * MIB + 3, 7, 9, 4 * MIB]]
+    sent, results = [Tensor(x + RANK) for x in arrays], [Tensor(0 * x) for x in arrays]
+    for is_posted_first in [True, False]:
+        source = {"recv_tag": 0, "known_sources": [LEFT], "tensors": 4}
+        if is_posted_first:
+            receiving = start("irecv", [number(LEFT)], **source)
+        allreduce(full(1))
+        with costs(downloads=6):
+            destination = {"send_tag": 0, "known_destinations": [RIGHT], "tensors": 4}
+            sending = start("isend", [*sent, number(RIGHT)], **destination)
+        if not is_posted_first:
+            send(full(1), RIGHT, tag=1), recv(LEFT, tag=1)
+            receiving = start("irecv", [number(LEFT)], **source)
+        wait(receiving, *results), wait(sending)
+        for result, array in zip(results, arrays, strict=True):
+            holds(result, array + LEFT), spoil(result)
+        assert driver.standin_longest_pinned() == 2 << 20
 
 
 def long_exchanges():

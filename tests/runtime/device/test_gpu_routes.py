@@ -48,6 +48,8 @@ def test_messages_keep_the_rules_of_mpi_beside_nccl(tmp_path, scenario):
         "started_messages_wait_for_nothing",
         "requests_move_while_the_host_is_away",
         "long_messages_go_in_chunks",
+        "unmatched_messages_go_in_chunks",
+        "started_messages_go_in_chunks",
     ],
 )
 def test_staging_overlaps_its_copies(tmp_path, scenario):

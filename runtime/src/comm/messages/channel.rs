@@ -11,14 +11,14 @@ use super::carriers::Carrier;
 use super::envelope::{Envelope, Kind, Mark};
 use super::mailbox::Mailbox;
 use super::matcher::Pattern;
-use super::parcel::Letter;
+use super::parcel::{FromDevice, Letter};
 use super::post::MOST_ENCLOSED;
 use super::requests::Course;
-use super::wanted::{Arrival, Wanted};
+use super::wanted::{Arrival, ToDevice, Wanted};
 use crate::buffer::Shape;
+use crate::device::CHUNK;
 use crate::error::{Error, Result};
 use crate::hash::mix;
-use crate::mpi::{Span, SpanMut};
 use crate::trace;
 
 /// The peer that a message to does nothing, and a message from is zeros. MPI never sees this number, which
@@ -40,7 +40,7 @@ pub struct Outgoing<'a> {
     pub shape: Shape<'a>,
     pub data: &'a [u8],
     /// Stands in for the data, where [`Channel::reaches_mpi_whole`].
-    pub device: Option<Span<'a>>,
+    pub device: Option<&'a FromDevice<'a>>,
 }
 
 pub struct Incoming<'a> {
@@ -48,8 +48,8 @@ pub struct Incoming<'a> {
     pub from: Option<i32>,
     pub shape: Shape<'a>,
     pub data: &'a mut [u8],
-    /// Takes the message in place of `data`, if it comes straight from MPI.
-    pub device: Option<SpanMut<'a>>,
+    /// Takes the message in place of `data`, if it can.
+    pub device: Option<&'a ToDevice<'a>>,
 }
 
 impl<'a> Channel<'a> {
@@ -147,6 +147,11 @@ impl<'a> Channel<'a> {
     /// Whether MPI itself can carry a message of so many bytes to or from this peer, with no copy of ours.
     pub(super) fn reaches_mpi_whole(&self, peer: Option<i32>, bytes: usize) -> bool {
         bytes > MOST_ENCLOSED && self.size() > 1 && !self.is_self(peer)
+    }
+
+    /// Whether such a message is staged in chunks.
+    pub(super) fn has_chunks(&self, peer: Option<i32>, bytes: usize) -> bool {
+        bytes > CHUNK && self.reaches_mpi_whole(peer, bytes)
     }
 
     /// The course of one of a call's messages, if the call moves cotangents.

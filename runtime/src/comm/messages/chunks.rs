@@ -1,5 +1,5 @@
 //! Stages long messages a chunk at a time, between ranks that are both in the call. One chunk travels while
-//! the next comes from the device and the last goes to it.
+//! the next comes from the device and the last goes to it, so a few slots serve a message of any length.
 
 use hlolink_contract::DType;
 
@@ -9,9 +9,8 @@ use super::matcher::Pattern;
 use super::parcel::Letter;
 use super::wanted::Wanted;
 use crate::buffer::Shape;
-use crate::device::{Memory, Slot, Stream, with_slots};
+use crate::device::{CHUNK, Memory, Slot, Stream, with_slots};
 use crate::error::Result;
-use crate::transport::staging::CHUNK;
 
 /// The context of all chunks. Their order alone pairs them.
 const CHUNKS: u64 = 4;

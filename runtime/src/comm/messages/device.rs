@@ -13,12 +13,12 @@ use super::rendezvous::{Match, is_forestalled, matched};
 use super::staged::Addressed;
 use super::wanted::Arrival;
 use crate::comm::device_routes::allows_nccl;
-use crate::device::{Memory, Stream};
+use crate::device::{CHUNK, Memory, Stream};
 use crate::error::Result;
 use crate::settings::GpuRoute;
 use crate::trace;
 use crate::transport::nccl::{self, Message};
-use crate::transport::{DeviceRoute, staging};
+use crate::transport::DeviceRoute;
 
 pub struct DeviceTransfer<'a> {
     pub call: &'a Mpi<'a>,
@@ -66,7 +66,7 @@ impl Channel<'_> {
         if sends.iter().chain(&receives).all(|(peer, _)| *peer == Some(NOBODY)) {
             return Ok(route);
         }
-        self.transfer_whole((call, site), stream, [&sends, &receives], arrived).map(Some)
+        self.transfer_unmatched((call, site), stream, [&sends, &receives], arrived).map(Some)
     }
 
     /// Holds a rendezvous with each peer for which that could pay.
@@ -83,7 +83,7 @@ impl Channel<'_> {
             let offers_nccl = allows_nccl(settings, transfer.stream.device)?
                 && self.mailbox.may_pair_with(leg.peer);
             own.head.offers_nccl = offers_nccl.into();
-            let is_long = |envelope: &Envelope| envelope.bytes > staging::CHUNK as u64;
+            let is_long = |envelope: &Envelope| envelope.bytes > CHUNK as u64;
             let has_chunks = settings.gpu_route != GpuRoute::Direct
                 && own.sends.iter().chain(&own.receives).any(is_long);
             if (offers_nccl || has_chunks) && !is_forestalled(&self.mailbox.inbox, leg.peer, &own) {

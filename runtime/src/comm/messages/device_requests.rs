@@ -1,16 +1,17 @@
 //! Non-blocking calls on a device. Their copies to and from the host run on a side stream, beside XLA's work.
 
+use std::sync::Arc;
+
 use hlolink_contract::{Mpi, TensorType};
 
 use super::channel::{Channel, NOBODY};
 use super::device_state::Download;
-use super::envelope::Envelope;
 use super::mailbox::Mailbox;
-use super::parcel::Letter;
+use super::parcel::{FromDevice, Letter};
 use super::requests::{Awaited, Handle, Request};
 use super::wanted::Arrival;
 use crate::buffer::Buffer;
-use crate::device::{Held, Lease, Memory, SideStream, Stream, room};
+use crate::device::{Chunks, Held, Lease, Memory, SideStream, Stream, one_after_another, room};
 use crate::error::{Error, Result};
 use crate::mpi;
 
@@ -27,22 +28,18 @@ impl Channel<'_> {
         if to == NOBODY {
             return Ok(self.mailbox.requests.add(request));
         }
+        let are_long: Vec<_> =
+            tensors.iter().map(|tensor| self.has_chunks(Some(to), tensor.shape().bytes())).collect();
         let (to, envelopes) =
             self.address(call, &mut request, to, tensors.iter().map(Buffer::shape))?;
         let held = Held::copy_of(stream, tensors)?;
-        let lease = self.mailbox.side_stream(stream)?.after(stream, |side| {
-            let mut lease = Lease::ready(side, held.memory().bytes)?;
-            lease.slot().download(side, [(0, held.memory())])?;
-            held.free(side).map(|()| lease)
+        let (lease, chunks) = self.mailbox.side_stream(stream)?.after(stream, |side| {
+            let downloads = download(side, held.memory(), tensors, &are_long)?;
+            held.free(side).map(|()| downloads)
         })?;
         let (label, handle) = (request.site, self.mailbox.requests.add(request));
-        self.mailbox.on_device.downloads.push_back(Download {
-            handle,
-            to,
-            envelopes,
-            label,
-            lease,
-        });
+        let download = Download { handle, to, envelopes, label, lease, chunks };
+        self.mailbox.on_device.downloads.push_back(download);
         Ok(handle)
     }
 
@@ -53,9 +50,13 @@ impl Channel<'_> {
         stream: &Stream,
         from: Option<i32>,
     ) -> Result<Handle> {
-        self.mailbox.side_stream(stream)?;
+        let side = self.mailbox.side_stream(stream)?.clone();
         let handle = self.start_receiving(call, site, from)?;
-        self.mailbox.requests.find(handle)?.is_on_device = true;
+        let request = self.mailbox.requests.find(handle)?;
+        request.is_on_device = true;
+        if let Awaited::Messages(ticket, _) = request.awaited {
+            self.mailbox.inbox.posted.set_side_stream(ticket, side);
+        }
         Ok(handle)
     }
 
@@ -81,12 +82,18 @@ impl Channel<'_> {
     ) -> Result<Option<Arrival>> {
         let shapes: Vec<_> = results.iter().map(Buffer::shape).collect();
         let mut finished = self.finish(handle, &shapes)?;
-        match (finished.held.take(), finished.tensors(&shapes)) {
-            (Some(held), _) => held.hand_out(stream, results)?,
-            (None, Some(tensors)) => upload(stream, &tensors)?.hand_out(stream, results)?,
-            (None, None) => {
-                results.iter().try_for_each(|result| stream.zero(Memory::of(result)))?
+        let mut rest = Vec::new();
+        for (index, &result) in results.iter().enumerate() {
+            match finished.held_alone.remove(&index) {
+                Some(held) => held.hand_out(stream, &[result])?,
+                None => rest.push(result),
             }
+        }
+        let shapes: Vec<_> = rest.iter().map(Buffer::shape).collect();
+        match (finished.held.take(), finished.tensors(&shapes)) {
+            (Some(held), _) => held.hand_out(stream, &rest)?,
+            (None, Some(tensors)) => upload(stream, &tensors)?.hand_out(stream, &rest)?,
+            (None, None) => rest.iter().try_for_each(|result| stream.zero(Memory::of(result)))?,
         }
         Ok(finished.arrival)
     }
@@ -106,17 +113,18 @@ impl Mailbox {
     pub(super) fn send_finished_downloads(&mut self) -> Result<()> {
         while let Some(oldest) = self.on_device.downloads.front_mut()
             && oldest.lease.slot().is_ready()?
-            && let Some(mut download) = self.on_device.downloads.pop_front()
+            && let Some(download) = self.on_device.downloads.pop_front()
         {
-            let Download { handle, to, ref envelopes, label, ref mut lease } = download;
-            let total = envelopes.iter().map(|envelope| room(envelope.bytes as usize)).sum();
-            let mut rest = &*lease.slot().bytes(total)?;
-            let letter = |&envelope: &Envelope| {
-                let bytes = envelope.bytes as usize;
-                let padded = rest.split_off(..room(bytes)).unwrap_or_default();
-                Letter { to, envelope, data: &padded[..bytes], device: None }
-            };
-            let letters: Vec<_> = envelopes.iter().map(letter).collect();
+            let Download { handle, to, envelopes, label, lease, chunks } = download;
+            let chunks: Vec<_> = chunks.into_iter().map(|of| of.map(FromDevice::InChunks)).collect();
+            let mut letters = Vec::new();
+            let mut start = 0;
+            for (envelope, chunks) in envelopes.into_iter().zip(&chunks) {
+                let bytes = if chunks.is_some() { 0 } else { envelope.bytes as usize };
+                let data = &lease.read(start + bytes)?[start..];
+                letters.push(Letter { to, envelope, data, device: chunks.as_ref() });
+                start += room(bytes);
+            }
             self.requests.find(handle)?.sends = self.post(&letters, &label)?;
         }
         Ok(())
@@ -129,7 +137,8 @@ impl Mailbox {
             if let (Awaited::Messages(ticket, _), None) = (&request.awaited, &request.held)
                 && let Some(messages) = self.inbox.posted.peek(*ticket)
             {
-                let tensors: Vec<_> = messages.iter().map(|message| &message.data[..]).collect();
+                let on_host = messages.iter().filter(|message| message.held.is_none());
+                let tensors: Vec<_> = on_host.map(|message| &message.data[..]).collect();
                 request.held = Some(side.with(|side| upload(side, &tensors))?);
             }
         }
@@ -146,10 +155,10 @@ impl Mailbox {
         mpi::patiently(|_| self.advance_requests().and_then(|()| end.has_passed()))
     }
 
-    fn side_stream(&mut self, stream: &Stream) -> Result<&SideStream> {
+    fn side_stream(&mut self, stream: &Stream) -> Result<&Arc<SideStream>> {
         let side = match &mut self.on_device.side {
             Some(side) => side,
-            none => none.insert(SideStream::beside(stream)?),
+            none => none.insert(SideStream::beside(stream)?.into()),
         };
         if side.context() != stream.context() {
             return Err(Error::Mismatch(
@@ -161,15 +170,48 @@ impl Mailbox {
     }
 }
 
+/// Starts to copy tensors that lie [one after another](one_after_another). Gives what a [`Download`] keeps.
+fn download(
+    stream: &Stream,
+    memory: Memory<'_>,
+    tensors: &[Buffer<'_>],
+    are_long: &[bool],
+) -> Result<(Lease, Vec<Option<Chunks>>)> {
+    let places: Vec<_> = one_after_another(tensors).zip(are_long).collect();
+    // Short tensors that are neighbours take one copy.
+    let mut pieces = Vec::new();
+    let mut total = 0;
+    for run in places.chunk_by(|(_, one), (_, next)| one == next) {
+        if let ((start, _), false) = run[0] {
+            let bytes = run.iter().map(|((_, tensor), _)| room(tensor.bytes)).sum();
+            pieces.push((total, memory.at(start, bytes)));
+            total += bytes;
+        }
+    }
+    let mut lease = Lease::ready(stream, total)?;
+    lease.slot().download(stream, pieces)?;
+
+    let mut all_chunks = Vec::new();
+    for ((start, tensor), &is_long) in places {
+        let copy = memory.at(start, tensor.bytes);
+        let chunks = if is_long { Some(Chunks::download(stream, copy)?) } else { None };
+        all_chunks.push(chunks);
+    }
+    Ok((lease, all_chunks))
+}
+
 fn upload(stream: &Stream, tensors: &[&[u8]]) -> Result<Held> {
     let total = tensors.iter().map(|tensor| room(tensor.len())).sum();
-    let mut lease = Lease::ready(stream, total)?;
-    let mut rest = lease.slot().bytes(total)?;
-    for tensor in tensors {
-        let padded = rest.split_off_mut(..room(tensor.len())).unwrap_or_default();
-        padded[..tensor.len()].copy_from_slice(tensor);
-    }
-    let mut held = Held::new(stream, total)?;
-    lease.slot().upload(stream, [(0, held.memory())])?;
-    held.is_filled_by(stream).map(|()| held)
+    Held::uploaded(stream, total, |part, chunk| {
+        let mut start = 0;
+        for tensor in tensors {
+            let (first, end) = (part.start.max(start), part.end.min(start + tensor.len()));
+            if first < end {
+                chunk[first - part.start..end - part.start]
+                    .copy_from_slice(&tensor[first - start..end - start]);
+            }
+            start += room(tensor.len());
+        }
+        Ok(())
+    })
 }

@@ -1,10 +1,11 @@
 //! What a mailbox keeps for its messages on a device.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
 
 use super::envelope::{Envelope, Label};
 use super::requests::Handle;
-use crate::device::{Lease, SideStream};
+use crate::device::{Chunks, Lease, SideStream};
 use crate::transport::nccl::Nccl;
 
 #[derive(Default)]
@@ -16,7 +17,7 @@ pub struct DeviceState {
     /// By peer: the communicator of the two, or `None` if they have found that they cannot have one.
     pub pairs: BTreeMap<usize, Option<Nccl>>,
     /// For the copies of `isend` and `irecv`.
-    pub side: Option<SideStream>,
+    pub side: Option<Arc<SideStream>>,
     /// From the oldest on. All later messages wait for them.
     pub downloads: VecDeque<Download>,
 }
@@ -27,5 +28,8 @@ pub struct Download {
     pub to: usize,
     pub envelopes: Vec<Envelope>,
     pub label: Label,
+    /// The short tensors, one after another. Their copy comes first.
     pub lease: Lease,
+    /// For each tensor, its chunks if it is long.
+    pub chunks: Vec<Option<Chunks>>,
 }

@@ -145,7 +145,7 @@ impl Mailbox {
             return send_without_waiting(&waiter.comm, streams, first.to, letters, label);
         }
         for &Letter { to, envelope, data, .. } in letters {
-            self.inbox.keep(Early { from: to, envelope, label: *label, data: data.into() });
+            self.inbox.keep(Early::new(to, &envelope, label, data.into()));
         }
         Ok(Vec::new())
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::backlog::Backlog;
 use super::envelope::{Envelope, Kind, Label};
+use crate::device::Held;
 
 /// Which messages a receive takes. `None` stands for any.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +20,8 @@ pub struct Early {
     pub envelope: Envelope,
     pub label: Label,
     pub data: Vec<u8>,
+    /// Stands in for the data of a message that went to the device in chunks, for a posted receive.
+    pub held: Option<Held>,
 }
 
 #[derive(Default)]
@@ -83,6 +86,10 @@ impl Matcher {
 }
 
 impl Early {
+    pub fn new(from: usize, envelope: &Envelope, label: &Label, data: Vec<u8>) -> Self {
+        Self { from, envelope: *envelope, label: *label, data, held: None }
+    }
+
     /// The pattern with its source and its tag.
     pub fn exact_pattern(&self) -> Pattern {
         self.patterns()[0]
@@ -109,7 +116,7 @@ mod tests {
     fn message(number: u32, context: u64, from: usize, tag: i64) -> Early {
         let mut envelope = Envelope::note(Kind::Greeting, context);
         envelope.tag = tag;
-        Early { from, envelope, label: Label::new(""), data: number.to_ne_bytes().into() }
+        Early::new(from, &envelope, &Label::new(""), number.to_ne_bytes().into())
     }
 
     #[test]

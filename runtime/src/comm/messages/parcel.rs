@@ -1,6 +1,7 @@
 //! The bytes that travel as one: some envelopes, each with what it encloses, and then one label for all.
 
 use super::envelope::{Carriage, Envelope, Label};
+use crate::device::Chunks;
 use crate::mpi::Span;
 
 const ENVELOPE: usize = size_of::<Envelope>();
@@ -14,8 +15,16 @@ pub struct Letter<'a> {
     pub to: usize,
     pub envelope: Envelope,
     pub data: &'a [u8],
-    /// Stands in for the data, and only MPI can read it.
-    pub device: Option<Span<'a>>,
+    /// Stands in for the data. Only MPI carries such a letter.
+    pub device: Option<&'a FromDevice<'a>>,
+}
+
+/// A message's data that is not yet on the host.
+pub enum FromDevice<'a> {
+    /// MPI reads the device's memory.
+    Direct(Span<'a>),
+    /// The device has reached their copies. So they come at once, and a receiver may wait for them.
+    InChunks(Chunks),
 }
 
 /// The first letters of a queue, as many as fit in some room.
@@ -82,6 +91,6 @@ pub fn open(parcel: &[u8]) -> (&Label, impl Iterator<Item = (Envelope, &[u8])>) 
 fn enclosed_bytes(carriage: Carriage, data: usize) -> usize {
     match carriage {
         Carriage::Enclosed => data,
-        Carriage::ByMpi | Carriage::Streamed => 0,
+        Carriage::ByMpi | Carriage::Streamed | Carriage::InChunks => 0,
     }
 }

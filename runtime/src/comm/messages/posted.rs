@@ -1,11 +1,13 @@
 //! Receives that have been started, and that no call is driving. They come before any later receive.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::envelope::Envelope;
 use super::matcher::{Early, Matcher, Pattern};
+use crate::device::SideStream;
 
 /// Stands for one such receive.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +26,8 @@ struct Receive {
     pattern: Pattern,
     count: usize,
     arrived: Vec<Early>,
+    /// If it is for a device.
+    side: Option<Arc<SideStream>>,
 }
 
 impl Posted {
@@ -31,7 +35,7 @@ impl Posted {
     pub fn post(&mut self, pattern: Pattern, count: usize, early: &mut Matcher) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        let mut receive = Receive { ticket, pattern, count, arrived: Vec::new() };
+        let mut receive = Receive { ticket, pattern, count, arrived: Vec::new(), side: None };
         while !receive.is_complete()
             && let Some(message) = early.take(receive.pattern)
         {
@@ -43,6 +47,18 @@ impl Posted {
             self.open.push_back(receive);
         }
         ticket
+    }
+
+    /// Has the messages that a receive still waits for go to a device by this stream, if they come in chunks.
+    pub fn set_side_stream(&mut self, ticket: Ticket, side: Arc<SideStream>) {
+        if let Some(receive) = self.open.iter_mut().find(|receive| receive.ticket == ticket) {
+            receive.side = Some(side);
+        }
+    }
+
+    /// That of the receive which takes a message.
+    pub fn side_stream_for(&self, from: usize, envelope: &Envelope) -> Option<Arc<SideStream>> {
+        self.open[self.first_match(from, envelope)?].side.clone()
     }
 
     /// Whether none waits for a message.

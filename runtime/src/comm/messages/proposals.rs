@@ -137,7 +137,7 @@ mod tests {
 
     fn hear(heard: &mut Heard, kind: Kind, data: &[u8]) {
         let envelope = Envelope::note(kind, 0);
-        heard.hear(&Early { from: 0, envelope, label: Label::new(""), data: data.into() });
+        heard.hear(&Early::new(0, &envelope, &Label::new(""), data.into()));
     }
 
     #[test]

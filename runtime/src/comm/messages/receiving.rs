@@ -9,7 +9,8 @@ use super::inbox::Inbox;
 use super::matcher::Early;
 use super::parcel;
 use super::post::DATA_TAG;
-use super::wanted::{Arrival, Wanted};
+use super::wanted::{Arrival, ToDevice, Wanted};
+use crate::device::{CHUNK, Held, upload_in_chunks};
 use crate::error::{Error, Result};
 use crate::memory::copy_part;
 use crate::mpi::Comm;
@@ -55,7 +56,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
                 Some((_, open)) => *open += 1,
                 None => self.sources.push((pattern.from, 1)),
             }
-            if let Some(Early { from, envelope, label, data }) = self.inbox.early.take(pattern)
+            if let Some(Early { from, envelope, label, data, .. }) = self.inbox.early.take(pattern)
                 && self.claim(index, from, &envelope, &label)
             {
                 self.wanted[index].data.copy_from_slice(&data);
@@ -155,21 +156,61 @@ impl<'r, 'a> Receiving<'r, 'a> {
                 let target = self.target_of(from, envelope, label);
                 self.stream = Some(Stream { from, target, filled: 0 });
             }
+            Carriage::InChunks => self.fetch_in_chunks(comm, from, envelope, label)?,
         }
         Ok(())
     }
 
     fn fetch_by_mpi(&mut self, comm: &Comm, from: usize, mut target: Target) -> Result<()> {
-        if let Target::Wanted(index) = target
-            && let Wanted { device, arrival: Some(arrival), .. } = &mut self.wanted[index]
-            && let Some(device) = device.take()
-        {
-            arrival.is_on_device = true;
-            return comm.receive(from, DATA_TAG, device);
+        if let Some(&ToDevice { memory, open: Some(open), .. }) = self.device_of(&target) {
+            self.note_on_device(&target);
+            return comm.receive(from, DATA_TAG, open.span_mut(memory));
         }
         comm.receive(from, DATA_TAG, self.bytes(&mut target).into())?;
         self.finish(target);
         Ok(())
+    }
+
+    /// If the message is for a device, each chunk goes there while the next travels.
+    #[cold]
+    fn fetch_in_chunks(
+        &mut self,
+        comm: &Comm,
+        from: usize,
+        envelope: &Envelope,
+        label: &Label,
+    ) -> Result<()> {
+        let receive = |chunk: &mut [u8]| comm.receive(from, DATA_TAG, chunk.into());
+        if let Some(side) = self.inbox.posted.side_stream_for(from, envelope) {
+            let bytes = envelope.bytes as usize;
+            let held = side.with(|side| Held::uploaded(side, bytes, |_, chunk| receive(chunk)))?;
+            let early = Early::new(from, envelope, label, Vec::new());
+            self.inbox.keep(Early { held: Some(held), ..early });
+            return Ok(());
+        }
+        let mut target = self.target_of(from, envelope, label);
+        if let Some(device) = self.device_of(&target) {
+            self.note_on_device(&target);
+            return upload_in_chunks(device.stream, device.memory, |_, chunk| receive(chunk));
+        }
+        self.bytes(&mut target).chunks_mut(CHUNK).try_for_each(receive)?;
+        self.finish(target);
+        Ok(())
+    }
+
+    fn device_of(&self, target: &Target) -> Option<&'a ToDevice<'a>> {
+        match target {
+            Target::Wanted(index) => self.wanted[*index].device,
+            Target::Inbox(_) => None,
+        }
+    }
+
+    fn note_on_device(&mut self, target: &Target) {
+        if let Target::Wanted(index) = target
+            && let Some(arrival) = &mut self.wanted[*index].arrival
+        {
+            arrival.is_on_device = true;
+        }
     }
 
     fn pour(&mut self, part: &[u8]) {
@@ -197,7 +238,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
             Some(index) if self.claim(index, from, envelope, label) => Target::Wanted(index),
             _ => {
                 let data = vec![0; envelope.bytes as usize];
-                Target::Inbox(Early { from, envelope: *envelope, label: *label, data }.into())
+                Target::Inbox(Early::new(from, envelope, label, data).into())
             }
         }
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::carriers::Streams;
 use super::envelope::{Carriage, Label};
-use super::parcel::{Letter, Packing, WRAPPING};
+use super::parcel::{FromDevice, Letter, Packing, WRAPPING};
 use super::post::{DATA_TAG, MOST_ENCLOSED};
 use crate::error::Result;
 use crate::memory::LINE;
@@ -76,8 +76,14 @@ impl<'a> Sending<'a> {
                 }
             }
             let to = queue.to;
-            queue.send_by_mpi(comm, streams, self.label, |letter| {
-                sends.start(to, DATA_TAG, letter.device.unwrap_or(letter.data.into()))
+            queue.send_by_mpi(comm, streams, self.label, |letter| match letter.device {
+                None => sends.start(to, DATA_TAG, letter.data.into()),
+                Some(FromDevice::Direct(span)) => sends.start(to, DATA_TAG, *span),
+                Some(FromDevice::InChunks(chunks)) => chunks.iter().try_for_each(|chunk| {
+                    sends.start(to, DATA_TAG, chunk?.into())?;
+                    // That is what moves the earlier chunks on.
+                    sends.are_done().map(drop)
+                }),
             })?;
             has_moved = true;
         }
@@ -111,10 +117,18 @@ pub fn send_without_waiting(
             continue;
         }
         queue.send_by_mpi(comm, streams, label, |letter| {
-            for piece in letter.data.chunks(MOST_BYTES) {
+            let mut send_copy = |piece: &[u8]| {
                 sends.push(comm.start_sending(to, DATA_TAG, piece.into())?);
+                // That is what moves the earlier pieces on.
+                comm.progress()
+            };
+            match letter.device {
+                None => letter.data.chunks(MOST_BYTES).try_for_each(send_copy),
+                Some(FromDevice::InChunks(chunks)) => {
+                    chunks.iter().try_for_each(|chunk| send_copy(chunk?))
+                }
+                Some(FromDevice::Direct(_)) => unreachable!("a request's data is staged"),
             }
-            Ok(())
         })?;
     }
     sends.extend(streams.post.hand_over());
@@ -171,8 +185,10 @@ impl<'a> Queue<'a> {
     ) -> Result<()> {
         let is_enclosed =
             |letter: &Letter<'_>| letter.device.is_none() && letter.data.len() <= MOST_ENCLOSED;
-        let packing = Packing::new(self.letters, MOST_IN_PARCEL, |letter| {
-            if is_enclosed(letter) { Carriage::Enclosed } else { Carriage::ByMpi }
+        let packing = Packing::new(self.letters, MOST_IN_PARCEL, |letter| match letter.device {
+            Some(FromDevice::InChunks(_)) => Carriage::InChunks,
+            None if is_enclosed(letter) => Carriage::Enclosed,
+            None | Some(FromDevice::Direct(_)) => Carriage::ByMpi,
         });
         let mut parcel = vec![0; packing.length];
         packing.write(&mut parcel, label);
@@ -185,5 +201,5 @@ impl<'a> Queue<'a> {
 
 #[inline]
 fn fits_parcel(letter: &Letter<'_>) -> bool {
-    WRAPPING + letter.data.len() <= MOST_IN_PARCEL
+    letter.device.is_none() && WRAPPING + letter.data.len() <= MOST_IN_PARCEL
 }

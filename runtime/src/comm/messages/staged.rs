@@ -1,12 +1,15 @@
-//! A device's buffers as ordinary messages: whole copies on the host, or memory that MPI itself reads and writes.
+//! A device's buffers as ordinary messages, which need no matching call on the other side.
 
 use hlolink_contract::Mpi;
 
 use super::channel::{Channel, Incoming, NOBODY, Outgoing};
-use super::wanted::Arrival;
+use super::parcel::FromDevice;
+use super::wanted::{Arrival, ToDevice};
 use crate::buffer::Buffer;
 use crate::comm::device_routes::allows_direct;
-use crate::device::{Memory, Stream, room, with_exportable, with_slots};
+use crate::device::{
+    Chunks, Memory, OpenToMpi, Stream, room, upload_in_chunks, with_exportable, with_slots,
+};
 use crate::error::Result;
 use crate::transport::DeviceRoute;
 
@@ -19,14 +22,16 @@ struct Side<'a> {
     buffer: Buffer<'a>,
     /// Where it lies in the memory that MPI gets, if it travels so.
     direct_offset: Option<usize>,
-    /// Where it lies in the host's memory, if it has a place there.
+    /// Whether it is staged in chunks, if it is staged.
+    is_long: bool,
+    /// Where it lies in the call's slot, if it has a place there.
     offset: usize,
-    staged_bytes: usize,
+    bytes_in_slot: usize,
 }
 
 impl Channel<'_> {
     /// As [`Self::transfer`]. It leaves the buffers of [`NOBODY`] as they are.
-    pub(super) fn transfer_whole(
+    pub(super) fn transfer_unmatched(
         &mut self,
         (call, site): (&Mpi<'_>, &str),
         stream: &Stream,
@@ -39,48 +44,58 @@ impl Channel<'_> {
         // A message that came early is staged, even if this one could be direct.
         let received = self.lay_out(receives, &mut direct_bytes, true);
         let [out_bytes, in_bytes] =
-            [&sent, &received].map(|sides| sides.iter().map(|side| side.staged_bytes).sum());
-        let is_downloaded =
-            |side: &&Side<'_>| side.direct_offset.is_none() && side.peer != Some(NOBODY);
+            [&sent, &received].map(|sides| sides.iter().map(|side| side.bytes_in_slot).sum());
+        // A long message needs these only if it is whole on the host already. Else they are never touched.
+        let mut spares: Vec<_> = received.iter().map(Side::spare).collect();
 
         with_exportable(stream, direct_bytes.unwrap_or(0), |exported| {
             for side in &sent {
                 side.within(exported).map_or(Ok(()), |copy| stream.copy(copy, side.memory()))?;
             }
             let open = if exported.bytes > 0 { Some(stream.open_to_mpi()?) } else { None };
-            let direct = |side: &Side<'_>| open.zip(side.within(exported));
             with_slots(stream, |[outbox, inbox]| {
                 outbox.reserve(stream, out_bytes)?;
                 inbox.reserve(stream, in_bytes)?;
-                outbox.download(stream, sent.iter().filter(is_downloaded).map(Side::piece))?;
+                outbox.download(stream, sent.iter().filter_map(Side::piece))?;
+                let sources = sent.iter().map(|side| side.source(stream, open, exported));
+                let sources: Vec<_> = sources.collect::<Result<_>>()?;
+                let targets: Vec<_> =
+                    received.iter().map(|side| side.target(stream, open, exported)).collect();
+
                 let staged = &*outbox.bytes(out_bytes)?;
-                let outgoing = sent.iter().map(|side| Outgoing {
+                let outgoing = sent.iter().zip(&sources).map(|(side, source)| Outgoing {
                     to: side.peer.unwrap_or(NOBODY),
                     shape: side.buffer.shape(),
-                    data: &staged[side.offset..][..side.staged_bytes],
-                    device: direct(side).map(|(open, copy)| open.span(copy)),
+                    data: &staged[side.offset..][..side.bytes_in_slot],
+                    device: source.as_ref(),
                 });
                 let mut room = inbox.bytes(in_bytes)?;
-                let incoming = received.iter().map(|side| Incoming {
-                    from: side.peer,
-                    shape: side.buffer.shape(),
-                    data: room.split_off_mut(..side.staged_bytes).unwrap_or_default(),
-                    device: direct(side).map(|(open, copy)| open.span_mut(copy)),
-                });
+                let mut incoming = Vec::new();
+                for ((side, spare), target) in received.iter().zip(&mut spares).zip(&targets) {
+                    let in_slot = room.split_off_mut(..side.bytes_in_slot).unwrap_or_default();
+                    let data = if side.is_long { spare } else { in_slot };
+                    let (from, shape) = (side.peer, side.buffer.shape());
+                    incoming.push(Incoming { from, shape, data, device: target.as_ref() });
+                }
                 let mut arrivals = Vec::new();
-                self.transfer(call, site, outgoing, incoming, |index, arrival| {
-                    arrivals.push((&received[index], arrival.is_on_device));
+                self.transfer(call, site, outgoing, incoming.into_iter(), |index, arrival| {
+                    arrivals.push((index, arrival.is_on_device));
                     arrived(index, arrival);
                 })?;
-                let mut uploads = Vec::new();
-                for (side, is_on_device) in arrivals {
-                    match side.within(exported).filter(|_| is_on_device) {
-                        Some(copy) => stream.copy(side.memory(), copy)?,
-                        None => uploads.push(side.piece()),
+
+                let mut is_staged = sent.iter().any(Side::is_staged);
+                let mut pieces = Vec::new();
+                for (index, is_on_device) in arrivals {
+                    let side = &received[index];
+                    is_staged |= side.is_staged() || !is_on_device;
+                    match (is_on_device, side.within(exported)) {
+                        (true, Some(copy)) => stream.copy(side.memory(), copy)?,
+                        (true, None) => {}
+                        (false, _) if side.is_long => side.upload(stream, &spares[index])?,
+                        (false, _) => pieces.extend(side.piece()),
                     }
                 }
-                let is_staged = !uploads.is_empty() || sent.iter().any(|side| is_downloaded(&side));
-                inbox.upload(stream, uploads)?;
+                inbox.upload(stream, pieces)?;
                 Ok(if is_staged { DeviceRoute::Staged } else { DeviceRoute::Direct })
             })
         })
@@ -99,10 +114,11 @@ impl Channel<'_> {
             let bytes = if peer == Some(NOBODY) { 0 } else { buffer.shape().bytes() };
             let end = direct_bytes.as_mut().filter(|_| self.reaches_mpi_whole(peer, bytes));
             let direct_offset = end.map(|end| std::mem::replace(end, *end + room(bytes)));
-            let staged_bytes =
-                if direct_offset.is_some() && !direct_ones_need_room { 0 } else { bytes };
-            sides.push(Side { peer, buffer, direct_offset, offset, staged_bytes });
-            offset += staged_bytes;
+            let is_long = self.has_chunks(peer, bytes);
+            let needs_room = !is_long && (direct_offset.is_none() || direct_ones_need_room);
+            let bytes_in_slot = if needs_room { bytes } else { 0 };
+            sides.push(Side { peer, buffer, direct_offset, is_long, offset, bytes_in_slot });
+            offset += bytes_in_slot;
         }
         sides
     }
@@ -113,12 +129,58 @@ impl<'a> Side<'a> {
         Memory::of(&self.buffer)
     }
 
-    fn piece(&self) -> (usize, Memory<'a>) {
-        (self.offset, self.memory())
+    fn is_staged(&self) -> bool {
+        self.direct_offset.is_none() && self.peer != Some(NOBODY)
+    }
+
+    /// Its offset in the slot and its own memory, if it has a place there.
+    fn piece(&self) -> Option<(usize, Memory<'a>)> {
+        if self.bytes_in_slot > 0 { Some((self.offset, self.memory())) } else { None }
     }
 
     /// Its part of the memory that MPI gets.
     fn within<'e>(&self, exported: Memory<'e>) -> Option<Memory<'e>> {
         Some(exported.at(self.direct_offset?, self.memory().bytes))
+    }
+
+    /// What stands in for the data of a send. This starts the copies of its chunks.
+    fn source<'e>(
+        &self,
+        stream: &Stream,
+        open: Option<OpenToMpi>,
+        exported: Memory<'e>,
+    ) -> Result<Option<FromDevice<'e>>> {
+        Ok(match open.zip(self.within(exported)) {
+            Some((open, copy)) => Some(FromDevice::Direct(open.span(copy))),
+            None if self.is_long => {
+                Some(FromDevice::InChunks(Chunks::download(stream, self.memory())?))
+            }
+            None => None,
+        })
+    }
+
+    /// Where a receive's message can go as it comes.
+    fn target(
+        &self,
+        stream: &'a Stream,
+        open: Option<OpenToMpi>,
+        exported: Memory<'a>,
+    ) -> Option<ToDevice<'a>> {
+        match self.within(exported) {
+            Some(memory) => Some(ToDevice { stream, memory, open }),
+            None if self.is_long => Some(ToDevice { stream, memory: self.memory(), open: None }),
+            None => None,
+        }
+    }
+
+    fn spare(&self) -> Vec<u8> {
+        vec![0; if self.is_long { self.memory().bytes } else { 0 }]
+    }
+
+    fn upload(&self, stream: &Stream, value: &[u8]) -> Result<()> {
+        upload_in_chunks(stream, self.memory(), |part, chunk| {
+            chunk.copy_from_slice(&value[part]);
+            Ok(())
+        })
     }
 }

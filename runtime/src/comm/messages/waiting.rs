@@ -1,5 +1,7 @@
 //! `wait` on a channel: finishes a request, and checks that it gives what the call expects.
 
+use std::collections::BTreeMap;
+
 use hlolink_contract::{DType, TensorType};
 
 use super::channel::Channel;
@@ -27,6 +29,8 @@ pub(super) struct Finished {
     /// The tensors' bytes. One buffer may hold several. With none, the tensors are zeros or are `held`.
     buffers: Vec<Vec<u8>>,
     pub held: Option<Held>,
+    /// The tensors that went to the device in chunks, by their indices. The two fields above leave them out.
+    pub held_alone: BTreeMap<usize, Held>,
 }
 
 impl Channel<'_> {
@@ -38,16 +42,16 @@ impl Channel<'_> {
     ) -> Result<Option<Arrival>> {
         let shapes: Vec<_> = results.iter().map(|&(shape, _)| shape).collect();
         let finished = self.finish(handle, &shapes)?;
+        let elsewhere = || Err(Error::Mismatch("its request was started on a GPU".into()));
         match finished.tensors(&shapes) {
+            _ if !finished.held_alone.is_empty() => return elsewhere(),
             Some(tensors) => {
                 results
                     .iter_mut()
                     .zip(tensors)
                     .for_each(|((_, to), from)| to.copy_from_slice(from));
             }
-            None if finished.held.is_some() => {
-                return Err(Error::Mismatch("its request was started on a GPU".into()));
-            }
+            None if finished.held.is_some() => return elsewhere(),
             None => results.iter_mut().for_each(|(_, to)| to.fill(0)),
         }
         Ok(finished.arrival)
@@ -70,7 +74,12 @@ impl Channel<'_> {
                 let messages = mailbox.inbox.posted.take(ticket).unwrap_or_default();
                 finished.arrival =
                     accept_messages(mailbox, &request, &messages, derivative, shapes)?;
-                finished.buffers = messages.into_iter().map(|message| message.data).collect();
+                for (index, message) in messages.into_iter().enumerate() {
+                    match message.held {
+                        Some(held) => _ = finished.held_alone.insert(index, held),
+                        None => finished.buffers.push(message.data),
+                    }
+                }
             }
             Awaited::Reduction(reducing) => {
                 check_types(&request, &reducing.types, shapes)?;

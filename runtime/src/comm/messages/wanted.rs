@@ -5,7 +5,7 @@ use hlolink_contract::DType;
 use super::envelope::{Kind, Mark};
 use super::matcher::Pattern;
 use crate::buffer::Shape;
-use crate::mpi::SpanMut;
+use crate::device::{Memory, OpenToMpi, Stream};
 use crate::pairing::Thread;
 
 /// What a receive waits for, with its source in the mailbox's numbering.
@@ -14,11 +14,19 @@ pub struct Wanted<'a> {
     pub shape: Shape<'a>,
     pub derivative: Mark,
     pub data: &'a mut [u8],
-    pub device: Option<SpanMut<'a>>,
+    pub device: Option<&'a ToDevice<'a>>,
     /// Which of its call's results it is.
     pub result: usize,
     /// Once a message has matched it.
     pub arrival: Option<Arrival>,
+}
+
+/// Where a message goes that comes in chunks, or that MPI can put on the device itself.
+pub struct ToDevice<'a> {
+    pub stream: &'a Stream,
+    pub memory: Memory<'a>,
+    /// If MPI can reach that memory.
+    pub open: Option<OpenToMpi>,
 }
 
 /// How a message was received.
