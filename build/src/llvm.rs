@@ -56,6 +56,10 @@ impl Llvm {
     /// Compiles files of the crate's `cpp` folder into a static library, and links it.
     pub fn compile(&self, library: &str, files: &[&str]) -> Result<()> {
         println!("cargo:rerun-if-changed=cpp");
+        // Clippy links nothing, and keeps its build scripts' output apart from a build's.
+        if env::var_os("CLIPPY_ARGS").is_some() {
+            return Ok(());
+        }
         let mut build = cc::Build::new();
         if let Ok(Some(clang)) = self.own_clang() {
             build.compiler(clang);
