@@ -282,7 +282,8 @@ def long_messages_go_in_chunks():
 
 
 def unmatched_messages_go_in_chunks():
-    """No call can match a receive from any source, or a send that has come and gone."""
+    """A receive from any source matches no call, so these sends go as ordinary messages."""
+    allreduce(full(1))
     data = np.arange(9 * MIB, dtype="i4")
     if RANK == 0:
         for tag in range(3):
@@ -302,12 +303,12 @@ def started_messages_go_in_chunks():
     arrays = [np.arange(length, dtype="i4") for length in [5 * MIB + 3, 7, 9, 4 * MIB]]
     sent, results = [Tensor(x + RANK) for x in arrays], [Tensor(0 * x) for x in arrays]
     for is_posted_first in [True, False]:
-        source = {"recv_tag": 0, "known_sources": [LEFT], "tensors": 4}
+        source = {"recv_tag": 0, "known_sources": [LEFT] * 4, "tensors": 4}
         if is_posted_first:
             receiving = start("irecv", [number(LEFT)], **source)
         allreduce(full(1))
         with costs(downloads=6):
-            destination = {"send_tag": 0, "known_destinations": [RIGHT], "tensors": 4}
+            destination = {"send_tag": 0, "known_destinations": [RIGHT] * 4, "tensors": 4}
             sending = start("isend", [*sent, number(RIGHT)], **destination)
         if not is_posted_first:
             send(full(1), RIGHT, tag=1), recv(LEFT, tag=1)
