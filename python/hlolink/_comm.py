@@ -4,6 +4,7 @@ import functools
 import operator
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from . import _hosted, _runtime
@@ -46,7 +47,7 @@ def resolve(comm: Comm) -> Scope:
         return _world()
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and isinstance(comm, mpi.Comm):
-        return _of_mpi4py(comm)
+        return _of_mpi4py(mpi, comm)
     try:
         groups = tuple(tuple(map(operator.index, group)) for group in comm)  # type: ignore[union-attr]
     except TypeError:
@@ -78,12 +79,10 @@ def _world() -> Scope:
     return Scope(None, None, size())
 
 
-def _of_mpi4py(comm: "MPI.Comm") -> Scope:
-    from mpi4py import MPI
-
-    if comm == MPI.COMM_NULL:
+def _of_mpi4py(mpi: ModuleType, comm: "MPI.Comm") -> Scope:
+    if comm == mpi.COMM_NULL:
         raise ValueError("comm has been freed, or is MPI.COMM_NULL")
-    if comm == MPI.COMM_WORLD:
+    if comm == mpi.COMM_WORLD:
         _check_world(comm.Get_rank(), comm.Get_size())
         return _world()
     return Scope(_hosted.name_of(comm), None, comm.Get_size())

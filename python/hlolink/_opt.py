@@ -32,7 +32,7 @@ def lower(source: str | os.PathLike[str], **options: str | int | os.PathLike[str
 def check_is_text_or_path(code: object) -> None:
     if not isinstance(code, str | os.PathLike):
         raise TypeError(f"code is a str or a pathlib.Path, not {type(code).__name__}")
-    if isinstance(code, str) and re.fullmatch(r"[^\s{}]+\.\w+", code):
+    if isinstance(code, str) and re.fullmatch(r"\S+\.\w+", code):
         raise ValueError(f"a str is the source itself; for a file, pass pathlib.Path({code!r})")
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 from hlolink import _native
+from jobs import needs_sharding
 
-_hlo = pytest.importorskip("jaxlib._hlo", reason="sharded programs need JAX 0.10.2 or later")
+pytestmark = needs_sharding
 
 FOLDER = Path(__file__).with_name("hlo")
 # The devices 0 to 3 are four of five ranks, and not in their order.
@@ -34,6 +35,8 @@ DEVICES = field(
 
 
 def serialized(text):
+    from jaxlib import _hlo
+
     return _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
 
 
@@ -50,6 +53,8 @@ def with_root(instruction):
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.hlo")))
 def test_snapshots(name):
     rewritten = rewrite(serialized((FOLDER / f"{name}.hlo").read_text()))
+    from jaxlib import _hlo
+
     options = _hlo.HloPrintOptions.short_parsable()
     text = _hlo.HloModule.from_serialized_hlo_module_proto(rewritten).to_string(options)
     # XLA's versions differ in the module's own attributes.

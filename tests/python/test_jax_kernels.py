@@ -288,6 +288,7 @@ def read_far(y, x):
         (lambda: hlolink.kernel(lambda y, x: 2 * x)(X, out=X), "it returns a value, but must write"),
         (lambda: hlolink.kernel(copy)(X, out=X, a=np.int64(2**40)), "does not fit int32"),
         (lambda: hlolink.kernel(hlolink.CSource("k.c", "f"))(X, out=X), "for a file, pass pathlib.Path"),
+        (lambda: hlolink.kernel(hlolink.Body("k{0}.mlir"))(X, out=X), "for a file, pass pathlib.Path"),
         (lambda: hlolink.kernel(hlolink.Symbol("a", "b"), checked=True), "only a numba function or a Body"),
         (lambda: hlolink.kernel(gpu=copy), "cannot run on cuda"),
         (lambda: hlolink.kernel(gpu=hlolink.Symbol("a", "b"))(X, out=X), "has no code for cpu"),

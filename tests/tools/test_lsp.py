@@ -14,7 +14,7 @@ MODULE = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 FILE = {"uri": "file:///main.mlir"}
 
 
-def converse(text, *requests):
+def converse(text, *requests, flags=()):
     """What the server says once it has opened the text."""
     document = FILE | {"languageId": "mlir", "version": 1, "text": text}
     messages = [
@@ -26,7 +26,9 @@ def converse(text, *requests):
     ]
     bodies = [json.dumps({"jsonrpc": "2.0"} | message) for message in messages]
     sent = "".join(f"Content-Length: {len(body)}\r\n\r\n{body}" for body in bodies)
-    done = subprocess.run([HLOLINK, "lsp"], input=sent.encode(), capture_output=True, timeout=60)
+    done = subprocess.run(
+        [HLOLINK, "lsp", *flags], input=sent.encode(), capture_output=True, timeout=60
+    )
     assert done.returncode == 0, done.stderr
     return [json.loads(body) for body in re.split(rb"Content-Length: \d+\s+", done.stdout)[2:-1]]
 
@@ -43,3 +45,8 @@ def test_it_reports_what_the_verifier_refuses():
     [published] = converse(MODULE.replace("sum", "xor"))
     [fault] = published["params"]["diagnostics"]
     assert "mpi.allreduce" in fault["message"] and fault["range"]["start"]["line"] == 1
+
+
+def test_it_takes_the_flag_that_editors_pass():
+    [published] = converse("", flags=["--stdio"])
+    assert published["params"]["diagnostics"] == []

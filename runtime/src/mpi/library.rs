@@ -72,16 +72,7 @@ impl Opened {
         for path in paths {
             match Self::open_mpi(path, RTLD_GLOBAL) {
                 Ok(library) => {
-                    // A file that is there was meant to be used, as when a site's module lacks another.
-                    for (passed, why) in
-                        paths.iter().zip(&tried).filter(|(passed, _)| passed.is_absolute())
-                    {
-                        report(&format!(
-                            "hlolink: warning: using '{}', because '{}' cannot be used: {why}",
-                            library.file(),
-                            passed.display()
-                        ));
-                    }
+                    library.warn_of_those_passed_over(paths, &tried);
                     return Ok(library);
                 }
                 Err(why) => tried.push(why),
@@ -92,6 +83,16 @@ impl Opened {
             "this process was launched as a rank, but no MPI library opens. Install one, or name it with \
              HLOLINK_MPI_LIBRARY. Tried:\n  {tried}"
         )))
+    }
+
+    /// A file that is there was meant to be used, as when a site's module lacks another.
+    fn warn_of_those_passed_over(&self, paths: &[PathBuf], reasons: &[String]) {
+        for (path, why) in paths.iter().zip(reasons).filter(|(path, _)| path.is_absolute()) {
+            let (used, path) = (self.file(), path.display());
+            report(&format!(
+                "hlolink: warning: using '{used}', because '{path}' cannot be used: {why}"
+            ));
+        }
     }
 
     /// Whether somebody has started this MPI.
@@ -127,11 +128,11 @@ impl Opened {
         let refusal = |fault: &str| {
             Error::Unavailable(format!("the MPI library '{file}' ({version}) {fault}"))
         };
+        let is_standard = self.has_standard_abi();
         let shows = |family: &Family| match family.facts().sign {
-            Sign::StandardAbi => self.has_standard_abi(),
-            _ if self.has_standard_abi() => false,
-            Sign::Symbol(symbol) => self.has(symbol),
-            Sign::Version(names) => names.iter().any(|name| version.contains(name)),
+            Sign::StandardAbi => is_standard,
+            Sign::Symbol(symbol) => !is_standard && self.has(symbol),
+            Sign::Version(names) => !is_standard && names.iter().any(|name| version.contains(name)),
         };
         let family = Family::ALL.into_iter().find(shows).ok_or_else(|| {
             refusal("has neither Open MPI's ABI, nor MPICH's, nor the standard one")

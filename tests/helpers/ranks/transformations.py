@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from c_kernels import product_with_effect, tally
-from hlolink._jax_internals import varying_axes
 from jax import lax
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
@@ -186,7 +185,7 @@ def check_the_ops_keep_a_shard_maps_varying_axes():
     def typed(w, x):
         peer = lax.axis_index("i") + RANK
         results = [*hlolink.allreduce((w, x)), hlolink.sendrecv(w, peer, peer), hlolink.recv(x, 0)]
-        assert [bool(varying_axes(jax.typeof(one))) for one in results] == [0, 1, 1, 1]
+        assert ["i}" in str(jax.typeof(one)) for one in results] == [0, 1, 1, 1]
         return x
 
     jax.eval_shape(typed, 2.0, x)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from c_kernels import batched_product, kernel, product
-from hlolink._jax_internals import varying_axes
 from jax import lax
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
@@ -57,7 +56,7 @@ def check_a_rule_may_give_a_constant():
 
     def f(w, x):
         mapped = jax.vmap(flat)(x[None], x[None])[0]
-        assert varying_axes(jax.typeof(mapped)) == {"i"}
+        assert str(jax.typeof(mapped)).endswith(("{i}", "{V:i}"))
         return w * lax.scan(lambda y, _: (flat(y, w), None), x, length=1)[0]
 
     same(jax.jit(lambda *given: jax.jvp(summed(f), given, given))(W, X), (44.0, 44.0))
