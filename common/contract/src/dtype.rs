@@ -72,6 +72,7 @@ impl DType {
     pub const ALL: &[Self] = Self::VARIANTS;
 
     /// The bytes of one element. An `i1` takes a byte that is 0 or 1.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::I16 | Self::UI16 | Self::F16 | Self::BF16 => 2,

@@ -286,7 +286,18 @@ impl<'a> Mpi<'a> {
     #[inline]
     pub fn fits(&self, operand: &[i64], result: &[i64], ranks: i64) -> bool {
         let (operand, result) = (as_blocks(operand), as_blocks(result));
-        let agrees = |axis| self.result_dim(axis, operand[axis], ranks) == Some(result[axis]);
+        // Multiplying is quicker than dividing, and a runtime does this in each call.
+        let agrees = |axis: usize| {
+            let is_split = self.op.splits() && axis as i64 == self.split_axis;
+            let is_joined = self.op.joins() && axis as i64 == self.concat_axis;
+            let (before, after) = (operand[axis], result[axis]);
+            match (is_split, is_joined) {
+                (false, false) => before == after,
+                (true, false) => after.checked_mul(ranks) == Some(before),
+                (false, true) => before.checked_mul(ranks) == Some(after),
+                (true, true) => before == after && before % ranks == 0,
+            }
+        };
         self.has_axes(operand) && operand.len() == result.len() && (0..operand.len()).all(agrees)
     }
 

@@ -169,6 +169,20 @@ impl Op {
     /// The op's row of the table.
     #[inline]
     pub const fn facts(self) -> Facts {
+        // A call asks for many facts, and a look-up is quicker than a `match`.
+        const TABLE: &[Facts] = &{
+            let mut table = [Op::Kernel.row(); Op::ALL.len()];
+            let mut code = 0;
+            while code < table.len() {
+                table[Op::ALL[code] as usize] = Op::ALL[code].row();
+                code += 1;
+            }
+            table
+        };
+        TABLE[self as usize]
+    }
+
+    const fn row(self) -> Facts {
         use Operands::{One, Several};
         use Ranks::{All, Caller, Nobody, Root};
         use Results::{InPlace, Received};
@@ -237,10 +251,12 @@ impl Op {
     }
 
     /// Whether the op talks to other ranks, and so is always ordered by a token.
+    #[inline]
     pub const fn communicates(self) -> bool {
         matches!(self.facts().family, Family::Collective | Family::Message | Family::Nonblocking)
     }
 
+    #[inline]
     pub const fn is_kernel(self) -> bool {
         matches!(self.facts().family, Family::Kernel)
     }
@@ -273,36 +289,43 @@ impl Op {
     }
 
     /// Whether it sends a message.
+    #[inline]
     pub const fn sends(self) -> bool {
         matches!(self.facts().senders, Ranks::Caller)
     }
 
     /// Whether it receives a message.
+    #[inline]
     pub const fn receives(self) -> bool {
         matches!(self.facts().receivers, Ranks::Caller)
     }
 
     /// Whether it has lists of peers and of tags, with an entry for each message.
+    #[inline]
     pub const fn is_batch(self) -> bool {
         matches!(self.facts().results, Results::Batch)
     }
 
     /// Whether its one result is a request.
+    #[inline]
     pub const fn starts(self) -> bool {
         matches!(self.facts().results, Results::Request)
     }
 
     /// Whether its first operand is a request.
+    #[inline]
     pub const fn waits(self) -> bool {
         matches!(self.facts().operands, Operands::Request)
     }
 
     /// Whether it has an operand that is data.
+    #[inline]
     pub const fn takes_tensor(self) -> bool {
         matches!(self.facts().operands, Operands::One | Operands::Several)
     }
 
     /// Whether each result can be its operand's buffer.
+    #[inline]
     pub const fn works_in_place(self) -> bool {
         matches!(self.facts().results, Results::InPlace)
     }
