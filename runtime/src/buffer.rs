@@ -81,10 +81,18 @@ impl<'a> Buffer<'a> {
 }
 
 impl Shape<'_> {
+    #[inline(always)]
     pub fn count(&self) -> usize {
-        self.dims.iter().fold(1, |count, &dim| count.wrapping_mul(dim as usize))
+        // The general loop is vectorised, and so is slow to start.
+        match *self.dims {
+            [] => 1,
+            [length] => length as usize,
+            [rows, columns] => (rows as usize).wrapping_mul(columns as usize),
+            _ => self.dims.iter().fold(1, |count, &dim| count.wrapping_mul(dim as usize)),
+        }
     }
 
+    #[inline(always)]
     pub fn bytes(&self) -> usize {
         self.count() * self.dtype.size()
     }
@@ -97,9 +105,15 @@ impl Shape<'_> {
     }
 }
 
+impl From<Shape<'_>> for TensorType {
+    fn from(shape: Shape<'_>) -> Self {
+        Self { dtype: shape.dtype, dims: shape.dims.into() }
+    }
+}
+
 impl fmt::Display for Shape<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        TensorType { dtype: self.dtype, dims: self.dims.into() }.fmt(f)
+        TensorType::from(*self).fmt(f)
     }
 }
 

@@ -4,7 +4,22 @@
 pub const LINE: usize = 64;
 
 /// A result this long would only push all else out of the cache.
-const LEAST_STREAMED: usize = 8 << 20;
+pub const LEAST_STREAMED: usize = 8 << 20;
+
+/// About how much of one core's data can lie in a cache that another core does not share. Intel's cores all
+/// share their last level, but AMD's do so only in groups. Other makers' count as AMD's.
+pub fn unshared_cache_bytes() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[allow(unused_unsafe)]
+        // SAFETY: every x86-64 processor has this leaf.
+        let maker = unsafe { std::arch::x86_64::__cpuid(0) };
+        if [maker.ebx, maker.edx, maker.ecx].map(u32::to_le_bytes).concat() == b"GenuineIntel" {
+            return 1 << 20;
+        }
+    }
+    8 << 20
+}
 
 /// Starts to fetch a line, from any address.
 #[inline(always)]

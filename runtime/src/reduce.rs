@@ -12,6 +12,9 @@ use crate::error::{Error, Result};
 /// Folds `from` into `into`. Both hold the same number of elements, and need no alignment.
 pub type Combine = fn(into: &mut [u8], from: &[u8]);
 
+/// One pass in place of a copy of `first` and then a [`Combine`] with `second`.
+pub type Merge = fn(into: &mut [u8], first: &[u8], second: &[u8]);
+
 #[inline]
 pub fn select(dtype: DType, reduction: Reduction) -> Result<Combine> {
     use Reduction::{And, Max, Min, Or, Prod, Sum, Xor};
@@ -20,7 +23,7 @@ pub fn select(dtype: DType, reduction: Reduction) -> Result<Combine> {
     macro_rules! loops {
         ($T:ty { $($reduction:pat => $operation:expr),* $(,)? }) => {
             match reduction {
-                $($reduction => Some((|into, from| vectorised::<$T>(into, from, $operation)) as Combine),)*
+                $($reduction => Some((|into, from| vectorised::<$T>(into, None, from, $operation)) as Combine),)*
                 #[allow(unreachable_patterns)]
                 _ => None,
             }
@@ -73,6 +76,20 @@ pub fn select(dtype: DType, reduction: Reduction) -> Result<Combine> {
     combine.ok_or_else(|| Error::Malformed(format!("cannot reduce {dtype} with '{reduction}'")))
 }
 
+/// The loop for a sum of floats, which is the reduction that long tensors mostly have.
+#[inline]
+pub fn select_merge(dtype: DType, reduction: Reduction) -> Option<Merge> {
+    fn sum_of<T: Float>(into: &mut [u8], first: &[u8], second: &[u8]) {
+        vectorised::<T>(into, Some(first), second, sum);
+    }
+    match (reduction, dtype) {
+        (Reduction::Sum, DType::BF16) => Some(sum_of::<bf16>),
+        (Reduction::Sum, DType::F32 | DType::C64) => Some(sum_of::<f32>),
+        (Reduction::Sum, DType::F64 | DType::C128) => Some(sum_of::<f64>),
+        _ => None,
+    }
+}
+
 /// Makes every NaN in floats of `size` bytes the same, after a sum that MPI did.
 pub fn unify_nans(data: &mut [u8], size: usize) {
     fn unify<T: Float>(data: &mut [u8]) {
@@ -85,37 +102,64 @@ pub fn unify_nans(data: &mut [u8], size: usize) {
 }
 
 #[inline(always)]
-fn vectorised<T: Pod>(into: &mut [u8], from: &[u8], operation: impl Fn(T, T) -> T) {
+fn vectorised<T: Pod>(
+    into: &mut [u8],
+    first: Option<&[u8]>,
+    from: &[u8],
+    operation: impl Fn(T, T) -> T,
+) {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-        fn avx512<T: Pod>(into: &mut [u8], from: &[u8], operation: impl Fn(T, T) -> T) {
-            fold(into, from, operation);
+        fn avx512<T: Pod>(
+            into: &mut [u8],
+            first: Option<&[u8]>,
+            from: &[u8],
+            operation: impl Fn(T, T) -> T,
+        ) {
+            fold(into, first, from, operation);
         }
         #[target_feature(enable = "avx2,f16c")]
-        fn avx2<T: Pod>(into: &mut [u8], from: &[u8], operation: impl Fn(T, T) -> T) {
-            fold(into, from, operation);
+        fn avx2<T: Pod>(
+            into: &mut [u8],
+            first: Option<&[u8]>,
+            from: &[u8],
+            operation: impl Fn(T, T) -> T,
+        ) {
+            fold(into, first, from, operation);
         }
         use std::arch::is_x86_feature_detected as has;
         if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
             // SAFETY: the CPU has these features.
-            return unsafe { avx512(into, from, operation) };
+            return unsafe { avx512(into, first, from, operation) };
         }
         if has!("avx2") && has!("f16c") {
             // SAFETY: the CPU has these features.
-            return unsafe { avx2(into, from, operation) };
+            return unsafe { avx2(into, first, from, operation) };
         }
     }
-    fold(into, from, operation);
+    fold(into, first, from, operation);
 }
 
+/// With no `first`, the first operand is `into` itself.
 #[inline(always)]
-fn fold<T: Pod>(into: &mut [u8], from: &[u8], operation: impl Fn(T, T) -> T) {
-    for (into, from) in into.chunks_exact_mut(size_of::<T>()).zip(from.chunks_exact(size_of::<T>()))
-    {
-        let value =
-            operation(bytemuck::pod_read_unaligned(into), bytemuck::pod_read_unaligned(from));
+fn fold<T: Pod>(into: &mut [u8], first: Option<&[u8]>, from: &[u8], operation: impl Fn(T, T) -> T) {
+    let put = |into: &mut [u8], first: T, from: &[u8]| {
+        let value = operation(first, bytemuck::pod_read_unaligned(from));
         into.copy_from_slice(bytemuck::bytes_of(&value));
+    };
+    let pairs = into.chunks_exact_mut(size_of::<T>()).zip(from.chunks_exact(size_of::<T>()));
+    match first {
+        None => {
+            for (into, from) in pairs {
+                put(into, bytemuck::pod_read_unaligned(into), from);
+            }
+        }
+        Some(first) => {
+            for ((into, from), first) in pairs.zip(first.chunks_exact(size_of::<T>())) {
+                put(into, bytemuck::pod_read_unaligned(first), from);
+            }
+        }
     }
 }
 
@@ -221,6 +265,23 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_merge_gives_the_bits_of_a_copy_and_a_fold() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let [first, second] =
+            [(); 2].map(|()| Vec::from_iter((0..16 * 4099).map(|_| random.u8(..))));
+        let mut count = 0;
+        for &dtype in DType::ALL {
+            let Some(merge) = select_merge(dtype, Reduction::Sum) else { continue };
+            let (mut merged, mut folded) = (vec![0; first.len()], first.clone());
+            merge(&mut merged, &first, &second);
+            select(dtype, Reduction::Sum).unwrap()(&mut folded, &second);
+            assert!(merged == folded, "{dtype}");
+            count += 1;
+        }
+        assert_eq!(count, 5);
     }
 
     #[test]

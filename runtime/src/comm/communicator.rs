@@ -6,6 +6,7 @@ use hlolink_contract::Reduction;
 
 use super::context::Context;
 use super::device_routes::{self, DeviceRoutes};
+use super::layouts::Layouts;
 use super::planner::Planner;
 use crate::device;
 use crate::error::{Error, Result};
@@ -41,13 +42,18 @@ pub(super) struct Scratch {
     mpi: transport::mpi::Scratch,
     plans: transport::plans::Workspace,
     pub fused: Vec<u8>,
+    pub layouts: Layouts,
 }
 
 /// The buffers of a collective, with equal blocks or with counts.
 pub trait Routed: BlockWork {
     /// Whether each block lies in one piece, on every rank.
     fn lies_alike_in_one_piece(&self) -> bool;
-    fn run_by_route(self, communicator: &mut Communicator, request: &Request<'_>) -> Result<()>;
+    fn run_by_route(
+        &mut self,
+        communicator: &mut Communicator,
+        request: &Request<'_>,
+    ) -> Result<()>;
 }
 
 impl Routed for Work<'_> {
@@ -57,7 +63,11 @@ impl Routed for Work<'_> {
     }
 
     #[inline]
-    fn run_by_route(self, communicator: &mut Communicator, request: &Request<'_>) -> Result<()> {
+    fn run_by_route(
+        &mut self,
+        communicator: &mut Communicator,
+        request: &Request<'_>,
+    ) -> Result<()> {
         communicator.run_by_route(request, self)
     }
 }
@@ -65,11 +75,15 @@ impl Routed for Work<'_> {
 impl Routed for UnevenWork<'_> {
     #[inline]
     fn lies_alike_in_one_piece(&self) -> bool {
-        false
+        self.is_scattered_in_one_piece
     }
 
     #[inline]
-    fn run_by_route(self, communicator: &mut Communicator, request: &Request<'_>) -> Result<()> {
+    fn run_by_route(
+        &mut self,
+        communicator: &mut Communicator,
+        request: &Request<'_>,
+    ) -> Result<()> {
         communicator.run_uneven_by_route(request, self)
     }
 }
@@ -150,8 +164,13 @@ impl Communicator {
     }
 
     /// Leaves the route that was taken in the request, unless the rank is alone.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, request: &mut Request<'_>, mut work: impl Routed) -> Result<()> {
+        // Moving what was only just written would stall the processor.
+        self.route_and_run(request, &mut work)
+    }
+
+    fn route_and_run(&mut self, request: &mut Request<'_>, work: &mut impl Routed) -> Result<()> {
         let bytes = work.block_bytes();
         if self.comm.is_none() {
             self.planner.check_name(request)?;
@@ -211,8 +230,8 @@ impl Communicator {
         self.ledger.as_ref().map_or(Ok(true), Monitored::settle)
     }
 
-    #[inline]
-    fn run_by_route(&mut self, request: &Request<'_>, mut work: Work<'_>) -> Result<()> {
+    #[inline(always)]
+    fn run_by_route(&mut self, request: &Request<'_>, work: &mut Work<'_>) -> Result<()> {
         let (Some(comm), Some(route)) = (&self.comm, &request.route) else {
             unreachable!("`run` has chosen a route")
         };
@@ -226,35 +245,60 @@ impl Communicator {
             }
             Route::Plan(prepared) => {
                 let workspace = &mut self.scratch.plans;
-                transport::plans::run(&prepared.schedule, request, work, exchange, comm, workspace)
+                transport::plans::run(
+                    &prepared.schedule,
+                    request,
+                    work.reborrow(),
+                    exchange,
+                    comm,
+                    workspace,
+                )
             }
             Route::Mpi => {
                 if let (Some(mut exchange), None) = (exchange, &self.ledger) {
                     exchange.meet()?;
                 }
-                transport::mpi::run(comm, self.rank, &mut self.scratch.mpi, request, work)
+                transport::mpi::run(
+                    comm,
+                    self.rank,
+                    &mut self.scratch.mpi,
+                    request,
+                    work.reborrow(),
+                )
             }
         }
     }
 
     /// No plan serves an op with counts.
     #[inline]
-    fn run_uneven_by_route(&mut self, request: &Request<'_>, work: UnevenWork<'_>) -> Result<()> {
+    fn run_uneven_by_route(
+        &mut self,
+        request: &Request<'_>,
+        work: &mut UnevenWork<'_>,
+    ) -> Result<()> {
         let (comm, place) = (self.comm.as_ref().expect("the rank is not alone"), self.place());
-        match self.segment.as_mut().map(|segment| segment.begin(request, self.thread)) {
-            Some(exchange) if matches!(request.route, Some(Route::Shared(_))) => {
-                return shared::run_uneven(exchange, work);
+        let exchange = self.segment.as_mut().map(|segment| segment.begin(request, self.thread));
+        match (exchange, &request.route) {
+            (Some(exchange), &Some(Route::Shared(algorithm))) => {
+                return shared::run_uneven(exchange, algorithm, work);
             }
-            Some(mut exchange) if self.ledger.is_none() => exchange.meet()?,
-            Some(_) | None => {}
+            (Some(mut exchange), _) if self.ledger.is_none() => exchange.meet()?,
+            _ => {}
         }
-        transport::mpi::run_uneven(comm, place, &mut self.scratch.mpi, request, work)
+        transport::mpi::run_uneven(comm, place, &mut self.scratch.mpi, request, work.reborrow())
     }
 
     /// Lists a call for the ranks to compare later, and if need be now too, unless shared memory does that.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter_in_ledger(&self, request: &Request<'_>, is_urgent: bool) -> Result<()> {
-        let (Some(_), Some(comm)) = (&self.ledger, &self.comm) else { return Ok(()) };
+        match (&self.ledger, &self.comm) {
+            (Some(_), Some(comm)) => self.list_and_compare(comm, request, is_urgent),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn list_and_compare(&self, comm: &Comm, request: &Request<'_>, is_urgent: bool) -> Result<()> {
         // A call that is new is compared at once, since most disagreements are there from the start.
         if self.list(request)? || is_urgent {
             transport::mpi::compare(comm, &self.names, request).map_err(|error| self.explain(error))

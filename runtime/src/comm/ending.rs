@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use super::root::{self, Root};
 use super::state::SESSION;
-use super::watchdog::{self, Limit, watch};
+use super::waits::Limit;
+use super::watchdog::{self, watch};
 use crate::error::{Error, Result, guard};
 use crate::mpi::{self, Departure, Hooks, Job, Launcher};
 use crate::transport::nccl;

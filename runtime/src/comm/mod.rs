@@ -8,6 +8,7 @@ mod device_routes;
 pub mod ending;
 mod fused;
 mod groups;
+mod layouts;
 pub mod meeting_point;
 pub mod messages;
 mod on_device;
@@ -19,6 +20,7 @@ mod root;
 mod session;
 mod state;
 mod uneven;
+mod waits;
 mod watchdog;
 
 pub use communicator::Communicator;

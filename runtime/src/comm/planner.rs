@@ -44,12 +44,12 @@ impl Planner {
         let mut counts = vec![0; nodes.len()];
         nodes.iter().for_each(|&node| counts[node] += 1);
         let ranks_per_node = counts.into_iter().max().unwrap_or(1);
-        let layout = Layout { ranks: nodes.len(), ranks_per_node, can_copy_once };
+        let layout = Layout::new(nodes.len(), ranks_per_node, can_copy_once);
         Self { context, rank, nodes, layout, chosen: HashMap::new(), prepared: HashMap::new() }
     }
 
     /// `bytes` is what goes from one rank to another, and `is_contiguous` tells whether those lie in one piece.
-    #[inline]
+    #[inline(always)]
     pub fn route(
         &mut self,
         request: &Request<'_>,
@@ -63,7 +63,7 @@ impl Planner {
     }
 
     /// The default route on one node, if nothing could overrule it. That needs no look-up.
-    #[inline]
+    #[inline(always)]
     pub fn unsteered(
         &self,
         request: &Request<'_>,
@@ -96,6 +96,11 @@ impl Planner {
     /// For each rank, the first rank of its node.
     pub fn leaders(&self) -> &[usize] {
         &self.nodes
+    }
+
+    /// Whether the ranks of the caller's node may read and write one another's own memory.
+    pub fn can_copy_once(&self) -> bool {
+        self.layout.can_copy_once
     }
 
     fn is_one_node(&self) -> bool {

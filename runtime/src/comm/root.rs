@@ -175,7 +175,7 @@ fn carriers(mut comm: Comm, whole: &Communicator) -> Result<Carriers> {
     comm.is_crowded = whole.segment.as_ref().is_some_and(shared::Segment::is_crowded);
     let links = match whole.settings.plan.as_deref() {
         Some("mpi") => None,
-        _ => shared::open_links(&comm, whole.planner.leaders())?,
+        _ => shared::open_links(&comm, whole.planner.leaders(), whole.planner.can_copy_once())?,
     };
     Ok(Carriers::new(comm, links))
 }

@@ -3,10 +3,11 @@
 #![forbid(unsafe_code)]
 
 use super::communicator::Communicator;
+use super::layouts::Known;
 use crate::buffer::Frame;
 use crate::error::{Error, Result};
 use crate::memory::ask_for_huge_pages;
-use crate::transport::{BlockList, Blocks, Request, UnevenWork, Work};
+use crate::transport::{Blocks, Request, Work};
 
 impl Communicator {
     /// Takes an operand to the result of the same index.
@@ -17,21 +18,21 @@ impl Communicator {
         frame: &mut Frame<'a>,
         index: usize,
     ) -> Result<()> {
-        let (call, (rank, size)) = (request.call, self.place());
+        let call = request.call;
         let ((operand, from), (result, into)) = frame.apart(index, index)?;
-        if operand.dtype != result.dtype {
-            return Err(Error::Malformed(format!("it cannot take {operand} to {result}")));
-        }
-        call.check_uneven(operand.dims, result.dims, Some(rank), size)
-            .map_err(|misfit| Error::Mismatch(format!("it {misfit}")))?;
+        let known = match self.scratch.layouts.place_of(call, index).take() {
+            Some(known) if known.is_for(call, [operand, result]) => known,
+            _ => Known::new(call, [operand, result], self.place())?,
+        };
         ask_for_huge_pages(into);
-        let mut blocks = BlockList::new();
-        let mut work = UnevenWork::new(call, rank, (operand, from), (result, into), &mut blocks);
+        let mut work = known.layout.work(from, into);
         request.shape = Some(operand);
         if call.has_own_counts() {
             work.longest = self.compare_own_counts(request, work.longest)?;
         }
-        self.run(request, work)
+        self.run(request, work)?;
+        *self.scratch.layouts.place_of(call, index) = Some(known);
+        Ok(())
     }
 
     /// Checks that each rank sends this one what it expects. Gives the longest block of any rank.

@@ -1,11 +1,14 @@
 //! Notices a call that waits too long, from a thread of its own, since MPI's and NCCL's waits cannot be timed.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_int;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
+use super::waits::{self, Limit, Notes, Wait};
 use crate::error::{Result, report};
 use crate::lock::lock;
 use crate::mpi;
@@ -19,26 +22,9 @@ const NOTICE: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(200);
 
-/// Whether `HLOLINK_TIMEOUT` applies to a wait.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Limit {
-    Timeout,
-    /// For a rank that has finished. If a peer is stuck, that peer has the message worth printing.
-    NoticeOnly,
-}
-
-struct Wait {
-    /// It lives until [`watch`] has removed this entry.
-    what: &'static (dyn Display + Sync),
-    limit: Limit,
-    /// When the watchdog first saw it, so that a call need not read the clock.
-    seen: Option<Instant>,
-    is_reported: bool,
-}
-
-static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
+/// While the host is in `MPI_Finalize`.
+static FINALIZING: Mutex<Option<Notes>> = Mutex::new(None);
 static EXIT_STATUS: AtomicI32 = AtomicI32::new(0);
-static FINALIZE: &str = "MPI_Finalize";
 
 /// From now on any wait of more than a moment ends the job, with the status that this rank is exiting with.
 pub fn hurry(status: c_int) {
@@ -53,18 +39,13 @@ pub fn exit_status() -> c_int {
 /// Watches the host's `MPI_Finalize`, until the process ends or [`relax`] is called.
 pub fn watch_finalize() {
     start();
-    lock(&WAITS).push(Wait {
-        what: &FINALIZE,
-        limit: Limit::NoticeOnly,
-        seen: None,
-        is_reported: false,
-    });
+    *lock(&FINALIZING) = Some(Notes::default());
 }
 
 /// Undoes [`hurry`] and [`watch_finalize`].
 pub fn relax() {
     EXIT_STATUS.store(0, Ordering::Relaxed);
-    lock(&WAITS).retain(|wait| !std::ptr::addr_eq(wait.what, &FINALIZE));
+    *lock(&FINALIZING) = None;
 }
 
 /// Runs `body`, and names `what` in a message if that takes too long.
@@ -74,24 +55,8 @@ pub fn watch<T>(
     limit: Limit,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    struct Entry(*const ());
-    impl Drop for Entry {
-        fn drop(&mut self) {
-            lock(&WAITS).retain(|wait| !std::ptr::addr_eq(wait.what, self.0));
-        }
-    }
     start();
-    // An entry is known by its address. Two threads may pass one literal, but never one local.
-    let what: &(dyn Display + Sync) = &what;
-    // SAFETY: the entry is read only under the lock, and is removed before this returns or unwinds.
-    let what = unsafe {
-        std::mem::transmute::<&(dyn Display + Sync), &'static (dyn Display + Sync)>(what)
-    };
-    lock(&WAITS).push(Wait { what, limit, seen: None, is_reported: false });
-    let entry = Entry(std::ptr::from_ref(what).cast());
-    let value = body()?;
-    drop(entry);
-    Ok(value)
+    waits::during(&Wait { what, limit, notes: Mutex::default() }, body)
 }
 
 #[inline]
@@ -115,8 +80,12 @@ fn patrol() {
             report(&format!("hlolink: error: {}ending the job: {cause}", mpi::rank_prefix()));
             give_up(1)
         }
-        for wait in lock(&WAITS).iter_mut() {
-            judge(wait.what, wait.limit, &mut wait.seen, &mut wait.is_reported);
+        waits::look_at_all(|wait| {
+            let Notes { seen, is_reported } = &mut *lock(&wait.notes);
+            judge(wait.what, wait.limit, seen, is_reported);
+        });
+        if let Some(Notes { seen, is_reported }) = &mut *lock(&FINALIZING) {
+            judge(&"MPI_Finalize", Limit::NoticeOnly, seen, is_reported);
         }
     }
 }

@@ -4,8 +4,6 @@
 
 use std::ops::Range;
 
-use hlolink_contract::as_blocks;
-
 use crate::memory::{LINE, copy, copy_part};
 use crate::reduce::Combine;
 
@@ -54,6 +52,15 @@ impl<'a> Work<'a> {
         Self { from: Blocks::whole(from), into: Blocks::whole(into) }
     }
 
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Work<'_> {
+        let Blocks { count, length, run, .. } = self.into;
+        Work {
+            from: Blocks { ..self.from },
+            into: Blocks { data: self.into.data, count, length, run },
+        }
+    }
+
     /// Copies an allreduce's operand to its result, for a transport that works only in place.
     #[inline]
     pub fn bring_in_place(&mut self) {
@@ -78,11 +85,17 @@ impl BlockWork for Work<'_> {
 
     #[inline]
     fn read(&self, block: usize, start: usize, to: &mut [u8]) {
+        if self.from.is_contiguous() {
+            return copy(to, &self.from.data[block * self.from.length + start..][..to.len()]);
+        }
         self.from.read(block, start, to);
     }
 
     #[inline]
     fn write(&mut self, block: usize, start: usize, from: &[u8]) {
+        if self.into.is_contiguous() {
+            return copy_part(self.into.data, block * self.into.length + start, from);
+        }
         self.into.write(block, start, from);
     }
 
@@ -94,9 +107,15 @@ impl BlockWork for Work<'_> {
     #[inline]
     fn keep(&mut self, rank: usize, part: Range<usize>) {
         // An op that works in place has no operand of its own.
-        if !self.from.data.is_empty() {
-            self.into.keep(&self.from, rank, part);
+        let Blocks { data, count, length, .. } = self.from;
+        if data.is_empty() {
+            return;
         }
+        if self.from.is_contiguous() {
+            let own = &data[rank.min(count - 1) * length..][part.clone()];
+            return self.write(rank.min(self.into.count - 1), part.start, own);
+        }
+        self.into.keep(&self.from, rank, part);
     }
 
     #[inline]
@@ -117,9 +136,10 @@ impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
     #[inline(always)]
     pub fn cut(data: Bytes, dims: &[i64], axis: usize, count: usize) -> Self {
         let length = data.as_ref().len() / count;
-        let runs = as_blocks(dims)[..axis]
-            .iter()
-            .fold(1, |runs: usize, &dim| runs.wrapping_mul(dim as usize));
+        if axis == 0 {
+            return Self { data, count, length, run: length };
+        }
+        let runs = dims[..axis].iter().fold(1, |runs: usize, &dim| runs.wrapping_mul(dim as usize));
         Self { data, count, length, run: length.checked_div(runs).unwrap_or(0) }
     }
 
@@ -196,8 +216,13 @@ impl Blocks<&mut [u8]> {
 }
 
 /// A length in parts of at most `most`. Nothing is one empty part, so that ranks still meet.
+#[inline]
 pub fn parts(length: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..length.max(1)).step_by(most).map(move |start| start..length.min(start + most))
+    // `step_by` would divide, which a short call would notice.
+    let next = move |last: &Range<usize>| {
+        if last.end < length { Some(last.end..length.min(last.end + most)) } else { None }
+    };
+    std::iter::successors(Some(0..length.min(most)), next)
 }
 
 /// As many parts, but of about one length, in whole cache lines. Two ranks trade their slots in each round, and

@@ -18,4 +18,4 @@ mod uneven;
 pub use blocks::{BlockWork, Blocks, Work};
 pub use request::Request;
 pub use route::{DeviceRoute, OnNode, Prepared, Route};
-pub use uneven::{BlockList, UnevenWork};
+pub use uneven::{UnevenLayout, UnevenWork};

@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use hlolink_contract::{Mpi, as_blocks};
-use smallvec::SmallVec;
+use hlolink_contract::{Mpi, Op, as_blocks};
 
 use super::blocks::BlockWork;
 use crate::buffer::Shape;
@@ -21,10 +20,19 @@ pub struct UnevenWork<'a> {
     pub received: &'a [Block],
     /// The bytes of the longest block on any rank.
     pub longest: usize,
+    /// Whether it is a scatter whose blocks each lie in one piece. All ranks know those alike.
+    pub is_scattered_in_one_piece: bool,
 }
 
-/// Holds the blocks of an [`UnevenWork`], which stays short and so is cheap to pass on.
-pub type BlockList = SmallVec<[Block; 8]>;
+/// Where the blocks of a call lie on one rank.
+pub struct UnevenLayout {
+    sent: Vec<Block>,
+    received: Vec<Block>,
+    /// That of the result, if it has any.
+    padding: Option<Block>,
+    longest: usize,
+    is_scattered_in_one_piece: bool,
+}
 
 /// A box within a tensor. Its bytes are its elements in row-major order, which lie in runs. Runs at equal
 /// distances form a sheet.
@@ -49,37 +57,44 @@ struct Slice {
 /// An axis, with each rank's length along it.
 type Cut<'a> = (usize, &'a [i64]);
 
-impl<'a> UnevenWork<'a> {
-    /// The call must have passed [`Mpi::check_uneven`] on this rank. This zeroes the result's padding.
-    ///
-    /// If each rank has counts of its own, `longest` covers only this rank's blocks.
-    #[inline]
-    pub fn new(
-        call: &Mpi<'_>,
-        rank: usize,
-        (operand, from): (Shape<'_>, &'a [u8]),
-        (result, into): (Shape<'_>, &'a mut [u8]),
-        list: &'a mut BlockList,
-    ) -> Self {
+impl UnevenLayout {
+    /// The call must have passed [`Mpi::check_uneven`] on this rank.
+    pub fn new(call: &Mpi<'_>, rank: usize, operand: Shape<'_>, result: Shape<'_>) -> Self {
         let split = call.op.splits().then_some((call.split_axis as usize, call.split_counts));
         let concat = call.op.joins().then_some((call.concat_axis as usize, call.concat_counts));
         let own = |cut: Option<Cut<'_>>| {
             let (axis, counts) = cut.filter(|_| !call.has_own_counts())?;
             Some(Slice { axis, start: 0, length: counts[rank] as usize })
         };
-        if let Some(Slice { axis, length, .. }) = own(split) {
-            let padding = as_blocks(result.dims)[axis] as usize - length;
-            if padding > 0 {
-                let padding = Slice { axis, start: length, length: padding };
-                let block = Block::new(result, Some(padding), None);
-                block.runs(0..block.length).for_each(|(_, run)| into[run].fill(0));
-            }
+        let padding = own(split).map(|Slice { axis, length: start, .. }| {
+            let length = as_blocks(result.dims)[axis] as usize - start;
+            Block::new(result, Some(Slice { axis, start, length }), None)
+        });
+        Self {
+            sent: blocks(operand, split, own(concat)),
+            received: blocks(result, concat, own(split)),
+            padding: padding.filter(|padding| padding.length > 0),
+            longest: longest(call, operand),
+            is_scattered_in_one_piece: call.op == Op::Scatter
+                && operand.dims[..call.split_axis as usize].iter().all(|&dim| dim == 1),
         }
-        add_blocks(list, operand, split, own(concat));
-        let sent_count = list.len();
-        add_blocks(list, result, concat, own(split));
-        let (sent, received) = list.split_at(sent_count);
-        Self { from, into, sent, received, longest: longest(call, operand) }
+    }
+
+    /// This zeroes the result's padding. If each rank has counts of its own, `longest` covers only this
+    /// rank's blocks.
+    #[inline]
+    pub fn work<'a>(&'a self, from: &'a [u8], into: &'a mut [u8]) -> UnevenWork<'a> {
+        if let Some(padding) = self.padding {
+            padding.runs(0..padding.length).for_each(|(_, run)| into[run].fill(0));
+        }
+        let Self { ref sent, ref received, longest, is_scattered_in_one_piece, .. } = *self;
+        UnevenWork { from, into, sent, received, longest, is_scattered_in_one_piece }
+    }
+}
+
+impl UnevenWork<'_> {
+    pub fn reborrow(&mut self) -> UnevenWork<'_> {
+        UnevenWork { into: self.into, ..*self }
     }
 }
 
@@ -127,7 +142,6 @@ impl BlockWork for UnevenWork<'_> {
 
 impl Block {
     /// The elements that are in both slices, which are of different axes.
-    #[inline(always)]
     fn new(shape: Shape<'_>, one: Option<Slice>, other: Option<Slice>) -> Self {
         let dims = as_blocks(shape.dims);
         let count = |axes: Range<usize>| {
@@ -161,7 +175,6 @@ impl Block {
         }
     }
 
-    #[inline]
     fn whole(length: usize) -> Self {
         Self { start: 0, length, run: length, run_stride: 0, runs_per_sheet: 1, sheet_stride: 0 }
     }
@@ -204,18 +217,18 @@ impl Block {
 }
 
 /// A tensor's block for each rank, or if it is not cut its one block. `kept` leaves out its padding.
-#[inline(always)]
-fn add_blocks(blocks: &mut BlockList, shape: Shape<'_>, cut: Option<Cut<'_>>, kept: Option<Slice>) {
-    let Some((axis, counts)) = cut else { return blocks.push(Block::new(shape, kept, None)) };
+fn blocks(shape: Shape<'_>, cut: Option<Cut<'_>>, kept: Option<Slice>) -> Vec<Block> {
+    let Some((axis, counts)) = cut else { return vec![Block::new(shape, kept, None)] };
+    let mut blocks = Vec::new();
     let mut start = 0;
     for &count in counts {
         let length = count as usize;
         blocks.push(Block::new(shape, Some(Slice { axis, start, length }), kept));
         start += length;
     }
+    blocks
 }
 
-#[inline]
 fn longest(call: &Mpi<'_>, operand: Shape<'_>) -> usize {
     let largest = |counts: &[i64]| counts.iter().copied().max().unwrap_or(0);
     let length = |(axis, &dim): (usize, &i64)| match axis as i64 {

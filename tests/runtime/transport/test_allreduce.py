@@ -1,9 +1,11 @@
 """Allreduce's values, on every algorithm."""
 
+import re
+
 import mpi_cases
 import numpy as np
 import pytest
-from jobs import FAMILIES, HOSTS, function
+from jobs import FAMILIES, HOSTS, function, tensor
 from mpi_cases import check_allreduces
 
 PLANS = ["", "one-shot", "two-shot", "ring", "mpi"]
@@ -49,3 +51,16 @@ def test_an_operand_keeps_its_value(job, host, abi):
     inputs = [[np.array([1.0, 10.0]) * (rank + 1), empty] for rank in range(2)]
     expected = [[total, total, empty, -inputs[r][0], np.int32(r), np.int32(2)] for r in range(2)]
     job.check(body, inputs, expected, host=host, abi=abi)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16", "i4"])
+def test_a_result_in_another_buffer(job, dtype):
+    lengths = [0, 3, 40_001, 2_200_001]
+    inputs = [[(np.arange(n) % 251 << rank).astype(dtype) for n in lengths] for rank in range(2)]
+    sums = [f"%y{i} = mpi.allreduce sum %x{i} : {tensor(x)}" for i, x in enumerate(inputs[0])]
+    lowered = job.lower(function("\nmpi.barrier\n".join(sums), inputs[0], inputs[0]))
+    apart, count = re.subn(
+        r"output_operand_aliases = \[#.*?>\]", "output_operand_aliases = []", lowered
+    )
+    assert count == len(lengths)
+    job.compare(apart, inputs, [[3 * x for x in inputs[0]]] * 2)

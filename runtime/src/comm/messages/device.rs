@@ -17,8 +17,8 @@ use crate::device::{CHUNK, Memory, Stream};
 use crate::error::Result;
 use crate::settings::GpuRoute;
 use crate::trace;
-use crate::transport::nccl::{self, Message};
 use crate::transport::DeviceRoute;
+use crate::transport::nccl::{self, Message};
 
 pub struct DeviceTransfer<'a> {
     pub call: &'a Mpi<'a>,

@@ -28,8 +28,10 @@ impl Channel<'_> {
         if to == NOBODY {
             return Ok(self.mailbox.requests.add(request));
         }
-        let are_long: Vec<_> =
-            tensors.iter().map(|tensor| self.has_chunks(Some(to), tensor.shape().bytes())).collect();
+        let are_long: Vec<_> = tensors
+            .iter()
+            .map(|tensor| self.has_chunks(Some(to), tensor.shape().bytes()))
+            .collect();
         let (to, envelopes) =
             self.address(call, &mut request, to, tensors.iter().map(Buffer::shape))?;
         let held = Held::copy_of(stream, tensors)?;
@@ -67,8 +69,7 @@ impl Channel<'_> {
         tensors: &[Buffer<'_>],
         held: Held,
     ) -> Handle {
-        let shapes = tensors.iter().map(Buffer::shape);
-        let types = shapes.map(|shape| TensorType { dtype: shape.dtype, dims: shape.dims.into() });
+        let types = tensors.iter().map(Buffer::shape).map(TensorType::from);
         let request = self.request(call, site, Awaited::ReductionOnDevice(types.collect()));
         self.mailbox.requests.add(Request { is_on_device: true, held: Some(held), ..request })
     }
@@ -116,7 +117,8 @@ impl Mailbox {
             && let Some(download) = self.on_device.downloads.pop_front()
         {
             let Download { handle, to, envelopes, label, lease, chunks } = download;
-            let chunks: Vec<_> = chunks.into_iter().map(|of| of.map(FromDevice::InChunks)).collect();
+            let chunks: Vec<_> =
+                chunks.into_iter().map(|of| of.map(FromDevice::InChunks)).collect();
             let mut letters = Vec::new();
             let mut start = 0;
             for (envelope, chunks) in envelopes.into_iter().zip(&chunks) {

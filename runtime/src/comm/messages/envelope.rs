@@ -61,6 +61,8 @@ pub enum Carriage {
     ByMpi,
     /// As the next parcels of the lane, which hold nothing else.
     Streamed,
+    /// The parcel says where it lies, and the receiver has the kernel copy it from there.
+    Lent,
     /// As a message of MPI's for each [chunk](crate::device::CHUNK).
     InChunks,
 }

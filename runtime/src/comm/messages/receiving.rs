@@ -14,6 +14,7 @@ use crate::device::{CHUNK, Held, upload_in_chunks};
 use crate::error::{Error, Result};
 use crate::memory::copy_part;
 use crate::mpi::Comm;
+use crate::transport::shared::Remote;
 
 pub struct Receiving<'r, 'a> {
     pub inbox: &'r mut Inbox,
@@ -156,6 +157,10 @@ impl<'r, 'a> Receiving<'r, 'a> {
                 let target = self.target_of(from, envelope, label);
                 self.stream = Some(Stream { from, target, filled: 0 });
             }
+            Carriage::Lent => {
+                let target = self.target_of(from, envelope, label);
+                self.fetch_lent(from, bytemuck::pod_read_unaligned(body), target)?;
+            }
             Carriage::InChunks => self.fetch_in_chunks(comm, from, envelope, label)?,
         }
         Ok(())
@@ -167,6 +172,18 @@ impl<'r, 'a> Receiving<'r, 'a> {
             return comm.receive(from, DATA_TAG, open.span_mut(memory));
         }
         comm.receive(from, DATA_TAG, self.bytes(&mut target).into())?;
+        self.finish(target);
+        Ok(())
+    }
+
+    /// The sender waits until this rank has finished with the parcel.
+    fn fetch_lent(&mut self, from: usize, lent: Remote, mut target: Target) -> Result<()> {
+        if let Err(error) = lent.read(0, self.bytes(&mut target)) {
+            let sender = self.inbox.names.of(from);
+            return Err(Error::Unavailable(format!(
+                "cannot read the message of {sender}: {error}"
+            )));
+        }
         self.finish(target);
         Ok(())
     }

@@ -65,8 +65,7 @@ impl Reducing {
             [(only, _)] => format!("{} on {only} at {site}", call.reduction),
             all => format!("{} on {} tensors at {site}", call.reduction, all.len()),
         };
-        let types =
-            shapes().map(|shape| TensorType { dtype: shape.dtype, dims: shape.dims.into() });
+        let types = shapes().copied().map(TensorType::from);
         Ok(Self {
             data,
             types: types.collect(),

@@ -1,7 +1,6 @@
 //! One call's sends. Each peer has a queue, and none waits for another.
-//!
-//! A long message is copied twice, through the lane's blocks. The kernel could copy it once, but the sender's
-//! next write to that buffer would then have to take each line back from the receiver's cache, which costs more.
+
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -10,9 +9,15 @@ use super::envelope::{Carriage, Label};
 use super::parcel::{FromDevice, Letter, Packing, WRAPPING};
 use super::post::{DATA_TAG, MOST_ENCLOSED};
 use crate::error::Result;
-use crate::memory::LINE;
+use crate::memory::{LEAST_STREAMED, LINE};
 use crate::mpi::{Comm, MOST_BYTES, Pending, Sends};
 use crate::transport::shared::{Link, MOST_IN_PARCEL};
+
+/// The kernel copies a message of such a length once. Others are copied twice, through the lane's blocks.
+///
+/// A shorter one would stay in the receiver's cache, and the sender's next write to it would have to take each
+/// line back from there. A longer one's second copy bypasses the cache, which the kernel's does not.
+const LENT: Range<usize> = 1 << 20..LEAST_STREAMED;
 
 pub struct Sending<'a> {
     queues: SmallVec<[Queue<'a>; 8]>,
@@ -25,6 +30,8 @@ struct Queue<'a> {
     letters: &'a [Letter<'a>],
     /// The rest of a streamed letter, which must go before they do.
     stream: &'a [u8],
+    /// Whether the peer may still be reading the last letter that went. The others wait for that too.
+    is_lending: bool,
 }
 
 impl<'a> Sending<'a> {
@@ -36,7 +43,7 @@ impl<'a> Sending<'a> {
     /// These must be all the letters for one other rank.
     #[inline]
     pub fn add(&mut self, to: usize, letters: &'a [Letter<'a>]) {
-        self.queues.push(Queue { to, letters, stream: &[] });
+        self.queues.push(Queue::new(to, letters));
     }
 
     /// Whether no letter needs this rank any more, apart from those that MPI has.
@@ -63,7 +70,8 @@ impl<'a> Sending<'a> {
     ) -> Result<bool> {
         let mut has_moved = false;
         for queue in &mut self.queues {
-            let first = queue.letters.first().filter(|_| queue.stream.is_empty());
+            let first =
+                queue.letters.first().filter(|_| queue.stream.is_empty() && !queue.is_lending);
             let needs_mpi = first.is_some_and(|letter| letter.device.is_some());
             let link = if needs_mpi { None } else { streams.enter_lane(comm, queue.to)? };
             if let Some(mut link) = link {
@@ -103,12 +111,12 @@ pub fn send_without_waiting(
     letters: &[Letter<'_>],
     label: &Label,
 ) -> Result<Vec<Pending<u8>>> {
-    let mut queue = Queue { to, letters, stream: &[] };
+    let mut queue = Queue::new(to, letters);
     let mut sends = Vec::new();
     while !queue.is_done() {
         let first = queue.letters.iter().take(MOST_IN_PARCEL / WRAPPING);
         let count = first.take_while(|letter| fits_parcel(letter)).count();
-        let mut short = Queue { to, letters: &queue.letters[..count], stream: &[] };
+        let mut short = Queue::new(to, &queue.letters[..count]);
         if count > 0
             && let Some(mut link) = streams.enter_lane(comm, to)?
             && short.pack_in_lane(&mut link, label)
@@ -137,13 +145,22 @@ pub fn send_without_waiting(
 
 impl<'a> Queue<'a> {
     #[inline]
+    fn new(to: usize, letters: &'a [Letter<'a>]) -> Self {
+        Self { to, letters, stream: &[], is_lending: false }
+    }
+
+    #[inline]
     fn is_done(&self) -> bool {
-        self.letters.is_empty() && self.stream.is_empty()
+        self.letters.is_empty() && self.stream.is_empty() && !self.is_lending
     }
 
     /// Gives false if it has to wait for the peer.
     #[inline]
     fn send_in_lane(&mut self, link: &mut Link<'_>, label: &Label) -> bool {
+        if self.is_lending {
+            self.is_lending = !link.is_drained();
+            return !self.is_lending;
+        }
         if self.stream.is_empty() {
             return self.pack_in_lane(link, label);
         }
@@ -159,8 +176,15 @@ impl<'a> Queue<'a> {
 
     #[inline]
     fn pack_in_lane(&mut self, link: &mut Link<'_>, label: &Label) -> bool {
+        let can_lend = link.can_copy_once;
         let carriage_of = |letter: &Letter<'_>| {
-            if fits_parcel(letter) { Carriage::Enclosed } else { Carriage::Streamed }
+            if fits_parcel(letter) {
+                Carriage::Enclosed
+            } else if can_lend && LENT.contains(&letter.data.len()) {
+                Carriage::Lent
+            } else {
+                Carriage::Streamed
+            }
         };
         // This many letters fill most of a parcel even if they are empty, so it need not look further.
         let on_host = self.letters.iter().take(MOST_IN_PARCEL / WRAPPING);
@@ -169,8 +193,9 @@ impl<'a> Queue<'a> {
         let Some(last) = packing.letters.last() else { return false };
         link.send(packing.length, |parcel| packing.write(parcel, label));
         self.letters = &self.letters[packing.letters.len()..];
-        if !fits_parcel(last) {
-            self.stream = last.data;
+        match carriage_of(last) {
+            Carriage::Streamed => self.stream = last.data,
+            carriage => self.is_lending = carriage == Carriage::Lent,
         }
         true
     }

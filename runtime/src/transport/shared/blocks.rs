@@ -9,10 +9,10 @@ use crate::reduce::Combine;
 use crate::transport::blocks::{BlockWork, even_parts};
 
 /// A slot holds part of each block that goes to a peer, or of the one block that goes to all.
-#[inline]
+#[inline(always)]
 pub fn exchange(
     mut exchange: Exchange<'_>,
-    mut work: impl BlockWork,
+    work: &mut impl BlockWork,
     combine: Option<Combine>,
 ) -> Result<()> {
     let (rank, size) = exchange.place();
@@ -24,11 +24,19 @@ pub fn exchange(
     let places = if splits { size - 1 } else { 1 };
     let block_at = |place: usize| if splits { place + usize::from(place >= rank) } else { 0 };
     let own_place = |sender: usize| if splits { rank - usize::from(rank > sender) } else { 0 };
+    let most = match exchange.step() {
+        step if places == 1 => step,
+        step => (step / places / LINE).max(1) * LINE,
+    };
 
-    for part in even_parts(work.block_bytes(), (exchange.step() / places / LINE).max(1) * LINE) {
+    for part in even_parts(work.block_bytes(), most) {
         let publish = |slot: &mut [u8]| {
-            for (place, bytes) in slot.chunks_mut(part.len().max(1)).enumerate() {
-                work.read(block_at(place), part.start, bytes);
+            for place in 0..places {
+                work.read(
+                    block_at(place),
+                    part.start,
+                    &mut slot[place * part.len()..][..part.len()],
+                );
             }
         };
         let length = places * part.len();

@@ -7,9 +7,10 @@ use hlolink_contract::Collective;
 use super::segment::Exchange;
 use super::{blocks, reductions, single_copy};
 use crate::error::Result;
-use crate::transport::blocks::{Work, even_parts};
+use crate::memory::unshared_cache_bytes;
+use crate::transport::blocks::{BlockWork, Work, even_parts};
 use crate::transport::route::{OnNode, Route};
-use crate::transport::uneven::UnevenWork;
+use crate::transport::uneven::{Block, UnevenWork};
 
 /// One shot waits once and two shots wait twice, but one shot reads `ranks - 1` whole messages. With
 /// two ranks that is no more than two shots read.
@@ -19,8 +20,10 @@ const MOST_ONE_SHOT_READ: usize = 16 << 10;
 const MOST_ONE_WAY: usize = 4 << 10;
 
 /// From here on, sparing a copy is worth a system call and a second wait, between a root and several ranks.
-/// Between two ranks, or where all send and receive, two copies through the cache beat the kernel's one.
 const LEAST_SINGLE_COPY: usize = 32 << 10;
+
+/// Where all ranks send and receive, two copies win again from here on. The second bypasses the cache.
+const MOST_SINGLE_COPY_AMONG_ALL: usize = 4 << 20;
 
 /// What all ranks of a communicator know about where they are.
 #[derive(Clone, Copy)]
@@ -29,14 +32,27 @@ pub struct Layout {
     /// The most on any node that share memory.
     pub ranks_per_node: usize,
     pub can_copy_once: bool,
+    /// Data this long does not stay in a cache that only its reader has. If it did, the sender's next write
+    /// would have to take each line back from there, which costs more than a second copy.
+    least_uncached: usize,
+}
+
+impl Layout {
+    pub fn new(ranks: usize, ranks_per_node: usize, can_copy_once: bool) -> Self {
+        Self { ranks, ranks_per_node, can_copy_once, least_uncached: unshared_cache_bytes() }
+    }
 }
 
 /// The default route for ranks that are all on one node. It sees nothing that differs between them.
 ///
 /// `bytes` is what goes from one rank to another, and `is_contiguous` tells whether those lie in one piece.
-#[inline]
+#[inline(always)]
 pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguous: bool) -> Route {
     let is_long_for_one_shot = layout.ranks > 2 && bytes * (layout.ranks - 1) > MOST_ONE_SHOT_READ;
+    let can_copy_once = is_contiguous && layout.can_copy_once;
+    let once_if = |pays: bool| {
+        Route::Shared(if pays && can_copy_once { OnNode::SingleCopy } else { OnNode::OneShot })
+    };
     match collective {
         Collective::Allreduce { .. } | Collective::Reduce { .. } => {
             Route::Shared(if is_long_for_one_shot { OnNode::TwoShot } else { OnNode::OneShot })
@@ -48,25 +64,30 @@ pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguou
                 Route::Shared(OnNode::OneShot)
             }
         }
+        Collective::Bcast { .. } | Collective::Scatter { .. } if layout.ranks <= 2 => {
+            once_if(bytes >= layout.least_uncached)
+        }
+        // The rank that could write into the root's result has its own to fill with zeros.
+        Collective::Gather { .. } if layout.ranks <= 2 => Route::Shared(OnNode::OneShot),
         Collective::Bcast { .. } | Collective::Gather { .. } | Collective::Scatter { .. } => {
-            if layout.ranks <= 2 || bytes <= MOST_ONE_WAY {
+            if bytes <= MOST_ONE_WAY {
                 Route::Shared(OnNode::OneShot)
-            } else if bytes >= LEAST_SINGLE_COPY && is_contiguous && layout.can_copy_once {
+            } else if bytes >= LEAST_SINGLE_COPY && can_copy_once {
                 Route::Shared(OnNode::SingleCopy)
             } else {
                 Route::Mpi
             }
         }
-        Collective::Allgather
-        | Collective::ReduceScatter { .. }
-        | Collective::Alltoall
-        | Collective::Barrier => Route::Shared(OnNode::OneShot),
+        Collective::Allgather | Collective::Alltoall => {
+            once_if((layout.least_uncached..MOST_SINGLE_COPY_AMONG_ALL).contains(&bytes))
+        }
+        Collective::ReduceScatter { .. } | Collective::Barrier => Route::Shared(OnNode::OneShot),
     }
 }
 
 /// An op that lacks the algorithm runs in one shot.
-#[inline]
-pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: Work<'_>) -> Result<()> {
+#[inline(always)]
+pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: &mut Work<'_>) -> Result<()> {
     let request = exchange.request;
     let copies_once = algorithm == OnNode::SingleCopy;
     match request.collective {
@@ -84,21 +105,42 @@ pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: Work<'_>) -> Res
         }
         Collective::Bcast { root } => bcast(exchange, work.into.data, root),
         Collective::Gather { root } if copies_once => single_copy::gather(exchange, work, root),
-        Collective::Scatter { root } if copies_once => single_copy::scatter(exchange, work, root),
+        Collective::Scatter { root } if copies_once => {
+            let (rank, _) = exchange.place();
+            let own = rank * work.from.length..(rank + 1) * work.from.length;
+            single_copy::scatter(exchange, (work.from.data, own), work.into.data, root)
+        }
+        Collective::Allgather | Collective::Alltoall if copies_once => {
+            single_copy::among_all(exchange, work)
+        }
         Collective::Allgather
         | Collective::Gather { .. }
         | Collective::Scatter { .. }
-        | Collective::Alltoall => blocks::exchange(exchange, work, None),
-        Collective::ReduceScatter { .. } => {
-            blocks::exchange(exchange, work, Some(request.combine()?))
-        }
+        | Collective::ReduceScatter { .. }
+        | Collective::Alltoall => exchange_blocks(exchange, work),
         Collective::Barrier => exchange.meet(),
     }
 }
 
-/// An op with counts always runs in one shot.
+/// Of the ops with counts, only a scatter has a single copy.
 #[inline]
-pub fn run_uneven(exchange: Exchange<'_>, work: UnevenWork<'_>) -> Result<()> {
+pub fn run_uneven(
+    exchange: Exchange<'_>,
+    algorithm: OnNode,
+    work: &mut UnevenWork<'_>,
+) -> Result<()> {
+    if let (Collective::Scatter { root }, OnNode::SingleCopy) =
+        (exchange.request.collective, algorithm)
+    {
+        let (rank, _) = exchange.place();
+        let Block { start, length, .. } = work.sent[rank];
+        return single_copy::scatter(exchange, (work.from, start..start + length), work.into, root);
+    }
+    exchange_blocks(exchange, work)
+}
+
+#[inline(always)]
+fn exchange_blocks(exchange: Exchange<'_>, work: &mut impl BlockWork) -> Result<()> {
     let request = exchange.request;
     let combine = if request.call.op.reduces() { Some(request.combine()?) } else { None };
     blocks::exchange(exchange, work, combine)

@@ -46,6 +46,7 @@ pub struct Links {
     /// By the peer's place.
     states: Vec<State>,
     opened: usize,
+    can_copy_once: bool,
 }
 
 struct State {
@@ -65,11 +66,17 @@ pub struct Link<'a> {
     lanes: [&'a Lane; 2],
     /// The same, by the order of the ranks, in which their blocks are numbered.
     by_rank: [&'a Lane; 2],
+    /// Whether the two may read each other's own memory.
+    pub can_copy_once: bool,
 }
 
 impl Links {
     /// Gives links to all the `members` of a node or to none. All must call this, in `node`.
-    pub(super) fn open(node: &Comm, members: Vec<usize>) -> Result<Option<Self>> {
+    pub(super) fn open(
+        node: &Comm,
+        members: Vec<usize>,
+        can_copy_once: bool,
+    ) -> Result<Option<Self>> {
         let (place, size) = node.place()?;
         let state = |peer| State {
             end: End::new::<Lane>(usize::from(place > peer)),
@@ -79,7 +86,14 @@ impl Links {
         };
         let states = (0..size).map(state).collect();
         let mapping = Mapping::open(node, size * size * size_of::<Lane>(), 0..0)?;
-        Ok(mapping.map(|mapping| Self { mapping, members, place, states, opened: 0 }))
+        Ok(mapping.map(|mapping| Self {
+            mapping,
+            members,
+            place,
+            states,
+            opened: 0,
+            can_copy_once,
+        }))
     }
 
     /// The node's ranks, with the caller's own.
@@ -98,7 +112,8 @@ impl Links {
         };
         let (own, theirs) = (lane(self.place, peer), lane(peer, self.place));
         let by_rank = if self.place < peer { [own, theirs] } else { [theirs, own] };
-        Some(Link { state: &mut self.states[peer], lanes: [own, theirs], by_rank })
+        let (state, can_copy_once) = (&mut self.states[peer], self.can_copy_once);
+        Some(Link { state, lanes: [own, theirs], by_rank, can_copy_once })
     }
 
     /// Starts to send through the lane to a rank, if there is memory for it and the rank has taken all that

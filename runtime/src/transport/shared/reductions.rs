@@ -7,9 +7,9 @@ use std::ops::Range;
 use super::segment::{Exchange, Round};
 use crate::buffer::Frame;
 use crate::error::Result;
-use crate::memory::LINE;
-use crate::reduce::{self, Combine};
-use crate::transport::blocks::{Work, even_parts};
+use crate::memory::{LEAST_STREAMED, LINE, copy_part};
+use crate::reduce::{self, Combine, Merge};
+use crate::transport::blocks::{Work, even_parts, parts};
 
 /// A rank's bytes. An operand that must be kept is copied piece by piece, while each is in the cache.
 struct Data<'a> {
@@ -35,16 +35,36 @@ impl Data<'_> {
         }
         result
     }
+
+    /// Makes part of the result from the operand and from one peer's bytes.
+    fn merge(&mut self, part: Range<usize>, theirs: &[u8], merge: Merge) {
+        const PIECE: usize = 4 << 10;
+        let own = &self.operand[part.clone()];
+        if self.result.len() < LEAST_STREAMED {
+            return merge(&mut self.result[part], own, theirs);
+        }
+        // So long a result is written past the cache.
+        let mut merged = [0; PIECE];
+        for piece in parts(part.len(), PIECE) {
+            let (start, merged) = (part.start + piece.start, &mut merged[..piece.len()]);
+            merge(merged, &own[piece.clone()], &theirs[piece]);
+            copy_part(self.result, start, merged);
+        }
+    }
 }
 
 /// Every rank reduces all ranks' data, in rank order, so that all get the same bits.
-#[inline]
-pub fn one_shot(mut exchange: Exchange<'_>, work: Work<'_>, combine: Combine) -> Result<()> {
+#[inline(always)]
+pub fn one_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
     let mut data = Data { operand: work.from.data, result: work.into.data };
     let has_result = exchange.request.receives(rank);
     // Of two ranks, only the other reads a rank's slot.
     let is_read = size > 2 || exchange.request.receives(1 - rank);
+    let merge = match size == 2 && !data.operand.is_empty() {
+        true => reduce::select_merge(exchange.request.dtype(), exchange.request.call.reduction),
+        false => None,
+    };
     for part in even_parts(data.result.len(), exchange.step()) {
         let round = match is_read {
             true => exchange.round(part.len(), |slot| slot.copy_from_slice(data.own(&part)))?,
@@ -54,7 +74,10 @@ pub fn one_shot(mut exchange: Exchange<'_>, work: Work<'_>, combine: Combine) ->
             data.result[part].fill(0);
             continue;
         }
-        reduce_in_order(&round, (rank, size), 0, data.start(&part), combine);
+        match merge {
+            Some(merge) => data.merge(part, round.of(1 - rank), merge),
+            None => reduce_in_order(&round, (rank, size), 0, data.start(&part), combine),
+        }
     }
     Ok(())
 }
@@ -127,7 +150,7 @@ fn reduce_in_order(
 
 /// A reduce-scatter and an allgather, overlapped: a slot has a place for each rank, and a rank's own
 /// place carries the part that it reduced in the round before.
-pub fn two_shot(mut exchange: Exchange<'_>, work: Work<'_>, combine: Combine) -> Result<()> {
+pub fn two_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
     let mut data = Data { operand: work.from.data, result: work.into.data };
     let total = data.result.len();

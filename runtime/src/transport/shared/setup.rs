@@ -52,14 +52,14 @@ pub fn open(comm: &Comm, names: &Names) -> Result<Nodes> {
 }
 
 /// The links between the caller and the other ranks of its node, if it can have them. Every rank must
-/// call this, with the `leaders` that [`open`] found.
-pub fn open_links(comm: &Comm, leaders: &[usize]) -> Result<Option<Links>> {
+/// call this, with what [`open`] found.
+pub fn open_links(comm: &Comm, leaders: &[usize], can_copy_once: bool) -> Result<Option<Links>> {
     let (rank, _) = comm.place()?;
     let members = on_node_of(rank, leaders);
     if members.len() == 1 {
         return Ok(None);
     }
-    Links::open(&among(comm, &members)?, members)
+    Links::open(&among(comm, &members)?, members, can_copy_once)
 }
 
 fn on_node_of(rank: usize, leaders: &[usize]) -> Vec<usize> {

@@ -1,14 +1,16 @@
-//! The collectives with a root, in one copy from buffer to buffer. Blocks must each lie in one piece.
+//! The collectives that only move data, in one copy from buffer to buffer. Blocks must each lie in one piece.
 //!
 //! One round offers the buffers, and a second says that they are free again.
 
 #![forbid(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 
 use super::remote::Remote;
 use super::segment::{Exchange, Round};
 use crate::error::{Error, Result};
+use crate::memory::copy_part;
 use crate::transport::blocks::Work;
 
 /// The root would be idle, so it writes a share of each rank's copy itself.
@@ -25,12 +27,12 @@ pub fn bcast(mut exchange: Exchange<'_>, data: &mut [u8], root: usize) -> Result
     finish(exchange, copied)
 }
 
-pub fn gather(mut exchange: Exchange<'_>, work: Work<'_>, root: usize) -> Result<()> {
+pub fn gather(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> Result<()> {
     let (rank, _) = exchange.place();
-    let Work { from, mut into } = work;
+    let Work { from, into } = work;
     let offers = offer(&mut exchange, Remote::of(&raw mut *into.data))?;
     let copied = if rank == root {
-        into.keep(&from, rank, 0..from.length);
+        into.keep(from, rank, 0..from.length);
         Ok(())
     } else {
         offer_of(&offers, root).write(rank * from.length, from.data).map(|()| into.data.fill(0))
@@ -38,16 +40,35 @@ pub fn gather(mut exchange: Exchange<'_>, work: Work<'_>, root: usize) -> Result
     finish(exchange, copied)
 }
 
-pub fn scatter(mut exchange: Exchange<'_>, work: Work<'_>, root: usize) -> Result<()> {
+/// `own` is where the caller's block lies in the operand.
+pub fn scatter(
+    mut exchange: Exchange<'_>,
+    (from, own): (&[u8], Range<usize>),
+    into: &mut [u8],
+    root: usize,
+) -> Result<()> {
     let (rank, _) = exchange.place();
-    let Work { from, mut into } = work;
-    let offers = offer(&mut exchange, Remote::of(from.data))?;
+    let offers = offer(&mut exchange, Remote::of(from))?;
     let copied = if rank == root {
-        into.keep(&from, rank, 0..from.length);
+        copy_part(into, 0, &from[own]);
         Ok(())
     } else {
-        offer_of(&offers, root).read(rank * from.length, into.data)
+        offer_of(&offers, root).read(own.start, &mut into[..own.len()])
     };
+    finish(exchange, copied)
+}
+
+/// An allgather or an alltoall.
+pub fn among_all(mut exchange: Exchange<'_>, work: &mut Work<'_>) -> Result<()> {
+    let (rank, size) = exchange.place();
+    let Work { from, into } = work;
+    let own_start = if exchange.request.call.op.splits() { rank * from.length } else { 0 };
+    let offers = offer(&mut exchange, Remote::of(from.data))?;
+    into.keep(from, rank, 0..from.length);
+    let copied = (rank + 1..size).chain(0..rank).try_for_each(|peer| {
+        let block = &mut into.data[peer * from.length..][..from.length];
+        offer_of(&offers, peer).read(own_start, block)
+    });
     finish(exchange, copied)
 }
 

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::mpi::Comm;
 
 /// A few microseconds: longer than a peer that is running needs, and about what a yield costs.
-const SPINS: u32 = 200;
+const SPINS: u32 = 100;
 const YIELDS_PER_CHECK: u32 = 16;
 /// After this long, the peer is computing, and the core is worth more to others than a quick wake-up.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -74,6 +74,8 @@ impl Pace<'_> {
             return self.give_way(may_nap);
         }
         self.spins_left -= 1;
+        // Each look may take the line from a peer that is about to write it, so they are spaced out.
+        std::hint::spin_loop();
         std::hint::spin_loop();
         Ok(())
     }
