@@ -166,7 +166,7 @@ impl Communicator {
     /// Leaves the route that was taken in the request, unless the rank is alone.
     #[inline(always)]
     pub fn run(&mut self, request: &mut Request<'_>, mut work: impl Routed) -> Result<()> {
-        // Moving what was only just written would stall the processor.
+        // Passing the work on by value would copy it at each step, which a short call notices.
         self.route_and_run(request, &mut work)
     }
 

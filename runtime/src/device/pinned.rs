@@ -22,44 +22,58 @@ pub struct Slot {
     stream: usize,
 }
 
-/// A slot of one context, which goes back to that context's idle ones. So its pages are never unmapped.
+/// A slot that goes back to its pool's idle ones. So its pages are never unmapped.
 pub struct Lease {
     slot: Option<Slot>,
-    context: usize,
+    pool: Pool,
 }
 
-static IDLE: Mutex<BTreeMap<usize, Vec<Slot>>> = Mutex::new(BTreeMap::new());
+/// Slots that can stand in for one another. A message leaves many behind, and those must never grow.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Pool {
+    context: usize,
+    /// The length of each, or `None` if they grow as needed.
+    bytes: Option<usize>,
+}
+
+const LEAST_BYTES: usize = 64 << 10;
+
+static IDLE: Mutex<BTreeMap<Pool, Vec<Slot>>> = Mutex::new(BTreeMap::new());
 
 /// Lends two slots, for copies on this stream alone. A call that is made again gets the same ones.
 pub fn with_slots<T>(stream: &Stream, body: impl FnOnce([&mut Slot; 2]) -> Result<T>) -> Result<T> {
     // One that another stream still copies from would make this stream wait for that one.
     let is_free =
         |slot: &Slot| slot.stream == stream.raw().addr() || matches!(slot.is_ready(), Ok(true));
-    let mut first = Lease::of_one_that(stream, is_free)?;
-    let mut second = Lease::of_one_that(stream, is_free)?;
+    let mut first = Lease::of_one_that(stream, None, is_free)?;
+    let mut second = Lease::of_one_that(stream, None, is_free)?;
     body([first.slot(), second.slot()])
 }
 
 impl Lease {
     /// A slot with room for so many bytes. Neither getting it nor filling it waits for the device.
     pub fn ready(stream: &Stream, bytes: usize) -> Result<Self> {
-        let fits = |slot: &Slot| slot.room().len() >= bytes && matches!(slot.is_ready(), Ok(true));
-        let mut lease = Self::of_one_that(stream, fits)?;
-        if lease.slot().room().len() < bytes {
-            // So messages that keep growing leave few slots behind.
-            lease.slot().reserve(stream, bytes.next_power_of_two())?;
-        }
+        // So messages of many lengths leave few slots behind.
+        let bytes = bytes.next_power_of_two().max(LEAST_BYTES);
+        let is_ready = |slot: &Slot| matches!(slot.is_ready(), Ok(true));
+        let mut lease = Self::of_one_that(stream, Some(bytes), is_ready)?;
+        lease.slot().reserve(stream, bytes)?;
         Ok(lease)
     }
 
-    fn of_one_that(stream: &Stream, suits: impl Fn(&Slot) -> bool) -> Result<Self> {
+    fn of_one_that(
+        stream: &Stream,
+        bytes: Option<usize>,
+        suits: impl Fn(&Slot) -> bool,
+    ) -> Result<Self> {
+        let pool = Pool { context: stream.context(), bytes };
         let mut all = lock(&IDLE);
-        let idle = all.entry(stream.context()).or_default();
+        let idle = all.entry(pool).or_default();
         let slot = match idle.iter().rposition(suits) {
             Some(index) => idle.remove(index),
             None => Slot::new(stream)?,
         };
-        Ok(Self { slot: Some(slot), context: stream.context() })
+        Ok(Self { slot: Some(slot), pool })
     }
 
     pub fn slot(&mut self) -> &mut Slot {
@@ -78,7 +92,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&IDLE).entry(self.context).or_default().extend(self.slot.take());
+        lock(&IDLE).entry(self.pool).or_default().extend(self.slot.take());
     }
 }
 
@@ -89,7 +103,6 @@ impl Slot {
 
     /// Makes room for so many bytes. Growing loses what it holds.
     pub fn reserve(&mut self, stream: &Stream, bytes: usize) -> Result<()> {
-        const LEAST: usize = 64 << 10;
         if bytes <= self.room().len() {
             return Ok(());
         }
@@ -99,7 +112,7 @@ impl Slot {
             unsafe { stream.device.unpin(&stream.entered, self.room()) }?;
             self.pages = None;
         }
-        let capacity = bytes.next_multiple_of(LEAST);
+        let capacity = bytes.next_multiple_of(LEAST_BYTES);
         let pages =
             MmapRaw::from(MmapOptions::new().len(capacity).map_anon().map_err(|error| {
                 Error::Unavailable(format!("cannot get {capacity} bytes to stage through: {error}"))

@@ -132,7 +132,7 @@ impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
         Self { data, count: 1, length, run: length }
     }
 
-    /// So many blocks along an axis, which their number divides.
+    /// So many blocks along an axis, which their number divides. Axis 0 needs no `dims`.
     #[inline(always)]
     pub fn cut(data: Bytes, dims: &[i64], axis: usize, count: usize) -> Self {
         let length = data.as_ref().len() / count;

@@ -319,6 +319,19 @@ def started_messages_go_in_chunks():
         assert driver.standin_longest_pinned() == 2 << 20
 
 
+def pinned_memory_does_not_grow():
+    """Messages leave many slots behind, which a call that is staged whole must not enlarge."""
+    long, leaves = full(RANK, 8 * MIB), [full(RANK, MIB) for _ in range(8)]
+    peers = [Tensor(np.int32([peer] * 8)) for peer in [RIGHT, LEFT]]
+    results = [full(-1, MIB) for _ in leaves]
+    for _ in range(12):
+        receiving, sending = irecv(LEFT), isend(long, RIGHT)
+        wait(sending), holds(wait(receiving, full(-1, 8 * MIB)), LEFT)
+        mpi("exchange", [*leaves, *peers], results, send_tags=[0] * 8, recv_tags=[0] * 8)
+    # Each of the two calls needs 8 MiB each way.
+    assert driver.standin_pinned_bytes() < 33 << 20
+
+
 def long_exchanges():
     arrays = [np.arange(length, dtype="i4") for length in [5 * MIB + 3, 0, 7, 2 * MIB]]
     for _ in range(3):

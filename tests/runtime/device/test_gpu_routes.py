@@ -50,6 +50,7 @@ def test_messages_keep_the_rules_of_mpi_beside_nccl(tmp_path, scenario):
         "long_messages_go_in_chunks",
         "unmatched_messages_go_in_chunks",
         "started_messages_go_in_chunks",
+        "pinned_memory_does_not_grow",
     ],
 )
 def test_staging_overlaps_its_copies(tmp_path, scenario):

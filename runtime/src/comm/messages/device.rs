@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use hlolink_contract::Mpi;
 
 use super::channel::{Channel, NOBODY};
-use super::chunks::Piece;
 use super::envelope::{Envelope, Mark};
 use super::pairs::turn;
 use super::proposals::{Head, Proposal};
 use super::rendezvous::{Match, is_forestalled, matched};
+use super::rounds::Piece;
 use super::staged::Addressed;
 use super::wanted::Arrival;
 use crate::comm::device_routes::allows_nccl;
@@ -179,7 +179,7 @@ impl Channel<'_> {
             route = Some(DeviceRoute::Nccl);
         }
         if !sent_chunks.is_empty() || !received_chunks.is_empty() {
-            mailbox.transfer_in_chunks(site, stream, [&sent_chunks, &received_chunks])?;
+            mailbox.transfer_in_rounds(site, stream, [&sent_chunks, &received_chunks])?;
             route = Some(DeviceRoute::Staged);
         }
         Ok(route)

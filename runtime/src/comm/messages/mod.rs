@@ -11,7 +11,6 @@
 mod backlog;
 mod carriers;
 mod channel;
-mod chunks;
 mod device;
 mod device_requests;
 mod device_state;
@@ -31,6 +30,7 @@ mod receiving;
 mod reducing;
 mod rendezvous;
 mod requests;
+mod rounds;
 mod sending;
 mod staged;
 mod transfer;

@@ -14,7 +14,7 @@ use crate::device::{CHUNK, Held, upload_in_chunks};
 use crate::error::{Error, Result};
 use crate::memory::copy_part;
 use crate::mpi::Comm;
-use crate::transport::shared::Remote;
+use crate::transport::shared::{REMEDY, Remote};
 
 pub struct Receiving<'r, 'a> {
     pub inbox: &'r mut Inbox,
@@ -181,7 +181,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
         if let Err(error) = lent.read(0, self.bytes(&mut target)) {
             let sender = self.inbox.names.of(from);
             return Err(Error::Unavailable(format!(
-                "cannot read the message of {sender}: {error}"
+                "cannot read the message of {sender}: {error}. {REMEDY}"
             )));
         }
         self.finish(target);

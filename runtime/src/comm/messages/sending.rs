@@ -17,6 +17,7 @@ use crate::transport::shared::{Link, MOST_IN_PARCEL};
 ///
 /// A shorter one would stay in the receiver's cache, and the sender's next write to it would have to take each
 /// line back from there. A longer one's second copy bypasses the cache, which the kernel's does not.
+/// Unlike a collective's, this range suits AMD's processors too, where two copies lost to MPI's one within it.
 const LENT: Range<usize> = 1 << 20..LEAST_STREAMED;
 
 pub struct Sending<'a> {
@@ -195,7 +196,8 @@ impl<'a> Queue<'a> {
         self.letters = &self.letters[packing.letters.len()..];
         match carriage_of(last) {
             Carriage::Streamed => self.stream = last.data,
-            carriage => self.is_lending = carriage == Carriage::Lent,
+            Carriage::Lent => self.is_lending = true,
+            Carriage::Enclosed | Carriage::ByMpi | Carriage::InChunks => {}
         }
         true
     }

@@ -1,6 +1,7 @@
 //! A device's buffers as ordinary messages, which need no matching call on the other side.
 
 use hlolink_contract::Mpi;
+use memmap2::MmapMut;
 
 use super::channel::{Channel, Incoming, NOBODY, Outgoing};
 use super::parcel::FromDevice;
@@ -10,7 +11,7 @@ use crate::comm::device_routes::allows_direct;
 use crate::device::{
     Chunks, Memory, OpenToMpi, Stream, room, upload_in_chunks, with_exportable, with_slots,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::transport::DeviceRoute;
 
 /// A message's peer in the channel's numbering, or `None` for any, and its buffer.
@@ -29,6 +30,12 @@ struct Side<'a> {
     bytes_in_slot: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Send,
+    Receive,
+}
+
 impl Channel<'_> {
     /// As [`Self::transfer`]. It leaves the buffers of [`NOBODY`] as they are.
     pub(super) fn transfer_unmatched(
@@ -40,13 +47,12 @@ impl Channel<'_> {
     ) -> Result<DeviceRoute> {
         self.mailbox.catch_up(stream)?;
         let mut direct_bytes = allows_direct(self.mailbox.settings, stream.device)?.then_some(0);
-        let sent = self.lay_out(sends, &mut direct_bytes, false);
-        // A message that came early is staged, even if this one could be direct.
-        let received = self.lay_out(receives, &mut direct_bytes, true);
+        let sent = self.lay_out(sends, &mut direct_bytes, Role::Send);
+        let received = self.lay_out(receives, &mut direct_bytes, Role::Receive);
         let [out_bytes, in_bytes] =
             [&sent, &received].map(|sides| sides.iter().map(|side| side.bytes_in_slot).sum());
-        // A long message needs these only if it is whole on the host already. Else they are never touched.
-        let mut spares: Vec<_> = received.iter().map(Side::spare).collect();
+        // A long message needs these only if it does not come in chunks, or has come early.
+        let mut spares: Vec<_> = received.iter().map(Side::spare).collect::<Result<_>>()?;
 
         with_exportable(stream, direct_bytes.unwrap_or(0), |exported| {
             for side in &sent {
@@ -73,7 +79,7 @@ impl Channel<'_> {
                 let mut incoming = Vec::new();
                 for ((side, spare), target) in received.iter().zip(&mut spares).zip(&targets) {
                     let in_slot = room.split_off_mut(..side.bytes_in_slot).unwrap_or_default();
-                    let data = if side.is_long { spare } else { in_slot };
+                    let data = spare.as_deref_mut().unwrap_or(in_slot);
                     let (from, shape) = (side.peer, side.buffer.shape());
                     incoming.push(Incoming { from, shape, data, device: target.as_ref() });
                 }
@@ -88,11 +94,11 @@ impl Channel<'_> {
                 for (index, is_on_device) in arrivals {
                     let side = &received[index];
                     is_staged |= side.is_staged() || !is_on_device;
-                    match (is_on_device, side.within(exported)) {
-                        (true, Some(copy)) => stream.copy(side.memory(), copy)?,
-                        (true, None) => {}
-                        (false, _) if side.is_long => side.upload(stream, &spares[index])?,
-                        (false, _) => pieces.extend(side.piece()),
+                    match (is_on_device, side.within(exported), &spares[index]) {
+                        (true, Some(copy), _) => stream.copy(side.memory(), copy)?,
+                        (true, None, _) => {}
+                        (false, _, Some(spare)) => side.upload(stream, spare)?,
+                        (false, _, None) => pieces.extend(side.piece()),
                     }
                 }
                 inbox.upload(stream, pieces)?;
@@ -106,7 +112,7 @@ impl Channel<'_> {
         &self,
         messages: &[Addressed<'a>],
         direct_bytes: &mut Option<usize>,
-        direct_ones_need_room: bool,
+        role: Role,
     ) -> Vec<Side<'a>> {
         let mut sides = Vec::new();
         let mut offset = 0;
@@ -115,7 +121,8 @@ impl Channel<'_> {
             let end = direct_bytes.as_mut().filter(|_| self.reaches_mpi_whole(peer, bytes));
             let direct_offset = end.map(|end| std::mem::replace(end, *end + room(bytes)));
             let is_long = self.has_chunks(peer, bytes);
-            let needs_room = !is_long && (direct_offset.is_none() || direct_ones_need_room);
+            // A message that came early is staged, even if its receive could be direct.
+            let needs_room = !is_long && (direct_offset.is_none() || role == Role::Receive);
             let bytes_in_slot = if needs_room { bytes } else { 0 };
             sides.push(Side { peer, buffer, direct_offset, is_long, offset, bytes_in_slot });
             offset += bytes_in_slot;
@@ -173,8 +180,15 @@ impl<'a> Side<'a> {
         }
     }
 
-    fn spare(&self) -> Vec<u8> {
-        vec![0; if self.is_long { self.memory().bytes } else { 0 }]
+    /// Pages that take no memory until they are written.
+    fn spare(&self) -> Result<Option<MmapMut>> {
+        if !self.is_long {
+            return Ok(None);
+        }
+        let bytes = self.memory().bytes;
+        MmapMut::map_anon(bytes).map(Some).map_err(|error| {
+            Error::Unavailable(format!("cannot get {bytes} bytes to receive into: {error}"))
+        })
     }
 
     fn upload(&self, stream: &Stream, value: &[u8]) -> Result<()> {

@@ -18,7 +18,7 @@ pub use collectives::{Layout, choose, run, run_uneven};
 pub use links::{Link, Links, MOST_IN_PARCEL};
 pub use reductions::one_shot_of_all;
 pub use region::CAPACITY;
-pub use remote::Remote;
+pub use remote::{REMEDY, Remote};
 pub use segment::{Exchange, Segment};
 pub use setup::{Nodes, open, open_links};
 pub use wait::Waiter;

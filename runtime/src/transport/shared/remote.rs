@@ -2,6 +2,9 @@
 
 use std::io;
 
+/// What an error says if such a copy fails, though it worked when the ranks tried it.
+pub const REMEDY: &str = "If the system now refuses process_vm_readv, set HLOLINK_PLAN=mpi";
+
 /// Some bytes of another process.
 #[derive(Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]

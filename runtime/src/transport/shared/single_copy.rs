@@ -7,7 +7,7 @@
 use std::io;
 use std::ops::Range;
 
-use super::remote::Remote;
+use super::remote::{REMEDY, Remote};
 use super::segment::{Exchange, Round};
 use crate::error::{Error, Result};
 use crate::memory::copy_part;
@@ -88,7 +88,7 @@ fn finish(mut exchange: Exchange<'_>, copied: io::Result<()>) -> Result<()> {
     let failed_peer = (0..size).find(|&peer| peer != rank && round.of(peer) != [0]);
     match (copied, failed_peer) {
         (Err(error), _) => {
-            Err(Error::Unavailable(format!("{} {FAULT}: {error}", exchange.name(rank))))
+            Err(Error::Unavailable(format!("{} {FAULT}: {error}. {REMEDY}", exchange.name(rank))))
         }
         (Ok(()), Some(peer)) => Err(Error::Unavailable(format!("{} {FAULT}", exchange.name(peer)))),
         (Ok(()), None) => Ok(()),

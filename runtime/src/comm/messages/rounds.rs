@@ -1,4 +1,4 @@
-//! Stages long messages a chunk at a time, between ranks that are both in the call. One chunk travels while
+//! Stages long messages in rounds of one chunk each, between ranks that are both in the call. One chunk travels while
 //! the next comes from the device and the last goes to it, so a few slots serve a message of any length.
 
 use hlolink_contract::DType;
@@ -19,7 +19,7 @@ const CHUNKS: u64 = 4;
 pub type Piece<'a> = (usize, Memory<'a>);
 
 impl Mailbox {
-    pub(super) fn transfer_in_chunks(
+    pub(super) fn transfer_in_rounds(
         &mut self,
         site: &str,
         stream: &Stream,
