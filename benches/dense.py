@@ -116,6 +116,9 @@ def compare(name: str, case: Case) -> int:
 
 def main() -> int:
     harness.FEWEST_TRIPS, harness.SAMPLE_SECONDS, harness.PATIENCE_SECONDS = 2, 0.02, 3
+    if len(os.sched_getaffinity(0)) > 1:
+        # OpenBLAS's threads spin for about 0.1 s after a call.
+        harness.REST_SECONDS = 0.15
     # Neither compiler's first call should count its own start.
     numba.njit(lambda x: x + 1)(np.ones(1))
     jax.jit(lambda x: x + 1)(np.ones(1))

@@ -1,8 +1,12 @@
 """A halo exchange in an XLA loop: six fields, with an edge of 2 KiB for each of two neighbours.
 
 The ranks form a ring. mpi4jax makes twelve calls, and hlolink makes twelve or one.
+
+`--own-core` gives each rank a core to itself, as real hosts have. Without it, the idle threads of
+one rank's XLA spin on the other's core.
 """
 
+import os
 import sys
 from collections.abc import Callable
 
@@ -47,6 +51,8 @@ def loop_of(exchange: Callable[[Edges], Edges]) -> Loop:
 
 
 def main() -> int:
+    if "--own-core" in sys.argv:
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[WORLD.rank]])
     origins = [(WORLD.rank - TRIPS) % WORLD.size, (WORLD.rank + TRIPS) % WORLD.size] * FIELDS
     expected = np.stack([edge_of(origin, index) for index, origin in enumerate(origins)])
     loops = [loop_of(exchange) for exchange in [with_mpi4jax, as_single_calls, as_one_call]]

@@ -24,6 +24,8 @@ WORLD = MPI.COMM_WORLD
 SAMPLES, SAMPLE_SECONDS, FEWEST_TRIPS = 15, 0.05, 40
 # Slow contenders take fewer turns.
 PATIENCE_SECONDS, FEWEST_SAMPLES = 4, 3
+# Before each sample, so that threads which the last contender left spinning go to sleep.
+REST_SECONDS = 0.0
 ELEMENTS = {"bool": "i1", "int32": "i32", "float32": "f32"}
 
 Floats = NDArray[np.float32]
@@ -120,13 +122,17 @@ def microseconds(loops: list[Loop]) -> list[float]:
             trips *= 2
         return trips
 
+    def sample(loop: Loop, trips: int) -> float:
+        time.sleep(REST_SECONDS)
+        return seconds(loop, trips)
+
     progress("warming up")
     trips = [calibrate(loop) for loop in loops]
     samples: list[list[float]] = []
     spent = 0.0
     while len(samples) < (SAMPLES if spent < PATIENCE_SECONDS else FEWEST_SAMPLES):
         progress(f"turn {len(samples) + 1} of at most {SAMPLES}")
-        samples.append(list(map(seconds, loops, trips)))
+        samples.append(list(map(sample, loops, trips)))
         spent += sum(time * count for time, count in zip(samples[-1], trips, strict=True))
     progress("")
     return [1e6 * statistics.median(column) for column in zip(*samples, strict=True)]

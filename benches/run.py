@@ -9,9 +9,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import plot
+from numpy.typing import NDArray
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests/helpers"))
@@ -19,6 +21,7 @@ import two_hosts  # noqa: E402
 
 RESULTS = HERE.parent / "target/bench"
 OPS = ["allreduce", "allgather", "bcast", "alltoall"]
+VEROS_TURNS = 5
 
 
 def script(launcher: list[str], name: str, *arguments: str | Path) -> None:
@@ -69,6 +72,8 @@ def halo() -> None:
     script(on_ranks(2), "halo.py")
     print("On two hosts:", flush=True)
     on_two_hosts(1, "halo.py")
+    print("On two hosts that have a core each:", flush=True)
+    on_two_hosts(1, "halo.py", "--own-core")
 
 
 def overlap() -> None:
@@ -119,25 +124,30 @@ def netket() -> None:
         sys.exit(f"the energies differ: {energy} and gloo's {gloo_energy}")
 
 
-def veros() -> None:
-    """A process has one module named mpi4jax, so the two do not take turns."""
-    runs = []
+def veros_job(library: str) -> tuple[float, dict[str, NDArray[Any]]]:
+    """The milliseconds of a step, and the fields at the end."""
     with tempfile.TemporaryDirectory() as folder:
-        for library in ["mpi4jax", "hlolink"]:
-            command = [*on_ranks(2), sys.executable, str(HERE / "veros_steps.py"), library, folder]
-            # Veros logs much, and XLA warns of each of its tridiagonal solves.
-            done = subprocess.run(command, capture_output=True, text=True, timeout=1800)
-            if done.returncode != 0:
-                sys.exit(f"Veros failed with {library}:\n{done.stdout}{done.stderr}")
-            ranks = [dict(np.load(f"{folder}/{library}{rank}.npz")) for rank in range(2)]
-            runs.append({name: np.stack([rank[name] for rank in ranks]) for name in ranks[0]})
-    peer_ms, ms = (1000 * np.median(run.pop("seconds").max(axis=0)) for run in runs)
-    print(f"Veros's ACC, a step: mpi4jax {peer_ms:.1f} ms, hlolink {ms:.1f} ms: ", end="")
-    print(f"{peer_ms / ms:.2f} times as fast")
-    theirs, ours = runs
-    for name, field in theirs.items():
-        if not np.allclose(ours[name], field, rtol=0, atol=1e-9 * np.abs(field).max()):
-            sys.exit(f"Veros's {name} differs from that with mpi4jax")
+        command = [*on_ranks(2), sys.executable, str(HERE / "veros_steps.py"), library, folder]
+        # Veros logs much, and XLA warns of each of its tridiagonal solves.
+        done = subprocess.run(command, capture_output=True, text=True, timeout=1800)
+        if done.returncode != 0:
+            sys.exit(f"Veros failed with {library}:\n{done.stdout}{done.stderr}")
+        ranks = [dict(np.load(f"{folder}/{library}{rank}.npz")) for rank in range(2)]
+    fields = {name: np.stack([rank[name] for rank in ranks]) for name in ranks[0]}
+    return float(1000 * np.median(fields.pop("seconds").max(axis=0))), fields
+
+
+def veros() -> None:
+    """A process has one module named mpi4jax, so whole jobs take turns."""
+    ratios = []
+    for _ in range(VEROS_TURNS):
+        (peer_ms, theirs), (ms, ours) = veros_job("mpi4jax"), veros_job("hlolink")
+        print(f"Veros's ACC, a step: mpi4jax {peer_ms:.1f} ms, hlolink {ms:.1f} ms", flush=True)
+        ratios.append(peer_ms / ms)
+        for name, field in theirs.items():
+            if not np.allclose(ours[name], field, rtol=0, atol=1e-9 * np.abs(field).max()):
+                sys.exit(f"Veros's {name} differs from that with mpi4jax")
+    print(f"The median is {np.median(ratios):.2f} times as fast")
 
 
 def programs() -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import _trees
+from . import _eager, _trees
 from ._counts import Counts
 from ._mpi import Call, bind
 
@@ -16,7 +16,9 @@ Tree = TypeVar("Tree")
 
 def in_place(call: Call, tree: Tree, root: Sequence[Array] = ()) -> Tree:
     """For an op whose results have its operands' types. `root` holds a root that is traced."""
-    arrays, layout = _flatten(call, tree)
+    if not root and _eager.is_simple(tree):
+        return cast(Tree, _eager.run_simple(call, tree))
+    arrays, layout = _trees.flatten(tree, call.applied_reduction)
     return cast(Tree, layout.rebuild(bind(call, *arrays, *root) if arrays else []))
 
 
@@ -24,7 +26,7 @@ def on_blocks(
     call: Call, tree: Any, root: Sequence[Array] = (), counts: Counts | None = None
 ) -> Any:
     """For an op that splits or joins. The call's axes are as the user gave them."""
-    arrays, layout = _flatten(call, tree)
+    arrays, layout = _trees.flatten(tree, call.applied_reduction)
     if not arrays:
         return layout.rebuild([])
 
@@ -53,11 +55,6 @@ def on_blocks(
     moved = [jnp.moveaxis(array, own, front) for array, own in zip(arrays, axes, strict=True)]
     results = zip(run(moved, front), axes, strict=True)
     return layout.rebuild([jnp.moveaxis(result, front, own) for result, own in results])
-
-
-def _flatten(call: Call, tree: Any) -> tuple[list[Array], _trees.Layout]:
-    reduces = call.facts.reduces and not call.is_transposed
-    return _trees.flatten(tree, call.reduction if reduces else None)
 
 
 def _axes(call: Call, ndim: int) -> tuple[int, ...]:

@@ -7,8 +7,8 @@ from jax.extend.core import Primitive
 
 from . import _jax_internals, _local_devices
 from ._jit import Jitted
-from ._lowering import EFFECT
-from ._mpi import mpi_p
+from ._lowering import EFFECT, check_element
+from ._mpi import Call, mpi_p
 from .kernels._primitive import kernel_p
 
 
@@ -16,6 +16,26 @@ def install() -> None:
     for primitive in [mpi_p, kernel_p]:
         primitive.def_impl(functools.partial(_run, primitive))
     _jax_internals.explain_several_devices(EFFECT, _local_devices.refusal)
+
+
+def is_simple(value: Any) -> bool:
+    """Whether it is one array on one device, in a call that would run at once."""
+    return (
+        _jax_internals.is_plain_array(value)
+        and _jax_internals.dispatches_directly()
+        and not _local_devices.are_involved((value,))
+    )
+
+
+def run_simple(call: Call, array: Any) -> Any:
+    """The shortest way for a collective on such an array."""
+    return _checked(call, array.dtype)(array)[0]
+
+
+@_jax_internals.cache
+def _checked(call: Call, dtype: Any) -> Jitted:
+    check_element(dtype, call.applied_reduction)
+    return _jitted(mpi_p, call)
 
 
 def _run(primitive: Primitive, *operands: Any, call: Any) -> Any:

@@ -80,6 +80,11 @@ class Call(NamedTuple):
         return _facts(self.op)
 
     @property
+    def applied_reduction(self) -> str | None:
+        """The reduction that its operands must allow, if any."""
+        return self.reduction if self.facts.reduces and not self.is_transposed else None
+
+    @property
     def name(self) -> str:
         """The function that a user calls for it."""
         if not self.facts.is_batch:
