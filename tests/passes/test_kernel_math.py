@@ -70,7 +70,7 @@ def arguments(dtype):
     x = [*spread(), *spread(), *near, special.repeat(len(special)), bases]
     y = [*spread(), *spread()[::-1], *near, np.tile(special, len(special)), powers]
     x, y = (np.concatenate(parts).astype(dtype) for parts in (x, y))
-    return [np.where(abs(one) < info.tiny, one * 0, one) for one in (x, y)]
+    return [np.where(abs(one) < info.tiny, np.copysign(0, one), one) for one in (x, y)]
 
 
 def body(name, element, attributes=""):
