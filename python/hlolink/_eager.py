@@ -57,6 +57,9 @@ def _dispatch(primitive: Primitive, call: Any, *operands: Any) -> Any:
 
 @_jax_internals.cache
 def _jitted(primitive: Primitive, call: Any) -> Jitted:
+    if primitive is mpi_p:
+        call = call._replace(keeps_operands=True)
+
     def alone(*operands: Any) -> Any:
         with _jax_internals.without_constant_folding():
             return primitive.bind(*operands, call=call)

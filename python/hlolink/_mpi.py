@@ -73,6 +73,8 @@ class Call(NamedTuple):
     derivative: str = ""
     # Whether it sums the ranks whose cotangent differs from rank 0's, and fails if there are any.
     checks_cotangents: bool = False
+    # Whether its operands are known to outlive it, as those of an eager call do.
+    keeps_operands: bool = False
 
     @property
     def facts(self) -> _native.Facts:

@@ -33,7 +33,7 @@ def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, platform: 
     named = _lowering.attributes(_native.encode_mpi(call, count, platform))
     if facts.starts:
         return _lower_start(ctx, [*arrays, *ranks], call, named)
-    aliases = _aliases(ctx.avals_out) if facts.works_in_place else []
+    aliases = _aliases(call, ctx.avals_out, platform)
     is_ordered = not facts.is_query
     return _lowering.custom_call(ctx, call.op, named, [*arrays, *ranks], aliases, is_ordered)
 
@@ -86,7 +86,10 @@ def _inline(
     return mlir.lower_fun(function)(inner, operand)
 
 
-def _aliases(arrays: Sequence[Any]) -> list[tuple[int, int]]:
+def _aliases(call: Call, arrays: Sequence[Any], platform: str) -> list[tuple[int, int]]:
+    # XLA would copy a kept operand for an alias's sake. On a CPU the runtime can read it where it is.
+    if not call.facts.works_in_place or (call.keeps_operands and platform == "cpu"):
+        return []
     sizes = [array.size * array.dtype.itemsize for array in arrays]
     return [(index, index) for index in _native.aliased_arrays(sizes)]
 

@@ -39,7 +39,7 @@ pub fn run(
         run_packed(comm, rank, scratch, request, &mut work)?;
     }
     if !request.receives(rank) {
-        work.into.data.fill(0);
+        work.zero(0..work.block_bytes());
     }
     Ok(())
 }

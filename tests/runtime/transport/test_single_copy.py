@@ -142,6 +142,31 @@ def test_a_repeated_collective_tries_both_ways_and_keeps_one(job, ranks):
         assert len(set(of_one_op[OTHER.stop :])) == 1
 
 
+@pytest.mark.parametrize("root", [0, 1])
+@pytest.mark.parametrize("operand", ["%x", "%own"], ids=["kept", "in place"])
+def test_a_repeated_reduce_between_two_ranks_tries_one_copy(job, root, operand):
+    xs = [numbers(LONG, rank) for rank in range(2)]
+    op = f"""%own = stablehlo.add %x, %x : {tensor(xs[0])}
+        %y = mpi.reduce sum {operand} {{root = {root}}} : {tensor(xs[0])}"""
+    total = sum(xs) * (1 if operand == "%x" else 2)
+    results = [total * (rank == root) for rank in range(2)]
+    ran = plans_that_ran(job, *repeated([(op, xs, results)], [TRIPS]))
+    assert (set(ran[USUAL]), set(ran[OTHER])) == ({"one-shot"}, {"single-copy"})
+
+
+def test_a_reduce_gives_the_same_bits_in_either_way():
+    text = f"""import numpy as np
+special = np.array([0, 1 << 31, 0x7FC00001, 0xFFC00002, 0x7F800000, 0xFF800000, 1], "u4").view("f4")
+x = jnp.asarray(np.random.default_rng(hlolink.rank()).choice(special, {MIDDLING}))
+for reduction in ["sum", "prod", "max", "min"]:
+    for root in range(2):
+        bits = {{np.asarray(hlolink.reduce(x, reduction, root)).tobytes() for _ in range({TRIPS})}}
+        assert len(bits) == 1, (reduction, root)"""
+    done = script("openmpi", 2, text, env={"HLOLINK_LOG": "1"})
+    succeeded(done)
+    assert "plan single-copy" in done.stderr
+
+
 @pytest.mark.parametrize(("attributes", "most"), [('plan = "one-shot"', ANY), ("", 0)])
 def test_a_named_plan_or_a_forbidden_copy_has_no_trial(job, allowing, attributes, most):
     program = repeated(moving_collectives(2, attributes), [TRIPS] * 5)

@@ -67,7 +67,7 @@ pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguou
         Collective::Bcast { .. } | Collective::Scatter { .. } if layout.ranks <= 2 => {
             once_if(bytes >= layout.least_uncached)
         }
-        // The rank that could write into the root's result has its own to fill with zeros.
+        // One copy gains little, since the other rank is busy filling its own result with zeros.
         Collective::Gather { .. } if layout.ranks <= 2 => Route::Shared(OnNode::OneShot),
         Collective::Bcast { .. } | Collective::Gather { .. } | Collective::Scatter { .. } => {
             if bytes <= MOST_ONE_WAY {
@@ -106,6 +106,7 @@ pub fn rival(
             let copies_once = matches!(usual, Route::Shared(OnNode::SingleCopy));
             Some(if copies_once { OnNode::OneShot } else { OnNode::SingleCopy })
         }
+        Collective::Reduce { .. } if layout.ranks == 2 => Some(OnNode::SingleCopy),
         Collective::Allreduce { .. }
         | Collective::Reduce { .. }
         | Collective::Scan { .. }
@@ -120,7 +121,10 @@ pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: &mut Work<'_>) -
     let request = exchange.request;
     let copies_once = algorithm == OnNode::SingleCopy;
     match request.collective {
-        // A reduce runs as an allreduce, whose other ranks would otherwise only wait.
+        Collective::Reduce { root, .. } if copies_once => {
+            single_copy::reduce(exchange, work, root, request.combine()?)
+        }
+        // Any other reduce runs as an allreduce, whose other ranks would otherwise only wait.
         Collective::Allreduce { .. } | Collective::Reduce { .. } => {
             if algorithm == OnNode::TwoShot {
                 reductions::two_shot(exchange, work, request.combine()?)

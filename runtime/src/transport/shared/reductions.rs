@@ -81,7 +81,7 @@ pub fn one_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combin
     let has_result = exchange.request.receives(rank);
     // Of two ranks, only the other reads a rank's slot.
     let is_read = size > 2 || exchange.request.receives(1 - rank);
-    let merge = data.merge_for(exchange.request).filter(|_| size == 2);
+    let merge = if size == 2 { data.merge_for(exchange.request) } else { None };
     for part in even_parts(data.result.len(), exchange.step()) {
         let round = match is_read {
             true => exchange.round(part.len(), |slot| slot.copy_from_slice(data.own(&part)))?,
@@ -150,7 +150,7 @@ pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Res
 pub fn scan(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
     let mut data = Data { operand: work.from.data, result: work.into.data };
-    let merge = data.merge_for(exchange.request).filter(|_| rank == 1);
+    let merge = if rank == 1 { data.merge_for(exchange.request) } else { None };
     for part in even_parts(data.result.len(), exchange.step()) {
         let round = match rank + 1 < size {
             true => exchange.round(part.len(), |slot| slot.copy_from_slice(data.own(&part)))?,
@@ -198,12 +198,12 @@ pub fn two_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combin
         start.min(total)..(start + width).min(total)
     };
     let place = |owner: usize, part: &Range<usize>| owner * width..owner * width + part.len();
-    let peers = || (rank + 1..size).chain(0..rank);
+    let peers = exchange.peers();
 
     for index in 0..=total.div_ceil(size * width) {
         let reduced = |owner| index.checked_sub(1).map_or(0..0, |before| part(before, owner));
         let round = exchange.round(size * width, |slot| {
-            for peer in peers() {
+            for peer in peers.clone() {
                 let theirs = part(index, peer);
                 slot[place(peer, &theirs)].copy_from_slice(data.own(&theirs));
             }
@@ -211,14 +211,14 @@ pub fn two_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combin
         })?;
         let ours = part(index, rank);
         data.start(&ours);
-        for peer in peers() {
+        for peer in peers.clone() {
             let theirs = reduced(peer);
             data.result[theirs.clone()].copy_from_slice(&round.of(peer)[place(peer, &theirs)]);
             combine(&mut data.result[ours.clone()], &round.of(peer)[place(rank, &ours)]);
         }
     }
     if !exchange.request.receives(rank) {
-        data.result.fill(0);
+        data.zero(0..total);
     }
     Ok(())
 }

@@ -148,6 +148,12 @@ impl Exchange<'_> {
         (self.segment.rank, self.segment.size())
     }
 
+    /// The other ranks, beginning with the next, so that they do not all begin with the same one.
+    pub fn peers(&self) -> impl Iterator<Item = usize> + Clone + use<> {
+        let (rank, size) = self.place();
+        (rank + 1..size).chain(0..rank)
+    }
+
     /// What messages call a rank.
     pub fn name(&self, rank: usize) -> &str {
         &self.segment.names[rank]

@@ -1,4 +1,4 @@
-//! The collectives that only move data, in one copy from buffer to buffer. Blocks must each lie in one piece.
+//! Collectives in one copy from buffer to buffer. Blocks must each lie in one piece.
 //!
 //! One round offers the buffers, and a second says that they are free again.
 
@@ -13,7 +13,8 @@ use super::remote::{REMEDY, Remote};
 use super::segment::{Exchange, Round};
 use crate::error::{Error, Result};
 use crate::memory::{copy_part, zero_part};
-use crate::transport::blocks::{BlockWork, Work};
+use crate::reduce::Combine;
+use crate::transport::blocks::{BlockWork, Work, parts};
 
 /// What the ranks of a bcast tell one another.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,12 +30,12 @@ pub fn bcast(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> Re
     let ((rank, size), length) = (exchange.place(), work.block_bytes());
     let bytes = Remote::of(if rank == root { work.operand() } else { &raw mut *work.into.data });
     let split = if work.is_in_place() { length - length / size } else { length };
+    let mut peers = exchange.peers();
     let offers = offer(&mut exchange, BcastOffer { bytes, split })?;
     let copied = if rank == root {
         work.keep(rank, 0..length);
         let share = &work.operand()[split..];
-        peers(rank, size)
-            .try_for_each(|peer| offer_of::<BcastOffer>(&offers, peer).bytes.write(split, share))
+        peers.try_for_each(|peer| offer_of::<BcastOffer>(&offers, peer).bytes.write(split, share))
     } else {
         let BcastOffer { bytes, split } = offer_of(&offers, root);
         bytes.read(0, &mut work.into.data[..split])
@@ -44,7 +45,7 @@ pub fn bcast(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> Re
 
 /// The other ranks also have their results to fill with zeros, so the root reads a share of each block itself.
 pub fn gather(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> Result<()> {
-    let (rank, size) = exchange.place();
+    let ((rank, size), mut peers) = (exchange.place(), exchange.peers());
     let Work { from, into } = work;
     let own = Remote::of(if rank == root { &raw mut *into.data } else { from.data });
     let offers = offer(&mut exchange, own)?;
@@ -52,7 +53,7 @@ pub fn gather(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> R
     let (length, split) = (from.length, from.length / size);
     let copied = if rank == root {
         into.keep(from, rank, 0..length);
-        peers(rank, size).try_for_each(|peer| {
+        peers.try_for_each(|peer| {
             offer_of::<Remote>(&offers, peer).read(0, &mut into.data[peer * length..][..split])
         })
     } else {
@@ -82,21 +83,58 @@ pub fn scatter(
 
 /// An allgather or an alltoall.
 pub fn among_all(mut exchange: Exchange<'_>, work: &mut Work<'_>) -> Result<()> {
-    let (rank, size) = exchange.place();
+    let ((rank, _), mut peers) = (exchange.place(), exchange.peers());
     let Work { from, into } = work;
     let own_start = if exchange.request.call.op.splits() { rank * from.length } else { 0 };
     let offers = offer(&mut exchange, Remote::of(from.data))?;
     into.keep(from, rank, 0..from.length);
-    let copied = peers(rank, size).try_for_each(|peer| {
+    let copied = peers.try_for_each(|peer| {
         let block = &mut into.data[peer * from.length..][..from.length];
         offer_of::<Remote>(&offers, peer).read(own_start, block)
     });
     finish(exchange, copied)
 }
 
-/// Each rank begins with the next, so that they do not all begin with the same one.
-fn peers(rank: usize, size: usize) -> impl Iterator<Item = usize> {
-    (rank + 1..size).chain(0..rank)
+/// A reduce between two ranks. Their operands commute exactly, so it gives the same bits as one shot.
+pub fn reduce(
+    mut exchange: Exchange<'_>,
+    work: &mut Work<'_>,
+    root: usize,
+    combine: Combine,
+) -> Result<()> {
+    let ((rank, _), whole) = (exchange.place(), 0..work.block_bytes());
+    let offers = offer(&mut exchange, Remote::of(work.operand()))?;
+    if rank == root {
+        let copied = reduce_from(offer_of(&offers, 1 - root), work, combine);
+        return finish(exchange, copied);
+    }
+    if work.is_in_place() {
+        // The root is still reading these bytes.
+        finish(exchange, Ok(()))?;
+        work.zero(whole);
+        return Ok(());
+    }
+    work.zero(whole);
+    finish(exchange, Ok(()))
+}
+
+/// Reads a peer's operand a piece at a time, and reduces each while it is in the cache.
+fn reduce_from(theirs: Remote, work: &mut Work<'_>, combine: Combine) -> io::Result<()> {
+    const PIECE: usize = 128 << 10;
+    let length = work.block_bytes();
+    if work.is_in_place() {
+        let mut arrived = vec![0; length.min(PIECE)];
+        for piece in parts(length, PIECE) {
+            theirs.read(piece.start, &mut arrived[..piece.len()])?;
+            work.fold(piece.start, &arrived[..piece.len()], combine);
+        }
+        return Ok(());
+    }
+    for piece in parts(length, PIECE) {
+        theirs.read(piece.start, &mut work.into.data[piece.clone()])?;
+        work.fold(piece.start, &work.from.data[piece], combine);
+    }
+    Ok(())
 }
 
 fn offer<'a>(exchange: &'a mut Exchange<'_>, own: impl Pod) -> Result<Round<'a>> {
