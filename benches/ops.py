@@ -4,13 +4,18 @@ An operand either stays as it is from trip to trip, or is fresh: each trip compu
 real program, and that counts in both times. `line_ns` is the cores' distance during a row: the time
 in which they swap a cache line.
 
+`local_us` is the same loop with a local copy in place of the op, for the ops that only move data to
+another buffer. `if_local` is the ratio that an op would have if it took that and one `line_ns`.
+
 usage: ops.py [--fresh] [OP...]
 """
 
 import argparse
+import json
 import statistics
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import harness
@@ -18,7 +23,7 @@ import jax
 import mpi4jax
 import native
 import numpy as np
-from harness import WORLD, Floats, show, tensor
+from harness import WORLD, Floats, Loop, show, tensor
 from mpi4py import MPI
 from sizes import HEADLINE
 
@@ -58,6 +63,10 @@ FRESH = """%whole = stablehlo.divide %trip, %trips : tensor<i32>
     %zeros = stablehlo.broadcast_in_dim %none, dims = [] : (tensor<f32>) -> {0}
     %fresh = stablehlo.add %data, %zeros : {0}
 """
+LOCAL_COPY = Path(__file__).parent / "kernels/local_copy.c"
+DECLARE_LOCAL = f"kernel.source @local_copy {{file = {json.dumps(str(LOCAL_COPY))}}}\n"
+CALL_LOCAL = "%y = kernel.call @local_copy(%data) {{side_effect, uninitialized}} : ({0}) -> {1}"
+MOVERS = {"allgather", "gather", "scatter", "alltoall", "send+recv", "sendrecv"}
 CASES = {
     "allreduce": Case(
         "%y = mpi.allreduce sum %data : {0}", lambda x: mpi4jax.allreduce(x, MPI.SUM), np.add
@@ -112,21 +121,36 @@ CASES = {
 }
 
 
-def compare(name: str, size: int, is_fresh: bool) -> tuple[float, int]:
-    """Shows a row, and gives its ratio and its wrong elements."""
+class Row(NamedTuple):
+    ratio: float
+    if_local: float | None
+    wrong: int
+
+
+def compare(name: str, size: int, is_fresh: bool) -> Row:
+    """Shows a row, and gives its figures."""
     case = CASES[name]
     pattern = np.arange(size // 4 * (1 + case.is_cut), dtype=np.float32) % 251 + 1
     operands = [pattern.reshape(-1, size // 4) * np.float32(1 << rank) for rank in range(2)]
     data, expected = operands[RANK], case.expected(*operands)
-    body = case.ours.format(tensor(data), tensor(expected))
-    if is_fresh:
-        body = FRESH.format(tensor(data)) + body.replace("%data", "%fresh")
-    ours = harness.hlolink_loop(body, data, expected)
+
+    def loop_of(op: str, prelude: str = "") -> Loop:
+        body = op.format(tensor(data), tensor(expected))
+        if is_fresh:
+            body = FRESH.format(tensor(data)) + body.replace("%data", "%fresh")
+        return harness.hlolink_loop(body, data, expected, prelude)
+
+    ours = loop_of(case.ours)
     theirs = harness.jax_loop(case.theirs, data, chained=False, is_fresh=is_fresh)
+    local = [loop_of(CALL_LOCAL, DECLARE_LOCAL)] if name in MOVERS else []
     wrong = harness.count_wrong([ours], 3, expected)
-    peer_us, ours_us, line_us = harness.microseconds([theirs, ours, native.floor(8)])
-    show(name, size, peer_us, ours_us, peer_us / ours_us, wrong, round(1000 * line_us))
-    return peer_us / ours_us, wrong
+    peer_us, ours_us, line_us, *local_us = harness.microseconds(
+        [theirs, ours, native.floor(8), *local]
+    )
+    if_local = [peer_us / (time + line_us) for time in local_us]
+    ratio, line_ns = peer_us / ours_us, round(1000 * line_us)
+    show(name, size, peer_us, ours_us, ratio, wrong, line_ns, *local_us, *if_local)
+    return Row(ratio, if_local[0] if if_local else None, wrong)
 
 
 def main() -> int:
@@ -135,13 +159,17 @@ def main() -> int:
     parser.add_argument("ops", nargs="*", default=CASES)
     arguments = parser.parse_args()
     harness.load_runtime()
-    show("op", "bytes", "mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "line_ns")
+    columns = ["mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "line_ns", "local_us", "if_local"]
+    show("op", "bytes", *columns)
     all_wrong = 0
     for name in arguments.ops:
         sizes = {"barrier": [8], "sendrecv": sorted({*SIZES, *HEADLINE})}.get(name, SIZES)
-        ratios, wrong = zip(*(compare(name, size, arguments.fresh) for size in sizes), strict=True)
-        show(name, f"mean of {len(ratios)}", "", "", statistics.geometric_mean(ratios))
-        all_wrong += sum(wrong)
+        rows = [compare(name, size, arguments.fresh) for size in sizes]
+        mean = statistics.geometric_mean(row.ratio for row in rows)
+        bounds = [row.if_local for row in rows if row.if_local]
+        if_local = statistics.geometric_mean(bounds) if bounds else ""
+        show(name, f"mean of {len(rows)}", "", "", mean, "", "", "", if_local)
+        all_wrong += sum(row.wrong for row in rows)
     return int(all_wrong > 0)
 
 
