@@ -64,7 +64,10 @@ def bind_whole(bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> l
 
 def _is_spread(operand: Any) -> bool:
     sharding = getattr(operand, "sharding", None)
-    return sharding is not None and sharding.num_devices > 1
+    # Counting even one device takes microseconds.
+    if sharding is None or type(sharding) is jax.sharding.SingleDeviceSharding:
+        return False
+    return bool(sharding.num_devices > 1)
 
 
 def _in_this_process(operand: Any) -> Any:
