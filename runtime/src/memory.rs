@@ -1,13 +1,13 @@
 //! Hints and copies that suit how processors move memory.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
 /// A cache line, which is also a whole number of elements of any type.
 pub const LINE: usize = 64;
 
-/// A result this long would only push all else out of the cache.
-pub const LEAST_STREAMED: usize = 8 << 20;
+/// The bounds of [`least_streamed`].
+const LEAST_STREAMED: RangeInclusive<usize> = 2 << 20..=8 << 20;
 
 /// Intel's cores all share their last level of cache, but AMD's do so only in groups. Other makers' count as AMD's.
 static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
@@ -25,6 +25,29 @@ static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
 /// About how much of one core's data can lie in a cache that another core does not share.
 pub fn unshared_cache_bytes() -> usize {
     if *IS_INTEL { 1 << 20 } else { 8 << 20 }
+}
+
+/// A result this long would only push all else out of the cache. With its operand and a peer's two buffers,
+/// it fills the last level.
+fn least_streamed() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size");
+        least_streamed_for(&size.unwrap_or_default())
+    });
+    *BYTES
+}
+
+/// Linux gives a cache's size as in `8192K`. An unknown one counts as large.
+fn least_streamed_for(cache_size: &str) -> usize {
+    let kib = cache_size.trim().trim_end_matches('K').parse::<usize>();
+    let quarter = kib.map_or(usize::MAX, |kib| kib.saturating_mul(1024) / 4);
+    quarter.clamp(*LEAST_STREAMED.start(), *LEAST_STREAMED.end())
+}
+
+/// Whether a result of so many bytes is written past the cache. A short one needs no look-up.
+#[inline(always)]
+pub fn is_streamed(bytes: usize) -> bool {
+    bytes >= *LEAST_STREAMED.start() && bytes >= least_streamed()
 }
 
 /// Starts to fetch a line, from any address.
@@ -78,9 +101,10 @@ pub fn pause_between_looks() {
 /// Copies bytes into a result, from `start` on, in the way that suits the result's length.
 #[inline]
 pub fn copy_part(result: &mut [u8], start: usize, part: &[u8]) {
-    match result.len() {
-        ..LEAST_STREAMED => copy(&mut result[start..][..part.len()], part),
-        _ => stream(&mut result[start..][..part.len()], part),
+    if is_streamed(result.len()) {
+        stream(&mut result[start..][..part.len()], part);
+    } else {
+        copy(&mut result[start..][..part.len()], part);
     }
 }
 
@@ -89,7 +113,7 @@ pub fn copy_part(result: &mut [u8], start: usize, part: &[u8]) {
 pub fn zero_part(result: &mut [u8], part: Range<usize>) {
     static ZEROS: [u8; 16 << 10] = [0; _];
     // A fill has no source, so it takes half as much of the cache as a copy does.
-    if result.len() < 2 * LEAST_STREAMED {
+    if !is_streamed(result.len() / 2) {
         return result[part].fill(0);
     }
     result[part].chunks_mut(ZEROS.len()).for_each(|to| stream(to, &ZEROS[..to.len()]));
@@ -157,6 +181,12 @@ pub fn ask_for_huge_pages(result: &mut [u8]) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn streaming_begins_at_a_quarter_of_the_cache_within_bounds() {
+        let sizes = ["512K\n", "16384K\n", "266240K\n", ""];
+        assert_eq!(sizes.map(super::least_streamed_for), [2 << 20, 4 << 20, 8 << 20, 8 << 20]);
+    }
+
     #[test]
     fn a_copy_is_whole_at_any_distance() {
         for lead in 0..40 {

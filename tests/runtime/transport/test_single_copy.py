@@ -70,9 +70,9 @@ def ring(lengths, ranks):
 
 
 @pytest.mark.parametrize("most", [ANY, 0], ids=["allowed", "forbidden"])
-def test_messages_from_1_to_8_mib_are_copied_once(job, allowing, most):
-    job.check(*ring([2**18 - 1, 2**18, 5, 2**21 - 1, 2**21], 3), env=allowing(most))
-    assert reads(job) == ([2**18] * 3 + [2**21 - 1] * 3 if most else [])
+def test_messages_of_middling_length_are_copied_once(job, allowing, most):
+    job.check(*ring([2**18 - 1, 2**18, 5, 2**19 - 1, 2**21], 3), env=allowing(most))
+    assert reads(job) == ([2**18] * 3 + [2**19 - 1] * 3 if most else [])
 
 
 def test_a_read_that_fails_later_is_an_error(job, allowing):

@@ -1,7 +1,5 @@
 //! One call's sends. Each peer has a queue, and none waits for another.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 
 use super::carriers::Streams;
@@ -10,16 +8,18 @@ use super::parcel::{FromDevice, Letter, Packing, WRAPPING};
 use super::post::{DATA_TAG, MOST_ENCLOSED};
 use crate::comm::trials::Way;
 use crate::error::Result;
-use crate::memory::{LEAST_STREAMED, LINE};
+use crate::memory::{LINE, is_streamed};
 use crate::mpi::{Comm, MOST_BYTES, Pending, Sends};
 use crate::transport::shared::{Link, MOST_BUFFERED, MOST_IN_PARCEL};
 
-/// Usually the kernel copies a message of such a length once, and others are copied twice, through the lane's blocks.
+/// Usually the kernel copies a message of middling length once, and others are copied twice, through the lane's blocks.
 ///
 /// A shorter one would stay in the receiver's cache, and the sender's next write to it would have to take each
 /// line back from there. A longer one's second copy bypasses the cache, which the kernel's does not.
 /// Unlike a collective's, this range suits AMD's processors too, where two copies lost to MPI's one within it.
-const LENT: Range<usize> = 1 << 20..LEAST_STREAMED;
+fn is_usually_lent(bytes: usize) -> bool {
+    bytes >= 1 << 20 && !is_streamed(bytes)
+}
 
 pub struct Sending<'a> {
     queues: SmallVec<[Queue<'a>; 8]>,
@@ -221,8 +221,8 @@ impl<'a> Queue<'a> {
         if !fits_parcel(last) {
             self.stream = last.data;
             let is_lent = match way {
-                Way::Usual => LENT.contains(&last.data.len()),
-                Way::Other => !LENT.contains(&last.data.len()),
+                Way::Usual => is_usually_lent(last.data.len()),
+                Way::Other => !is_usually_lent(last.data.len()),
             };
             if is_lent && link.can_copy_once {
                 self.loan = Loan::Due;

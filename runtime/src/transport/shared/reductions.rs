@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::segment::{Exchange, Round};
 use crate::buffer::Frame;
 use crate::error::Result;
-use crate::memory::{LEAST_STREAMED, LINE, copy_part, zero_part};
+use crate::memory::{LINE, copy_part, is_streamed, zero_part};
 use crate::reduce::{self, Combine, Merge};
 use crate::transport::blocks::{Work, even_parts, parts};
 use crate::transport::request::Request;
@@ -60,7 +60,7 @@ impl Data<'_> {
     fn merge(&mut self, part: Range<usize>, theirs: &[u8], merge: Merge) {
         const PIECE: usize = 4 << 10;
         let own = &self.operand[part.clone()];
-        if self.result.len() < LEAST_STREAMED {
+        if !is_streamed(self.result.len()) {
             return merge(&mut self.result[part], own, theirs);
         }
         // So long a result is written past the cache.
