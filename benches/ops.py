@@ -5,13 +5,14 @@ real program, and that counts in both times. `line_ns` is the cores' distance du
 in which they swap a cache line.
 
 `local_us` is the same loop with a local copy in place of the op, for the ops that only move data to
-another buffer. `if_local` is the ratio that an op would have if it took that and one `line_ns`.
+another buffer. `if_local` is peer_us / (local_us + line_ns / 1000): about the best ratio in reach.
 
 usage: ops.py [--fresh] [OP...]
 """
 
 import argparse
 import json
+import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from mpi4py import MPI
 from sizes import HEADLINE
 
 SIZES = [8, 64 << 10, 1 << 20, 4 << 20, 16 << 20]
+COLUMNS = ["op", "bytes", "peer_us", "ours_us", "ratio", "wrong", "line_ns", "local_us", "if_local"]
 RANK, PEER = WORLD.rank, 1 - WORLD.rank
 
 
@@ -123,8 +125,8 @@ CASES = {
 
 class Row(NamedTuple):
     ratio: float
-    if_local: float | None
     wrong: int
+    if_local: float = math.nan
 
 
 def compare(name: str, size: int, is_fresh: bool) -> Row:
@@ -142,15 +144,27 @@ def compare(name: str, size: int, is_fresh: bool) -> Row:
 
     ours = loop_of(case.ours)
     theirs = harness.jax_loop(case.theirs, data, chained=False, is_fresh=is_fresh)
-    local = [loop_of(CALL_LOCAL, DECLARE_LOCAL)] if name in MOVERS else []
     wrong = harness.count_wrong([ours], 3, expected)
-    peer_us, ours_us, line_us, *local_us = harness.microseconds(
-        [theirs, ours, native.floor(8), *local]
-    )
-    if_local = [peer_us / (time + line_us) for time in local_us]
-    ratio, line_ns = peer_us / ours_us, round(1000 * line_us)
-    show(name, size, peer_us, ours_us, ratio, wrong, line_ns, *local_us, *if_local)
-    return Row(ratio, if_local[0] if if_local else None, wrong)
+    loops = {"peer": theirs, "ours": ours, "line": native.floor(8)}
+    if name in MOVERS:
+        loops["local"] = loop_of(CALL_LOCAL, DECLARE_LOCAL)
+    us = dict(zip(loops, harness.microseconds(list(loops.values())), strict=True))
+    ratio = us["peer"] / us["ours"]
+    cells = [name, size, us["peer"], us["ours"], ratio, wrong, round(1000 * us["line"])]
+    if name not in MOVERS:
+        show(*cells)
+        return Row(ratio, wrong)
+    if_local = us["peer"] / (us["local"] + us["line"])
+    show(*cells, us["local"], if_local)
+    return Row(ratio, wrong, if_local)
+
+
+def show_means(name: str, rows: list[Row]) -> None:
+    mean = statistics.geometric_mean
+    cells = {"op": name, "bytes": f"mean of {len(rows)}", "ratio": mean(row.ratio for row in rows)}
+    if name in MOVERS:
+        cells["if_local"] = mean(row.if_local for row in rows)
+    show(*(cells.get(column, "") for column in COLUMNS))
 
 
 def main() -> int:
@@ -159,16 +173,12 @@ def main() -> int:
     parser.add_argument("ops", nargs="*", default=CASES)
     arguments = parser.parse_args()
     harness.load_runtime()
-    columns = ["mpi4jax_us", "ours_us", "vs_mpi4jax", "n_wrong", "line_ns", "local_us", "if_local"]
-    show("op", "bytes", *columns)
+    show(*COLUMNS)
     all_wrong = 0
     for name in arguments.ops:
         sizes = {"barrier": [8], "sendrecv": sorted({*SIZES, *HEADLINE})}.get(name, SIZES)
         rows = [compare(name, size, arguments.fresh) for size in sizes]
-        mean = statistics.geometric_mean(row.ratio for row in rows)
-        bounds = [row.if_local for row in rows if row.if_local]
-        if_local = statistics.geometric_mean(bounds) if bounds else ""
-        show(name, f"mean of {len(rows)}", "", "", mean, "", "", "", if_local)
+        show_means(name, rows)
         all_wrong += sum(row.wrong for row in rows)
     return int(all_wrong > 0)
 

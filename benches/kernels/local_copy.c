@@ -1,4 +1,5 @@
-/* Fills its result from the start of its operand, over and over. No other rank takes part. */
+/* Fills its result from the start of its operand, over and over. No other rank takes part.
+   Neither may be empty, and the shorter one's length must divide the other's. */
 
 #include <string.h>
 
