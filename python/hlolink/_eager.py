@@ -52,17 +52,18 @@ def _run(primitive: Primitive, *operands: Any, call: Any) -> Any:
 def _dispatch(primitive: Primitive, call: Any, *operands: Any) -> Any:
     if _jax_internals.dispatches_directly():
         return _jitted(primitive, call)(*operands)
-    return _jax_internals.run_alone(primitive, *operands, call=call)
+    return _jax_internals.run_alone(primitive, *operands, call=_as_eager(call))
+
+
+def _as_eager(call: Any) -> Any:
+    return call._replace(keeps_operands=True) if isinstance(call, Call) else call
 
 
 @_jax_internals.cache
 def _jitted(primitive: Primitive, call: Any) -> Jitted:
-    if primitive is mpi_p:
-        call = call._replace(keeps_operands=True)
-
     def alone(*operands: Any) -> Any:
         with _jax_internals.without_constant_folding():
-            return primitive.bind(*operands, call=call)
+            return primitive.bind(*operands, call=_as_eager(call))
 
     alone.__name__ = alone.__qualname__ = primitive.name
     return Jitted(alone, {})

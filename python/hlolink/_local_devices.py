@@ -64,7 +64,7 @@ def bind_whole(bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> l
 
 def _is_spread(operand: Any) -> bool:
     sharding = getattr(operand, "sharding", None)
-    # Counting even one device takes microseconds.
+    # `num_devices` takes microseconds, even for one device.
     if sharding is None or type(sharding) is jax.sharding.SingleDeviceSharding:
         return False
     return bool(sharding.num_devices > 1)

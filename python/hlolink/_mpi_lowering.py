@@ -87,7 +87,7 @@ def _inline(
 
 
 def _aliases(call: Call, arrays: Sequence[Any], platform: str) -> list[tuple[int, int]]:
-    # XLA would copy a kept operand for an alias's sake. On a CPU it can be read where it is.
+    # XLA copies an aliased operand that is still needed. On a CPU the runtime needs no such copy.
     if not call.facts.works_in_place or (call.keeps_operands and platform == "cpu"):
         return []
     sizes = [array.size * array.dtype.itemsize for array in arrays]

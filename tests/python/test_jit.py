@@ -133,10 +133,11 @@ print("right")"""
     assert succeeded(script("openmpi", 2, text)).count("right") == 2
 
 
-def test_an_eager_call_reads_its_operand_where_it_is(tmp_path):
+@pytest.mark.parametrize("mode", [{}, {"JAX_DEBUG_NANS": "1"}], ids=["plain", "debug_nans"])
+def test_an_eager_call_reads_its_operand_where_it_is(tmp_path, mode):
     program = """x = jnp.full(40_000, 1.0 + hlolink.rank())
 print(hlolink.allreduce(x)[-1], hlolink.bcast(x, 1)[-1], x[-1] - hlolink.rank())"""
-    done = script("openmpi", 2, program, env={"JAX_DUMP_IR_TO": str(tmp_path)})
+    done = script("openmpi", 2, program, env={"JAX_DUMP_IR_TO": str(tmp_path), **mode})
     assert succeeded(done).count("3.0 2.0 1.0") == 2
     modules = "".join(path.read_text() for path in tmp_path.iterdir())
     assert "hlolink_cpu_allreduce" in modules and "output_operand_alias" not in modules
