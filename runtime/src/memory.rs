@@ -1,13 +1,14 @@
 //! Hints and copies that suit how processors move memory.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::sync::LazyLock;
 
 /// A cache line, which is also a whole number of elements of any type.
 pub const LINE: usize = 64;
 
-/// The bounds of [`least_streamed`].
-const LEAST_STREAMED: RangeInclusive<usize> = 2 << 20..=8 << 20;
+/// Between these lengths, the cache's size decides whether a result is *streamed*: written past the cache.
+const NEVER_STREAMED_BELOW: usize = 2 << 20;
+const ALWAYS_STREAMED_FROM: usize = 8 << 20;
 
 /// Intel's cores all share their last level of cache, but AMD's do so only in groups. Other makers' count as AMD's.
 static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
@@ -41,13 +42,13 @@ fn least_streamed() -> usize {
 fn least_streamed_for(cache_size: &str) -> usize {
     let kib = cache_size.trim().trim_end_matches('K').parse::<usize>();
     let quarter = kib.map_or(usize::MAX, |kib| kib.saturating_mul(1024) / 4);
-    quarter.clamp(*LEAST_STREAMED.start(), *LEAST_STREAMED.end())
+    quarter.clamp(NEVER_STREAMED_BELOW, ALWAYS_STREAMED_FROM)
 }
 
-/// Whether a result of so many bytes is written past the cache. A short one needs no look-up.
+/// Whether a result of so many bytes is streamed.
 #[inline(always)]
 pub fn is_streamed(bytes: usize) -> bool {
-    bytes >= *LEAST_STREAMED.start() && bytes >= least_streamed()
+    bytes >= NEVER_STREAMED_BELOW && bytes >= least_streamed()
 }
 
 /// Starts to fetch a line, from any address.
@@ -113,7 +114,8 @@ pub fn copy_part(result: &mut [u8], start: usize, part: &[u8]) {
 pub fn zero_part(result: &mut [u8], part: Range<usize>) {
     static ZEROS: [u8; 16 << 10] = [0; _];
     // A fill has no source, so it takes half as much of the cache as a copy does.
-    if !is_streamed(result.len() / 2) {
+    let as_much_as_a_copy_of = result.len() / 2;
+    if !is_streamed(as_much_as_a_copy_of) {
         return result[part].fill(0);
     }
     result[part].chunks_mut(ZEROS.len()).for_each(|to| stream(to, &ZEROS[..to.len()]));

@@ -119,7 +119,13 @@ impl BlockWork for Work<'_> {
 
     #[inline]
     fn zero(&mut self, part: Range<usize>) {
-        zero_part(self.into.data, part.start * self.into.count..part.end * self.into.count);
+        let bytes = part.start * self.into.count..part.end * self.into.count;
+        if self.is_in_place() {
+            // These were the operand, so they are in the cache, and streaming would gain nothing.
+            self.into.data[bytes].fill(0);
+        } else {
+            zero_part(self.into.data, bytes);
+        }
     }
 }
 

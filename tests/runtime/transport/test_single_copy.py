@@ -56,6 +56,12 @@ def numbers(length, rank):
     return np.arange(length, dtype=np.int32) << rank
 
 
+def least_streamed():
+    size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size")
+    kib = int(size.read_text().rstrip("K\n")) if size.exists() else 32 << 10
+    return min(max(kib * 1024 // 4, 2 << 20), 8 << 20)
+
+
 def ring(lengths, ranks):
     inputs = [[numbers(length, rank) for length in lengths] for rank in range(ranks)]
     body = f"""{RING}%before = stablehlo.subtract %rank, %one : {I32}
@@ -71,8 +77,9 @@ def ring(lengths, ranks):
 
 @pytest.mark.parametrize("most", [ANY, 0], ids=["allowed", "forbidden"])
 def test_messages_of_middling_length_are_copied_once(job, allowing, most):
-    job.check(*ring([2**18 - 1, 2**18, 5, 2**19 - 1, 2**21], 3), env=allowing(most))
-    assert reads(job) == ([2**18] * 3 + [2**19 - 1] * 3 if most else [])
+    streamed = least_streamed() // 4
+    job.check(*ring([2**18 - 1, 2**18, 5, streamed - 1, streamed], 3), env=allowing(most))
+    assert reads(job) == ([2**18] * 3 + [streamed - 1] * 3 if most else [])
 
 
 def test_a_read_that_fails_later_is_an_error(job, allowing):

@@ -16,7 +16,7 @@ use crate::transport::shared::{Link, MOST_BUFFERED, MOST_IN_PARCEL};
 ///
 /// A shorter one would stay in the receiver's cache, and the sender's next write to it would have to take each
 /// line back from there. A longer one's second copy bypasses the cache, which the kernel's does not.
-/// Unlike a collective's, this range suits AMD's processors too, where two copies lost to MPI's one within it.
+/// Unlike a collective's, this rule suits AMD's processors too.
 fn is_usually_lent(bytes: usize) -> bool {
     bytes >= 1 << 20 && !is_streamed(bytes)
 }

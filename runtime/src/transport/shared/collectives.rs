@@ -22,7 +22,8 @@ const MOST_ONE_WAY: usize = 4 << 10;
 /// From here on, sparing a copy can be worth a system call and a second wait.
 const LEAST_SINGLE_COPY: usize = 32 << 10;
 
-/// Where all ranks send and receive, two copies win again from here on. The second bypasses the cache.
+/// Where all ranks send and receive, two copies win again from here on. The second then bypasses the cache
+/// on any processor.
 const MOST_SINGLE_COPY_AMONG_ALL: usize = 4 << 20;
 
 /// What all ranks of a communicator know about where they are.
@@ -106,6 +107,7 @@ pub fn rival(
             let copies_once = matches!(usual, Route::Shared(OnNode::SingleCopy));
             Some(if copies_once { OnNode::OneShot } else { OnNode::SingleCopy })
         }
+        // One copy can win only for an operand that does not change. With more ranks, the root would do all the work.
         Collective::Reduce { .. } if layout.ranks == 2 => Some(OnNode::SingleCopy),
         Collective::Allreduce { .. }
         | Collective::Reduce { .. }

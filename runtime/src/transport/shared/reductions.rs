@@ -7,50 +7,32 @@ use std::ops::Range;
 use super::segment::{Exchange, Round};
 use crate::buffer::Frame;
 use crate::error::Result;
-use crate::memory::{LINE, copy_part, is_streamed, zero_part};
+use crate::memory::{LINE, copy_part, is_streamed};
 use crate::reduce::{self, Combine, Merge};
-use crate::transport::blocks::{Work, even_parts, parts};
+use crate::transport::blocks::{BlockWork, Work, even_parts, parts};
 use crate::transport::request::Request;
 
-/// A rank's bytes. An operand that must be kept is copied piece by piece, while each is in the cache.
-struct Data<'a> {
-    /// Empty if the result holds it from the start.
-    operand: &'a [u8],
-    result: &'a mut [u8],
-}
-
-impl Data<'_> {
+/// An operand that must be kept is copied piece by piece, while each is in the cache.
+impl Work<'_> {
     /// Part of the rank's own contribution.
     #[inline(always)]
     fn own(&self, part: &Range<usize>) -> &[u8] {
-        let whole = if self.operand.is_empty() { &*self.result } else { self.operand };
-        &whole[part.clone()]
+        &self.operand()[part.clone()]
     }
 
     /// Part of the result, which starts as the rank's own contribution.
     #[inline(always)]
     fn start(&mut self, part: &Range<usize>) -> &mut [u8] {
-        let result = &mut self.result[part.clone()];
-        if !self.operand.is_empty() {
-            result.copy_from_slice(&self.operand[part.clone()]);
+        if !self.is_in_place() {
+            self.into.data[part.clone()].copy_from_slice(&self.from.data[part.clone()]);
         }
-        result
-    }
-
-    /// Fills part of the result with zeros. If that was the operand it is in the cache, so it is never streamed.
-    #[inline(always)]
-    fn zero(&mut self, part: Range<usize>) {
-        if self.operand.is_empty() {
-            self.result[part].fill(0)
-        } else {
-            zero_part(self.result, part)
-        }
+        &mut self.into.data[part.clone()]
     }
 
     /// The loop for [`Self::merge`], if there is one, and it would spare a copy.
     #[inline(always)]
     fn merge_for(&self, request: &Request<'_>) -> Option<Merge> {
-        if self.operand.is_empty() {
+        if self.is_in_place() {
             return None;
         }
         reduce::select_merge(request.dtype(), request.call.reduction)
@@ -59,16 +41,15 @@ impl Data<'_> {
     /// Makes part of the result from the operand and from one peer's bytes.
     fn merge(&mut self, part: Range<usize>, theirs: &[u8], merge: Merge) {
         const PIECE: usize = 4 << 10;
-        let own = &self.operand[part.clone()];
-        if !is_streamed(self.result.len()) {
-            return merge(&mut self.result[part], own, theirs);
+        let (own, result) = (&self.from.data[part.clone()], &mut *self.into.data);
+        if !is_streamed(result.len()) {
+            return merge(&mut result[part], own, theirs);
         }
-        // So long a result is written past the cache.
         let mut merged = [0; PIECE];
         for piece in parts(part.len(), PIECE) {
             let (start, merged) = (part.start + piece.start, &mut merged[..piece.len()]);
             merge(merged, &own[piece.clone()], &theirs[piece]);
-            copy_part(self.result, start, merged);
+            copy_part(result, start, merged);
         }
     }
 }
@@ -77,23 +58,22 @@ impl Data<'_> {
 #[inline(always)]
 pub fn one_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
-    let mut data = Data { operand: work.from.data, result: work.into.data };
     let has_result = exchange.request.receives(rank);
     // Of two ranks, only the other reads a rank's slot.
     let is_read = size > 2 || exchange.request.receives(1 - rank);
-    let merge = if size == 2 { data.merge_for(exchange.request) } else { None };
-    for part in even_parts(data.result.len(), exchange.step()) {
+    let merge = if size == 2 { work.merge_for(exchange.request) } else { None };
+    for part in even_parts(work.block_bytes(), exchange.step()) {
         let round = match is_read {
-            true => exchange.round(part.len(), |slot| slot.copy_from_slice(data.own(&part)))?,
+            true => exchange.round(part.len(), |slot| slot.copy_from_slice(work.own(&part)))?,
             false => exchange.listen(part.len())?,
         };
         if !has_result {
-            data.zero(part);
+            work.zero(part);
             continue;
         }
         match merge {
-            Some(merge) => data.merge(part, round.of(1 - rank), merge),
-            None => reduce_in_order(&round, (rank, size), 0, data.start(&part), combine),
+            Some(merge) => work.merge(part, round.of(1 - rank), merge),
+            None => reduce_in_order(&round, (rank, size), 0, work.start(&part), combine),
         }
     }
     Ok(())
@@ -136,7 +116,7 @@ pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Res
                 &round,
                 place,
                 at,
-                Data { operand, result }.start(&range),
+                Work::maybe_in_place(operand, result).start(&range),
                 reduce::select(shape.dtype, reduction)?,
             );
             last = (index, start);
@@ -149,18 +129,17 @@ pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Res
 /// Each rank reduces the data of those before it into its own, the nearest first.
 pub fn scan(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
-    let mut data = Data { operand: work.from.data, result: work.into.data };
-    let merge = if rank == 1 { data.merge_for(exchange.request) } else { None };
-    for part in even_parts(data.result.len(), exchange.step()) {
+    let merge = if rank == 1 { work.merge_for(exchange.request) } else { None };
+    for part in even_parts(work.block_bytes(), exchange.step()) {
         let round = match rank + 1 < size {
-            true => exchange.round(part.len(), |slot| slot.copy_from_slice(data.own(&part)))?,
+            true => exchange.round(part.len(), |slot| slot.copy_from_slice(work.own(&part)))?,
             false => exchange.listen(part.len())?,
         };
         if let Some(merge) = merge {
-            data.merge(part, round.of(0), merge);
+            work.merge(part, round.of(0), merge);
             continue;
         }
-        let own = data.start(&part);
+        let own = work.start(&part);
         (0..rank).rev().for_each(|peer| combine(own, round.of(peer)));
     }
     Ok(())
@@ -189,8 +168,7 @@ fn reduce_in_order(
 /// place carries the part that it reduced in the round before.
 pub fn two_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
-    let mut data = Data { operand: work.from.data, result: work.into.data };
-    let total = data.result.len();
+    let total = work.block_bytes();
     let width = (exchange.step() / size / LINE).clamp(1, total.div_ceil(size * LINE).max(1)) * LINE;
     // The bytes that a rank reduces in a round. Those past the end are empty.
     let part = |round: usize, owner: usize| -> Range<usize> {
@@ -205,20 +183,20 @@ pub fn two_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combin
         let round = exchange.round(size * width, |slot| {
             for peer in peers.clone() {
                 let theirs = part(index, peer);
-                slot[place(peer, &theirs)].copy_from_slice(data.own(&theirs));
+                slot[place(peer, &theirs)].copy_from_slice(work.own(&theirs));
             }
-            slot[place(rank, &reduced(rank))].copy_from_slice(&data.result[reduced(rank)]);
+            slot[place(rank, &reduced(rank))].copy_from_slice(&work.into.data[reduced(rank)]);
         })?;
         let ours = part(index, rank);
-        data.start(&ours);
+        work.start(&ours);
         for peer in peers.clone() {
             let theirs = reduced(peer);
-            data.result[theirs.clone()].copy_from_slice(&round.of(peer)[place(peer, &theirs)]);
-            combine(&mut data.result[ours.clone()], &round.of(peer)[place(rank, &ours)]);
+            work.into.data[theirs.clone()].copy_from_slice(&round.of(peer)[place(peer, &theirs)]);
+            combine(&mut work.into.data[ours.clone()], &round.of(peer)[place(rank, &ours)]);
         }
     }
     if !exchange.request.receives(rank) {
-        data.zero(0..total);
+        work.zero(0..total);
     }
     Ok(())
 }

@@ -148,7 +148,7 @@ impl Exchange<'_> {
         (self.segment.rank, self.segment.size())
     }
 
-    /// The other ranks, beginning with the next, so that they do not all begin with the same one.
+    /// The other ranks. Each caller begins with the one after its own, which spreads the load.
     pub fn peers(&self) -> impl Iterator<Item = usize> + Clone + use<> {
         let (rank, size) = self.place();
         (rank + 1..size).chain(0..rank)

@@ -120,6 +120,7 @@ pub fn reduce(
 
 /// Reads a peer's operand a piece at a time, and reduces each while it is in the cache.
 fn reduce_from(theirs: Remote, work: &mut Work<'_>, combine: Combine) -> io::Result<()> {
+    // Long enough to be worth a system call, and short enough for a core's own cache.
     const PIECE: usize = 128 << 10;
     let length = work.block_bytes();
     if work.is_in_place() {
