@@ -35,7 +35,7 @@ pub enum Error {
     Finalized,
     #[error("this process was forked from a rank, so it cannot communicate; do that in the rank")]
     Forked,
-    /// MPI still holds one of the call's buffers, or a peer has half a message, so the call cannot return.
+    /// MPI or a peer still holds one of the call's buffers, or a peer has half a message, so the call cannot return.
     #[error("{0}")]
     Fatal(Box<Error>),
     #[error("hlolink met a bug of its own; please report it")]

@@ -9,7 +9,7 @@ from jobs import failed, function, script, succeeded, tensor
 from loops import case, plans_that_ran, repeated
 from mpi_cases import I32, RING
 
-# It reports each long read, and refuses those of more than MOST bytes.
+# It reports each long read, and refuses those of more than MOST bytes, and writes of more than MOST_WRITTEN.
 WATCH = r"""#include <errno.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -22,6 +22,11 @@ long process_vm_readv(int process, struct iovec *near, long n, struct iovec *far
   if (bytes > 1000)
     dprintf(2, "read %ld bytes\n", bytes);
   return bytes;
+}
+long process_vm_writev(int process, struct iovec *near, long n, struct iovec *far, long m, long flags) {
+  if (near->iov_len > MOST_WRITTEN)
+    return errno = EPERM, -1;
+  return syscall(SYS_process_vm_writev, process, near, n, far, m, flags);
 }"""
 ANY = 1 << 40
 IS_INTEL = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
@@ -40,9 +45,10 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture
 def allowing(job, compile_c):
-    def environment(most):
+    def environment(most, most_written=ANY):
         source = job.write(WATCH, "watch.c")
-        library = compile_c(source, "watch.so", "-shared", "-fPIC", f"-DMOST={most}")
+        limits = [f"-DMOST={most}", f"-DMOST_WRITTEN={most_written}"]
+        library = compile_c(source, "watch.so", "-shared", "-fPIC", *limits)
         return {"LD_PRELOAD": str(library), "OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
 
     return environment
@@ -86,6 +92,34 @@ def test_a_read_that_fails_later_is_an_error(job, allowing):
     body, inputs, [like, _] = ring([LONG], 2)
     done = job.launch(function(body, inputs[0], like), inputs, ranks=2, env=allowing(1000))
     assert re.search(r"cannot read the message of rank \d: Operation not permitted", failed(done))
+
+
+PING_PONG = f"""x = jnp.arange({LONG}) << hlolink.rank()
+peer = 1 - hlolink.rank()
+if hlolink.rank() == 0:
+    hlolink.send(x, peer)
+assert (hlolink.recv(x, peer) == jnp.arange({LONG}) << peer).all()
+if hlolink.rank() == 1:
+    hlolink.send(x, peer)"""
+
+
+@pytest.mark.parametrize(
+    ("most_written", "halves"),
+    [(ANY, [2**17]), (1000, [2**17, LONG - 2**17])],
+    ids=["written", "refused"],
+)
+def test_a_sender_that_only_sends_writes_half_of_its_message(allowing, most_written, halves):
+    done = script("openmpi", 2, PING_PONG, env=allowing(ANY, most_written))
+    succeeded(done)
+    read = [int(length) // 4 for length in re.findall(r"read (\d+) bytes", done.stderr)]
+    assert sorted(read) == sorted(2 * halves)
+
+
+def test_a_read_that_fails_while_the_sender_writes_ends_the_job(allowing):
+    catching = f"try:\n    exec({PING_PONG!r})\nexcept Exception:\n    print('returned')"
+    done = script("openmpi", 2, catching, env=allowing(1000))
+    assert "cannot read the message of rank 0: Operation not permitted" in failed(done)
+    assert "returned" not in done.stdout
 
 
 @pytest.mark.skipif(not IS_INTEL, reason="on other makers' processors these are copied twice")

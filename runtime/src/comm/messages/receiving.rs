@@ -14,7 +14,7 @@ use crate::device::{CHUNK, Held, upload_in_chunks};
 use crate::error::{Error, Result};
 use crate::memory::copy_part;
 use crate::mpi::Comm;
-use crate::transport::shared::{Part, REMEDY};
+use crate::transport::shared::{Part, REMEDY, Share};
 
 pub struct Receiving<'r, 'a> {
     pub inbox: &'r mut Inbox,
@@ -27,6 +27,8 @@ pub struct Receiving<'r, 'a> {
     stream: Option<Stream>,
     /// Why the call has failed. It then takes no further message.
     pub fault: Option<Error>,
+    /// Whether a peer may be writing into one of the call's buffers.
+    pub has_invited: bool,
 }
 
 /// Where a message's data goes.
@@ -40,12 +42,22 @@ struct Stream {
     from: usize,
     target: Target,
     filled: usize,
+    /// What the sender is writing, if it was invited to.
+    share: Option<Share>,
 }
 
 impl<'r, 'a> Receiving<'r, 'a> {
     #[inline]
     pub fn new(inbox: &'r mut Inbox, wanted: &'r mut [Wanted<'a>]) -> Self {
-        Self { inbox, wanted, first_open: 0, sources: SmallVec::new(), stream: None, fault: None }
+        Self {
+            inbox,
+            wanted,
+            first_open: 0,
+            sources: SmallVec::new(),
+            stream: None,
+            fault: None,
+            has_invited: false,
+        }
     }
 
     /// Gives each receive its message if that came early, and else lists its source.
@@ -156,7 +168,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
             }
             Carriage::Streamed => {
                 let target = self.target_of(from, envelope, label);
-                self.stream = Some(Stream { from, target, filled: 0 });
+                self.stream = Some(Stream { from, target, filled: 0, share: None });
             }
             Carriage::InChunks => self.fetch_in_chunks(comm, from, envelope, label)?,
         }
@@ -217,23 +229,28 @@ impl<'r, 'a> Receiving<'r, 'a> {
 
     fn pour(&mut self, part: Part<'_>) -> Result<()> {
         let Some(mut stream) = self.stream.take() else { return Ok(()) };
+        // Only a call's own receives are sure to wait for the sender's answer.
+        let is_wanted = matches!(stream.target, Target::Wanted(_));
+        self.has_invited = is_wanted && matches!(&part, Part::Loan(loan) if loan.offers_help());
+        let wants_help = self.has_invited;
         let whole = self.bytes(&mut stream.target);
         let length = whole.len();
-        match part {
-            Part::Bytes(bytes) => {
+        let filled = match (part, stream.share) {
+            (Part::Bytes(answer), Some(share)) => share.complete(answer, whole).map(|()| length),
+            (Part::Bytes(bytes), None) => {
                 copy_part(whole, stream.filled, bytes);
-                stream.filled += bytes.len();
+                Ok(stream.filled + bytes.len())
             }
-            Part::Loan(loan) => {
-                loan.read(0, whole).map_err(|error| {
-                    let sender = self.inbox.names.of(stream.from);
-                    Error::Unavailable(format!(
-                        "cannot read the message of {sender}: {error}. {REMEDY}"
-                    ))
-                })?;
-                stream.filled = length;
-            }
-        }
+            (Part::Loan(loan), _) if wants_help => loan.read_with_help(whole).map(|share| {
+                stream.share = Some(share);
+                stream.filled
+            }),
+            (Part::Loan(loan), _) => loan.read(whole).map(|()| length),
+        };
+        stream.filled = filled.map_err(|error| {
+            let sender = self.inbox.names.of(stream.from);
+            Error::Unavailable(format!("cannot read the message of {sender}: {error}. {REMEDY}"))
+        })?;
         if stream.filled == length {
             self.finish(stream.target);
         } else {

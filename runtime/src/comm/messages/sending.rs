@@ -25,6 +25,8 @@ pub struct Sending<'a> {
     queues: SmallVec<[Queue<'a>; 8]>,
     label: &'a Label,
     way: Way,
+    /// Whether the call receives nothing.
+    only_sends: bool,
 }
 
 struct Queue<'a> {
@@ -42,12 +44,14 @@ enum Loan {
     None,
     Due,
     Made,
+    /// This rank has also written its share.
+    Helped,
 }
 
 impl<'a> Sending<'a> {
     #[inline]
-    pub fn new(label: &'a Label, way: Way) -> Self {
-        Self { queues: SmallVec::new(), label, way }
+    pub fn new(label: &'a Label, way: Way, only_sends: bool) -> Self {
+        Self { queues: SmallVec::new(), label, way, only_sends }
     }
 
     /// These must be all the letters for one other rank.
@@ -80,12 +84,14 @@ impl<'a> Sending<'a> {
         is_impatient: bool,
     ) -> Result<bool> {
         let mut has_moved = false;
+        // Several receivers would wait for one another's shares.
+        let is_idle = self.only_sends && self.queues.len() == 1;
         for queue in &mut self.queues {
             let first = queue.letters.first().filter(|_| queue.stream.is_empty());
             let needs_mpi = first.is_some_and(|letter| letter.device.is_some());
             let link = if needs_mpi { None } else { streams.enter_lane(comm, queue.to)? };
             if let Some(mut link) = link {
-                if queue.send_in_lane(&mut link, self.label, self.way, is_impatient) {
+                if queue.send_in_lane(&mut link, self.label, self.way, is_impatient, is_idle) {
                     has_moved = true;
                     continue;
                 }
@@ -172,6 +178,7 @@ impl<'a> Queue<'a> {
         label: &Label,
         way: Way,
         is_impatient: bool,
+        is_idle: bool,
     ) -> bool {
         if self.stream.is_empty() {
             return self.pack_in_lane(link, label, way);
@@ -179,17 +186,32 @@ impl<'a> Queue<'a> {
         match self.loan {
             Loan::None => return self.send_part(link),
             Loan::Due if link.room() > 0 => {
-                link.lend(self.stream);
+                link.lend(self.stream, is_idle);
                 self.loan = Loan::Made;
             }
-            Loan::Made if link.is_drained() => (self.stream, self.loan) = (&[], Loan::None),
-            // In the usual way this send would not wait for its receive.
-            Loan::Made
-                if is_impatient && self.stream.len() <= MOST_BUFFERED && link.withdraw_loan() =>
-            {
-                self.loan = Loan::None;
+            Loan::Made | Loan::Helped => {
+                return self.attend_to_loan(link, is_impatient);
             }
-            Loan::Due | Loan::Made => return false,
+            Loan::Due => return false,
+        }
+        true
+    }
+
+    /// Gives false if it has to wait for the peer.
+    fn attend_to_loan(&mut self, link: &mut Link<'_>, is_impatient: bool) -> bool {
+        // This look comes first, since a peer invites before it finishes with the loan's parcel.
+        let is_drained = link.is_drained();
+        let is_open = self.loan == Loan::Made;
+        // In the usual way so short a send would not wait for its receive.
+        let may_withdraw = is_open && is_impatient && self.stream.len() <= MOST_BUFFERED;
+        if is_open && link.help_if_invited(self.stream) {
+            self.loan = Loan::Helped;
+        } else if is_drained {
+            (self.stream, self.loan) = (&[], Loan::None);
+        } else if may_withdraw && link.withdraw_loan() {
+            self.loan = Loan::None;
+        } else {
+            return false;
         }
         true
     }

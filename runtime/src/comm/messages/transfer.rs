@@ -35,9 +35,9 @@ impl Transfer<'_, '_> {
     #[inline]
     pub fn run(self, inbox: &mut Inbox, carriers: Option<&mut Carriers>) -> Result<()> {
         let Self { party, label, letters, way, wanted, requests } = self;
+        let mut sending = Sending::new(label, way, wanted.is_empty());
         let mut receiving = Receiving::new(inbox, wanted);
         receiving.start();
-        let mut sending = Sending::new(label, way);
         for queue in letters.chunk_by(|one, next| one.to == next.to) {
             if queue[0].to != party.rank {
                 sending.add(queue[0].to, queue);
@@ -52,8 +52,9 @@ impl Transfer<'_, '_> {
                 let outcome = waiter.comm.with_sends(|sends| {
                     drive(party, waiter, streams, sends, &mut sending, &mut receiving, requests)
                 });
-                // A peer may wait for the rest of a stream, which nothing else must pass for.
-                outcome.map_err(|error| if sending.is_done() { error } else { error.fatal() })
+                // A peer may wait for the rest of a stream, which nothing else must pass for, or write into a result.
+                let can_return = sending.is_done() && !receiving.has_invited;
+                outcome.map_err(|error| if can_return { error } else { error.fatal() })
             }
             None => {
                 check_senders(party, &mut receiving);

@@ -9,7 +9,8 @@
 //! once both lanes are empty.
 //!
 //! A *loan* is a parcel that lets the receiver read the sender's own memory. The sender may withdraw it until the
-//! receiver has begun, and the receiver then skips it.
+//! receiver has begun, and the receiver then skips it. A receiver that has begun may *invite* the sender to write part
+//! of the message into the receiver's memory. The sender's next parcel then says that it has finished with that.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -34,6 +35,13 @@ pub trait Lane {
     fn returned(&self) -> &impl Word;
     /// The number of the last loan that was begun or withdrawn. Whoever raises it first has decided which.
     fn settled(&self) -> &impl Word;
+    /// The number of the last loan whose receiver has made an invitation. Its store releases that.
+    fn invited(&self) -> &impl Word;
+
+    /// For the receiver of the loan with this number, while it reads that.
+    fn invite(&self, loan: u64) {
+        self.invited().set(loan, Release);
+    }
 }
 
 /// Where a parcel lies. Blocks are numbered through both lanes.
@@ -116,6 +124,17 @@ impl End {
         own.settled().raise(self.sent) < self.sent
     }
 
+    /// Whether there is an invitation for the loan that was its last parcel.
+    pub fn is_invited(&self, own: &impl Lane) -> bool {
+        own.invited().get(Acquire) == self.sent
+    }
+
+    /// The number of the other's next parcel.
+    #[inline]
+    pub fn next_received(&self) -> u64 {
+        self.received + 1
+    }
+
     /// Shows `read` the other's next parcel, if that has come, and then frees its place. `read` also learns
     /// whether the parcel's block goes back to the sender.
     #[inline]
@@ -126,7 +145,7 @@ impl End {
     ) -> Option<T> {
         let slot = (self.received % L::SLOTS) as usize;
         let notice = theirs.notice(slot).get(Acquire);
-        let number = self.received + 1;
+        let number = self.next_received();
         if (notice >> 32) as u32 != number as u32 {
             return None;
         }

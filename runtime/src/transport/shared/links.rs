@@ -4,7 +4,8 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU64;
 
-use super::lanes::{self, End, Place};
+use super::lanes::{self, End, Lane as _, Place};
+use super::loans::{self, Invitation, Loan, Terms};
 use super::mapping::Mapping;
 use super::protocol::Word;
 use super::region::Line;
@@ -33,6 +34,7 @@ struct Lane {
     taken: Line<AtomicU64>,
     returned: Line<AtomicU64>,
     settled: Line<AtomicU64>,
+    invitation: Line<Invitation>,
 }
 
 #[repr(C, align(128))]
@@ -78,8 +80,8 @@ pub struct Link<'a> {
 pub enum Part<'a> {
     /// Its next bytes.
     Bytes(&'a [u8]),
-    /// Where all of it lies. The sender waits until it has been read.
-    Loan(Remote),
+    /// All of it, where the sender has it.
+    Loan(Loan<'a>),
 }
 
 impl Links {
@@ -196,15 +198,28 @@ impl Link<'_> {
     }
 
     /// Lets the peer read these bytes, which must stay until the lane [is drained](Self::is_drained) or the loan
-    /// is withdrawn. There must be room.
-    pub fn lend(&mut self, data: &[u8]) {
+    /// is withdrawn. There must be room. A sender that `offers_help` must [look for an invitation](Self::help_if_invited).
+    pub fn lend(&mut self, data: &[u8], offers_help: bool) {
         assert!(self.can_copy_once && self.room() > 0);
-        let (own, by_rank, remote) = (self.lanes[0], self.by_rank, Remote::of(data));
-        self.state.end.lend(own, size_of::<Remote>(), |place| {
+        let (own, by_rank) = (self.lanes[0], self.by_rank);
+        let terms = Terms { message: Remote::of(data), offers_help: offers_help.into() };
+        self.state.end.lend(own, size_of::<Terms>(), |place| {
             // SAFETY: as in `send`.
-            unsafe { &mut *bytes(own, by_rank, place) }
-                .copy_from_slice(bytemuck::bytes_of(&remote));
+            unsafe { &mut *bytes(own, by_rank, place) }.copy_from_slice(bytemuck::bytes_of(&terms));
         });
+    }
+
+    /// Writes a share of the bytes that were just lent, and answers the peer. Gives false if that has not asked.
+    pub fn help_if_invited(&mut self, data: &[u8]) -> bool {
+        let own = self.lanes[0];
+        if !self.state.end.is_invited(own) {
+            return false;
+        }
+        // SAFETY: the peer wrote this before it invited, and writes it again only for a later loan.
+        let answer = loans::write_share(data, unsafe { *own.invitation.0.share.get() });
+        // There is room, since the peer has taken all the parcels before the loan.
+        self.send(1, |parcel| parcel[0] = answer);
+        true
     }
 
     /// Ends the loan that was just made. Gives false if the peer has begun to read.
@@ -242,11 +257,17 @@ impl Link<'_> {
             return None;
         }
         let (theirs, by_rank) = (self.lanes[1], self.by_rank);
+        let number = self.state.end.next_received();
+        let invite = |share| {
+            // SAFETY: the sender has answered the last invitation, and reads this one only once it is made.
+            unsafe { *theirs.invitation.0.share.get() = share };
+            theirs.invite(number);
+        };
         let value = self.state.end.receive(self.lanes, |place, goes_back| {
             // SAFETY: the peer has published this place, and leaves it alone until this returns.
             let parcel = unsafe { &mut *bytes(theirs, by_rank, place) };
             let part = if place.is_loan {
-                Part::Loan(bytemuck::pod_read_unaligned(parcel))
+                Part::Loan(Loan { terms: bytemuck::pod_read_unaligned(parcel), invite: &invite })
             } else {
                 Part::Bytes(parcel)
             };
@@ -293,5 +314,10 @@ impl lanes::Lane for Lane {
     #[inline(always)]
     fn settled(&self) -> &impl Word {
         &self.settled.0
+    }
+
+    #[inline(always)]
+    fn invited(&self) -> &impl Word {
+        &self.invitation.0.loan
     }
 }

@@ -16,6 +16,7 @@ struct Small<W, const SHARE: usize> {
     taken: W,
     returned: W,
     settled: W,
+    invited: W,
 }
 
 impl<W: Word, const SHARE: usize> Lane for Small<W, SHARE> {
@@ -36,6 +37,10 @@ impl<W: Word, const SHARE: usize> Lane for Small<W, SHARE> {
 
     fn settled(&self) -> &impl Word {
         &self.settled
+    }
+
+    fn invited(&self) -> &impl Word {
+        &self.invited
     }
 }
 
@@ -130,10 +135,64 @@ fn a_loan_is_either_read_or_withdrawn() {
     model::<false>("ls", "rr");
 }
 
+/// Two loans, for each of which the receiver invites the sender to write into the receiver's own buffer.
+fn model_invitations<const IS_WEAK: bool>() {
+    type Ours<const IS_WEAK: bool> = Small<Modelled<IS_WEAK>, 1>;
+    fn wait(mut is_ready: impl FnMut() -> bool) {
+        while !is_ready() {
+            loom::thread::yield_now();
+        }
+    }
+    fn swap(cell: &UnsafeCell<usize>, value: usize) -> usize {
+        // SAFETY: the model stops at any access that is not ordered.
+        cell.with_mut(|bytes| unsafe { bytes.replace(value) })
+    }
+    let mut builder = loom::model::Builder::new();
+    (builder.preemption_bound, builder.max_branches) = (Some(3), 100_000);
+    builder.check(|| {
+        let pair = Arc::new(Pair::<IS_WEAK>::default());
+        let shared = pair.clone();
+        let receiver = loom::thread::spawn(move || {
+            let (mut end, [theirs, own]) = (End::new::<Ours<IS_WEAK>>(1), &shared.lanes);
+            for message in 1..=2 {
+                let loan = end.next_received();
+                let read_loan = |_, _| {
+                    swap(&shared.buffers[1], message);
+                    theirs.invite(loan);
+                    assert_eq!(swap(&shared.buffers[0], 0), message);
+                };
+                wait(|| end.receive([own, theirs], read_loan).is_some());
+                wait(|| end.receive([own, theirs], |_, _| ()).is_some());
+                assert_eq!(swap(&shared.buffers[1], 0), 10 * message);
+            }
+        });
+        let (mut end, own) = (End::new::<Ours<IS_WEAK>>(0), &pair.lanes[0]);
+        for message in 1..=2 {
+            end.lend(own, 1, |_| _ = swap(&pair.buffers[0], message));
+            wait(|| end.is_invited(own));
+            assert_eq!(swap(&pair.buffers[1], 10 * message), message);
+            end.send(own, 1, false, drop);
+            wait(|| end.has_slots(own, SLOTS as u64));
+        }
+        receiver.join().unwrap();
+    });
+}
+
+#[test]
+fn an_invited_sender_has_the_receivers_memory_to_itself() {
+    model_invitations::<false>();
+}
+
 #[test]
 #[should_panic]
 fn the_model_notices_a_missing_acquire() {
     model::<true>("b", "r");
+}
+
+#[test]
+#[should_panic]
+fn the_model_of_invitations_notices_a_missing_acquire() {
+    model_invitations::<true>();
 }
 
 #[test]
