@@ -97,10 +97,11 @@ def test_a_read_that_fails_later_is_an_error(job, allowing):
 PING_PONG = f"""x = jnp.arange({LONG}) << hlolink.rank()
 peer = 1 - hlolink.rank()
 if hlolink.rank() == 0:
+    received = hlolink.sendrecv(x, peer, peer)
+else:
+    received = hlolink.recv(x, peer)
     hlolink.send(x, peer)
-assert (hlolink.recv(x, peer) == jnp.arange({LONG}) << peer).all()
-if hlolink.rank() == 1:
-    hlolink.send(x, peer)"""
+assert (received == jnp.arange({LONG}) << peer).all()"""
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ if hlolink.rank() == 1:
     [(ANY, [2**17]), (1000, [2**17, LONG - 2**17])],
     ids=["written", "refused"],
 )
-def test_a_sender_that_only_sends_writes_half_of_its_message(allowing, most_written, halves):
+def test_an_idle_sender_writes_half_of_its_message(allowing, most_written, halves):
     done = script("openmpi", 2, PING_PONG, env=allowing(ANY, most_written))
     succeeded(done)
     read = [int(length) // 4 for length in re.findall(r"read (\d+) bytes", done.stderr)]

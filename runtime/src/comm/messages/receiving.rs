@@ -27,6 +27,9 @@ pub struct Receiving<'r, 'a> {
     stream: Option<Stream>,
     /// Why the call has failed. It then takes no further message.
     pub fault: Option<Error>,
+    /// Whether a sender that offers to write a share of its message is invited to. The caller must then wait
+    /// for the whole message, or else end the job.
+    pub accepts_help: bool,
     /// Whether a peer may be writing into one of the call's buffers.
     pub has_invited: bool,
 }
@@ -56,6 +59,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
             sources: SmallVec::new(),
             stream: None,
             fault: None,
+            accepts_help: false,
             has_invited: false,
         }
     }
@@ -229,10 +233,8 @@ impl<'r, 'a> Receiving<'r, 'a> {
 
     fn pour(&mut self, part: Part<'_>) -> Result<()> {
         let Some(mut stream) = self.stream.take() else { return Ok(()) };
-        // Only a call's own receives are sure to wait for the sender's answer.
-        let is_wanted = matches!(stream.target, Target::Wanted(_));
-        self.has_invited = is_wanted && matches!(&part, Part::Loan(loan) if loan.offers_help());
-        let wants_help = self.has_invited;
+        let invites = self.accepts_help && matches!(&part, Part::Loan(loan) if loan.offers_help());
+        self.has_invited = invites;
         let whole = self.bytes(&mut stream.target);
         let length = whole.len();
         let filled = match (part, stream.share) {
@@ -241,7 +243,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
                 copy_part(whole, stream.filled, bytes);
                 Ok(stream.filled + bytes.len())
             }
-            (Part::Loan(loan), _) if wants_help => loan.read_with_help(whole).map(|share| {
+            (Part::Loan(loan), _) if invites => loan.read_with_help(whole).map(|share| {
                 stream.share = Some(share);
                 stream.filled
             }),

@@ -25,8 +25,8 @@ pub struct Sending<'a> {
     queues: SmallVec<[Queue<'a>; 8]>,
     label: &'a Label,
     way: Way,
-    /// Whether the call receives nothing.
-    only_sends: bool,
+    /// Whether it offers to write a share of what it lends.
+    offers_help: bool,
 }
 
 struct Queue<'a> {
@@ -50,8 +50,8 @@ enum Loan {
 
 impl<'a> Sending<'a> {
     #[inline]
-    pub fn new(label: &'a Label, way: Way, only_sends: bool) -> Self {
-        Self { queues: SmallVec::new(), label, way, only_sends }
+    pub fn new(label: &'a Label, way: Way, offers_help: bool) -> Self {
+        Self { queues: SmallVec::new(), label, way, offers_help }
     }
 
     /// These must be all the letters for one other rank.
@@ -84,14 +84,18 @@ impl<'a> Sending<'a> {
         is_impatient: bool,
     ) -> Result<bool> {
         let mut has_moved = false;
-        // Several receivers would wait for one another's shares.
-        let is_idle = self.only_sends && self.queues.len() == 1;
         for queue in &mut self.queues {
             let first = queue.letters.first().filter(|_| queue.stream.is_empty());
             let needs_mpi = first.is_some_and(|letter| letter.device.is_some());
             let link = if needs_mpi { None } else { streams.enter_lane(comm, queue.to)? };
             if let Some(mut link) = link {
-                if queue.send_in_lane(&mut link, self.label, self.way, is_impatient, is_idle) {
+                if queue.send_in_lane(
+                    &mut link,
+                    self.label,
+                    self.way,
+                    is_impatient,
+                    self.offers_help,
+                ) {
                     has_moved = true;
                     continue;
                 }
@@ -178,7 +182,7 @@ impl<'a> Queue<'a> {
         label: &Label,
         way: Way,
         is_impatient: bool,
-        is_idle: bool,
+        offers_help: bool,
     ) -> bool {
         if self.stream.is_empty() {
             return self.pack_in_lane(link, label, way);
@@ -186,7 +190,7 @@ impl<'a> Queue<'a> {
         match self.loan {
             Loan::None => return self.send_part(link),
             Loan::Due if link.room() > 0 => {
-                link.lend(self.stream, is_idle);
+                link.lend(self.stream, offers_help);
                 self.loan = Loan::Made;
             }
             Loan::Made | Loan::Helped => {

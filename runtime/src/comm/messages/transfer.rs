@@ -35,7 +35,7 @@ impl Transfer<'_, '_> {
     #[inline]
     pub fn run(self, inbox: &mut Inbox, carriers: Option<&mut Carriers>) -> Result<()> {
         let Self { party, label, letters, way, wanted, requests } = self;
-        let mut sending = Sending::new(label, way, wanted.is_empty());
+        let mut sending = Sending::new(label, way, has_one_peer(letters, wanted));
         let mut receiving = Receiving::new(inbox, wanted);
         receiving.start();
         for queue in letters.chunk_by(|one, next| one.to == next.to) {
@@ -64,6 +64,14 @@ impl Transfer<'_, '_> {
     }
 }
 
+/// Such a call has nothing else to do while its peer only receives.
+#[inline]
+fn has_one_peer(letters: &[Letter<'_>], wanted: &[Wanted<'_>]) -> bool {
+    let Some(peer) = letters.first().map(|letter| letter.to) else { return false };
+    letters.iter().all(|letter| letter.to == peer)
+        && wanted.iter().all(|wanted| wanted.pattern.from == Some(peer))
+}
+
 #[inline]
 fn drive<'a>(
     party: Party<'_>,
@@ -80,6 +88,7 @@ fn drive<'a>(
     receiving.inbox.early.backlog.tell_senders(comm, &mut streams.post)?;
     loop {
         let has_sent = sending.advance(comm, streams, sends, pace.is_long())?;
+        receiving.accepts_help = sending.is_done();
         let has_received = receiving.advance(comm, streams)?;
         // Both are asked, since that is what moves MPI on.
         let is_mpi_done = sends.are_done()? & streams.post.lets_go(pace.waited())?;

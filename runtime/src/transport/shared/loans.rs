@@ -14,7 +14,7 @@ use crate::memory::LINE;
 #[repr(C)]
 pub(super) struct Terms {
     pub message: Remote,
-    /// 1 if the sender has nothing else to do, and else 0.
+    /// 1 if the sender would write a share, and else 0.
     pub offers_help: u64,
 }
 
