@@ -1,5 +1,6 @@
 """Long data that the kernel copies from one rank's buffer to another's, and what happens where it may not."""
 
+import os
 import re
 from pathlib import Path
 
@@ -94,6 +95,7 @@ def test_a_read_that_fails_later_is_an_error(job, allowing):
     assert re.search(r"cannot read the message of rank \d: Operation not permitted", failed(done))
 
 
+needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="help needs a core")
 PING_PONG = f"""x = jnp.arange({LONG}) << hlolink.rank()
 peer = 1 - hlolink.rank()
 if hlolink.rank() == 0:
@@ -104,6 +106,7 @@ else:
 assert (received == jnp.arange({LONG}) << peer).all()"""
 
 
+@needs_two_cores
 @pytest.mark.parametrize(
     ("most_written", "halves"),
     [(ANY, [2**17]), (1000, [2**17, LONG - 2**17])],
@@ -116,11 +119,25 @@ def test_an_idle_sender_writes_half_of_its_message(allowing, most_written, halve
     assert sorted(read) == sorted(2 * halves)
 
 
+@needs_two_cores
 def test_a_read_that_fails_while_the_sender_writes_ends_the_job(allowing):
     catching = f"try:\n    exec({PING_PONG!r})\nexcept Exception:\n    print('returned')"
     done = script("openmpi", 2, catching, env=allowing(1000))
     assert "cannot read the message of rank 0: Operation not permitted" in failed(done)
     assert "returned" not in done.stdout
+
+
+def test_a_message_that_comes_early_is_read_with_no_help(allowing):
+    text = f"""x = jnp.arange({LONG})
+if hlolink.rank() == 0:
+    hlolink.send(x, 1, tag=1)
+    hlolink.send(x[:3], 1, tag=2)
+else:
+    hlolink.recv(x[:3], 0, tag=2)
+    assert (hlolink.recv(x, 0, tag=1) == x).all()"""
+    done = script("openmpi", 2, text, env=allowing(ANY))
+    succeeded(done)
+    assert re.findall(r"read (\d+) bytes", done.stderr) == [str(4 * LONG)]
 
 
 @pytest.mark.skipif(not IS_INTEL, reason="on other makers' processors these are copied twice")

@@ -1,6 +1,8 @@
 //! One call's receives. A message goes to the first of them that it matches, unless an older, posted receive
 //! takes it. All others go to the inbox.
 
+use std::io;
+
 use smallvec::SmallVec;
 
 use super::carriers::Streams;
@@ -14,7 +16,7 @@ use crate::device::{CHUNK, Held, upload_in_chunks};
 use crate::error::{Error, Result};
 use crate::memory::copy_part;
 use crate::mpi::Comm;
-use crate::transport::shared::{Part, REMEDY, Share};
+use crate::transport::shared::{Part, REMEDY, SecondHalf};
 
 pub struct Receiving<'r, 'a> {
     pub inbox: &'r mut Inbox,
@@ -27,11 +29,11 @@ pub struct Receiving<'r, 'a> {
     stream: Option<Stream>,
     /// Why the call has failed. It then takes no further message.
     pub fault: Option<Error>,
-    /// Whether a sender that offers to write a share of its message is invited to. The caller must then wait
+    /// Whether a sender that offers to write half of its message is invited to. The caller must then wait
     /// for the whole message, or else end the job.
     pub accepts_help: bool,
     /// Whether a peer may be writing into one of the call's buffers.
-    pub has_invited: bool,
+    pub is_being_written: bool,
 }
 
 /// Where a message's data goes.
@@ -46,7 +48,7 @@ struct Stream {
     target: Target,
     filled: usize,
     /// What the sender is writing, if it was invited to.
-    share: Option<Share>,
+    second_half: Option<SecondHalf>,
 }
 
 impl<'r, 'a> Receiving<'r, 'a> {
@@ -60,7 +62,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
             stream: None,
             fault: None,
             accepts_help: false,
-            has_invited: false,
+            is_being_written: false,
         }
     }
 
@@ -172,7 +174,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
             }
             Carriage::Streamed => {
                 let target = self.target_of(from, envelope, label);
-                self.stream = Some(Stream { from, target, filled: 0, share: None });
+                self.stream = Some(Stream { from, target, filled: 0, second_half: None });
             }
             Carriage::InChunks => self.fetch_in_chunks(comm, from, envelope, label)?,
         }
@@ -233,32 +235,45 @@ impl<'r, 'a> Receiving<'r, 'a> {
 
     fn pour(&mut self, part: Part<'_>) -> Result<()> {
         let Some(mut stream) = self.stream.take() else { return Ok(()) };
-        let invites = self.accepts_help && matches!(&part, Part::Loan(loan) if loan.offers_help());
-        self.has_invited = invites;
-        let whole = self.bytes(&mut stream.target);
-        let length = whole.len();
-        let filled = match (part, stream.share) {
-            (Part::Bytes(answer), Some(share)) => share.complete(answer, whole).map(|()| length),
-            (Part::Bytes(bytes), None) => {
-                copy_part(whole, stream.filled, bytes);
-                Ok(stream.filled + bytes.len())
-            }
-            (Part::Loan(loan), _) if invites => loan.read_with_help(whole).map(|share| {
-                stream.share = Some(share);
-                stream.filled
-            }),
-            (Part::Loan(loan), _) => loan.read(whole).map(|()| length),
-        };
-        stream.filled = filled.map_err(|error| {
+        let filled = self.copy_in(&mut stream, part).map_err(|error| {
             let sender = self.inbox.names.of(stream.from);
             Error::Unavailable(format!("cannot read the message of {sender}: {error}. {REMEDY}"))
         })?;
-        if stream.filled == length {
+        stream.filled = filled;
+        if filled == self.bytes(&mut stream.target).len() {
             self.finish(stream.target);
         } else {
             self.stream = Some(stream);
         }
         Ok(())
+    }
+
+    /// Gives how many of the stream's bytes are then in place.
+    fn copy_in(&mut self, stream: &mut Stream, part: Part<'_>) -> io::Result<usize> {
+        // An error would free a buffer of the inbox at once, but a result stays until the job has ended.
+        let may_invite = self.accepts_help && matches!(stream.target, Target::Wanted(_));
+        match (part, stream.second_half.take()) {
+            (Part::Bytes(bytes), None) => {
+                copy_part(self.bytes(&mut stream.target), stream.filled, bytes);
+                Ok(stream.filled + bytes.len())
+            }
+            (Part::Bytes(answer), Some(second_half)) => {
+                self.is_being_written = false;
+                let whole = self.bytes(&mut stream.target);
+                second_half.complete(answer, whole)?;
+                Ok(whole.len())
+            }
+            (Part::Loan(loan), _) if may_invite && loan.offers_help() => {
+                self.is_being_written = true;
+                stream.second_half = Some(loan.read_first_half(self.bytes(&mut stream.target))?);
+                Ok(0)
+            }
+            (Part::Loan(loan), _) => {
+                let whole = self.bytes(&mut stream.target);
+                loan.read(whole)?;
+                Ok(whole.len())
+            }
+        }
     }
 
     /// Even a message that is refused is taken whole, so that its sender can go on to its own error.

@@ -25,7 +25,7 @@ pub struct Sending<'a> {
     queues: SmallVec<[Queue<'a>; 8]>,
     label: &'a Label,
     way: Way,
-    /// Whether it offers to write a share of what it lends.
+    /// Whether it offers to write half of what it lends.
     offers_help: bool,
 }
 
@@ -35,16 +35,16 @@ struct Queue<'a> {
     letters: &'a [Letter<'a>],
     /// The rest of a streamed letter, which must go before they do.
     stream: &'a [u8],
-    loan: Loan,
+    lending: Lending,
 }
 
 /// How far a queue has got with lending its stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Loan {
+enum Lending {
     None,
     Due,
     Made,
-    /// This rank has also written its share.
+    /// This rank has also written its half.
     Helped,
 }
 
@@ -166,7 +166,7 @@ pub fn send_without_waiting(
 impl<'a> Queue<'a> {
     #[inline]
     fn new(to: usize, letters: &'a [Letter<'a>]) -> Self {
-        Self { to, letters, stream: &[], loan: Loan::None }
+        Self { to, letters, stream: &[], lending: Lending::None }
     }
 
     #[inline]
@@ -187,16 +187,16 @@ impl<'a> Queue<'a> {
         if self.stream.is_empty() {
             return self.pack_in_lane(link, label, way);
         }
-        match self.loan {
-            Loan::None => return self.send_part(link),
-            Loan::Due if link.room() > 0 => {
+        match self.lending {
+            Lending::None => return self.send_part(link),
+            Lending::Due if link.room() > 0 => {
                 link.lend(self.stream, offers_help);
-                self.loan = Loan::Made;
+                self.lending = Lending::Made;
             }
-            Loan::Made | Loan::Helped => {
+            Lending::Made | Lending::Helped => {
                 return self.attend_to_loan(link, is_impatient);
             }
-            Loan::Due => return false,
+            Lending::Due => return false,
         }
         true
     }
@@ -205,15 +205,15 @@ impl<'a> Queue<'a> {
     fn attend_to_loan(&mut self, link: &mut Link<'_>, is_impatient: bool) -> bool {
         // This look comes first, since a peer invites before it finishes with the loan's parcel.
         let is_drained = link.is_drained();
-        let is_open = self.loan == Loan::Made;
+        let is_open = self.lending == Lending::Made;
         // In the usual way so short a send would not wait for its receive.
         let may_withdraw = is_open && is_impatient && self.stream.len() <= MOST_BUFFERED;
         if is_open && link.help_if_invited(self.stream) {
-            self.loan = Loan::Helped;
+            self.lending = Lending::Helped;
         } else if is_drained {
-            (self.stream, self.loan) = (&[], Loan::None);
+            (self.stream, self.lending) = (&[], Lending::None);
         } else if may_withdraw && link.withdraw_loan() {
-            self.loan = Loan::None;
+            self.lending = Lending::None;
         } else {
             return false;
         }
@@ -251,7 +251,7 @@ impl<'a> Queue<'a> {
                 Way::Other => !is_usually_lent(last.data.len()),
             };
             if is_lent && link.can_copy_once {
-                self.loan = Loan::Due;
+                self.lending = Lending::Due;
             }
         }
         true

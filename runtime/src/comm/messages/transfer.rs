@@ -53,7 +53,7 @@ impl Transfer<'_, '_> {
                     drive(party, waiter, streams, sends, &mut sending, &mut receiving, requests)
                 });
                 // A peer may wait for the rest of a stream, which nothing else must pass for, or write into a result.
-                let can_return = sending.is_done() && !receiving.has_invited;
+                let can_return = sending.is_done() && !receiving.is_being_written;
                 outcome.map_err(|error| if can_return { error } else { error.fatal() })
             }
             None => {
@@ -64,7 +64,7 @@ impl Transfer<'_, '_> {
     }
 }
 
-/// Such a call has nothing else to do while its peer only receives.
+/// Whether a call sends to one rank, and receives from no other. It is then idle while that rank only receives.
 #[inline]
 fn has_one_peer(letters: &[Letter<'_>], wanted: &[Wanted<'_>]) -> bool {
     let Some(peer) = letters.first().map(|letter| letter.to) else { return false };
@@ -88,7 +88,8 @@ fn drive<'a>(
     receiving.inbox.early.backlog.tell_senders(comm, &mut streams.post)?;
     loop {
         let has_sent = sending.advance(comm, streams, sends, pace.is_long())?;
-        receiving.accepts_help = sending.is_done();
+        // Help needs a core of its own.
+        receiving.accepts_help = sending.is_done() && !waiter.is_crowded;
         let has_received = receiving.advance(comm, streams)?;
         // Both are asked, since that is what moves MPI on.
         let is_mpi_done = sends.are_done()? & streams.post.lets_go(pace.waited())?;

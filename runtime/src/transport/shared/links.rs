@@ -5,7 +5,7 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU64;
 
 use super::lanes::{self, End, Lane as _, Place};
-use super::loans::{self, Invitation, Loan, Terms};
+use super::loans::{Invitation, Loan, Terms};
 use super::mapping::Mapping;
 use super::protocol::Word;
 use super::region::Line;
@@ -209,14 +209,14 @@ impl Link<'_> {
         });
     }
 
-    /// Writes a share of the bytes that were just lent, and answers the peer. Gives false if that has not asked.
+    /// Writes half of the bytes that were just lent, and says so. Gives false if the peer has not asked for that.
     pub fn help_if_invited(&mut self, data: &[u8]) -> bool {
         let own = self.lanes[0];
         if !self.state.end.is_invited(own) {
             return false;
         }
         // SAFETY: the peer wrote this before it invited, and writes it again only for a later loan.
-        let answer = loans::write_share(data, unsafe { *own.invitation.0.share.get() });
+        let answer = unsafe { *own.invitation.0.destination.get() }.fill_from(data);
         // There is room, since the peer has taken all the parcels before the loan.
         self.send(1, |parcel| parcel[0] = answer);
         true
@@ -258,9 +258,9 @@ impl Link<'_> {
         }
         let (theirs, by_rank) = (self.lanes[1], self.by_rank);
         let number = self.state.end.next_received();
-        let invite = |share| {
+        let invite = |destination| {
             // SAFETY: the sender has answered the last invitation, and reads this one only once it is made.
-            unsafe { *theirs.invitation.0.share.get() = share };
+            unsafe { *theirs.invitation.0.destination.get() = destination };
             theirs.invite(number);
         };
         let value = self.state.end.receive(self.lanes, |place, goes_back| {

@@ -17,7 +17,7 @@ mod wait;
 
 pub use collectives::{Layout, choose, rival, run, run_uneven};
 pub use links::{Link, Links, MOST_BUFFERED, MOST_IN_PARCEL, Part};
-pub use loans::Share;
+pub use loans::SecondHalf;
 pub use reductions::one_shot_of_all;
 pub use region::CAPACITY;
 pub use remote::REMEDY;
