@@ -1,5 +1,7 @@
 //! A message that the kernel copies once. Its receiver reads it, and an idle sender writes half of it at the same time.
 
+#![forbid(unsafe_code)]
+
 use std::cell::UnsafeCell;
 use std::io;
 use std::sync::atomic::AtomicU64;
