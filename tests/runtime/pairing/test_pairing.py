@@ -219,7 +219,8 @@ jax.config.update("jax_cpu_enable_async_dispatch", {is_queued})
 def work(op, comm, expected):
     reduce = jax.jit(lambda x: (hlolink.allreduce(x, op, comm) == expected).all())
     results[op] = all(reduce(jnp.full({length}, rank + 2.0)) for _ in range(500))
-results, threads = {{}}, []
+    both_done.wait()
+results, threads, both_done = {{}}, [], threading.Barrier(2)
 works = [("min", MPI.COMM_WORLD.Dup(), 2), ("prod", MPI.COMM_WORLD.Dup(), 6)]
 for arguments in works[::-1] if rank else works:
     threads.append(in_thread(lambda arguments=arguments: work(*arguments), arguments[0]))
@@ -229,4 +230,24 @@ for thread in threads:
 print(sorted(results.values()))"""
     done = script(family, 2, text, env={"HLOLINK_PLAN": plan})
     assert succeeded(done).count("[True, True]") == 2
-    assert ("jax_cpu_enable_async_dispatch" in done.stderr) == is_queued
+    assert done.stderr.count("jax_cpu_enable_async_dispatch") == 2 * is_queued
+
+
+@long
+def test_threads_that_take_their_turns_at_the_same_moment_are_warned():
+    text = f"""from mpi4py import MPI
+{THREADS}
+from hlolink import _threads
+wait_for, both_there = _threads._wait_for, threading.Barrier(2)
+_threads._wait_for = lambda turn: (both_there.wait(), wait_for(turn))
+def work(comm):
+    hlolink.allreduce(1.0, comm=comm).block_until_ready()
+    both_there.wait()
+comms = [MPI.COMM_WORLD.Dup() for _ in range(2)]
+for comm in comms:
+    hlolink.init(comm)
+list(concurrent.futures.ThreadPoolExecutor(2).map(work, comms))
+_threads._wait_for = wait_for"""
+    done = script("mpich", 1, text)
+    succeeded(done)
+    assert "jax_cpu_enable_async_dispatch" in done.stderr
