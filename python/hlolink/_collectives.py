@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import _eager, _trees
+from . import _eager, _jax_internals, _trees
 from ._counts import Counts
 from ._mpi import Call, bind
 
@@ -16,8 +16,8 @@ Tree = TypeVar("Tree")
 
 def in_place(call: Call, tree: Tree, root: Sequence[Array] = ()) -> Tree:
     """For an op whose results have its operands' types. `root` holds a root that is traced."""
-    if not root and _eager.is_simple(tree):
-        return cast(Tree, _eager.run_simple(call, tree))
+    if not root and _jax_internals.runs_at_once_on_one_device(tree):
+        return _eager.run_simple(call, tree)  # type: ignore[no-any-return]
     arrays, layout = _trees.flatten(tree, call.applied_reduction)
     return cast(Tree, layout.rebuild(bind(call, *arrays, *root) if arrays else []))
 

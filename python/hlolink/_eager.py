@@ -18,17 +18,8 @@ def install() -> None:
     _jax_internals.explain_several_devices(EFFECT, _local_devices.refusal)
 
 
-def is_simple(value: Any) -> bool:
-    """Whether it is one array on one device, in a call that would run at once."""
-    return (
-        _jax_internals.is_plain_array(value)
-        and _jax_internals.dispatches_directly()
-        and not _local_devices.are_involved((value,))
-    )
-
-
 def run_simple(call: Call, array: Any) -> Any:
-    """The shortest way for a collective on such an array."""
+    """The shortest way for a collective on one array that it may run on at once."""
     return _checked(call, array.dtype)(array)[0]
 
 

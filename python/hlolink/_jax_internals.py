@@ -41,6 +41,8 @@ Result = TypeVar("Result")
 Effect: TypeAlias = effects.Effect
 trace_state: Callable[[], Any] = core.get_opaque_trace_state
 jaxprs_in_params: Callable[[Any], Iterator[Any]] = core.jaxprs_in_params
+# The newest JAX warns of its public name.
+SingleDeviceSharding: TypeAlias = sharding_impls.SingleDeviceSharding
 # The second is its name up to JAX 0.10.0.
 _insert_casts: Rule = vars(core).get("auto_insert_reshard") or vars(core)["standard_insert_pvary"]
 # From JAX 0.10 on.
@@ -75,15 +77,29 @@ def _outside_transformations() -> list[tuple[object, str, object]]:
     ]
 
 
+def _outside_meshes() -> tuple[object, str, object]:
+    """The newest JAX keeps `jax.set_mesh`'s mesh in another module."""
+    if hasattr(mesh, "device_context"):
+        return mesh.device_context, "value", mesh.empty_concrete_mesh
+    return config.device_context, "value", None
+
+
+_DIRECT = _outside_transformations() + [
+    (mode, "value", False) for mode in [config.disable_jit, config.debug_nans, config.debug_infs]
+]
 # Whether a call of a `jit` would now just run its computation. It would not under a transformation,
 # or in a mode that may run the function op by op.
-dispatches_directly = _native.Conditions(
-    _outside_transformations()
-    + [
-        (mode, "value", False)
-        for mode in [config.disable_jit, config.debug_nans, config.debug_infs]
-    ]
-)
+dispatches_directly = _native.Conditions(_DIRECT)
+_dispatches_without_mesh = _native.Conditions([*_DIRECT, _outside_meshes()])
+
+
+def runs_at_once_on_one_device(value: Any) -> bool:
+    """Whether a `jit` of this one array would. It may overlook that under a mesh of one device."""
+    return (
+        type(value) is _jax.ArrayImpl
+        and type(value.sharding) is SingleDeviceSharding
+        and _dispatches_without_mesh()
+    )
 
 
 def is_plain_array(value: Any) -> bool:
@@ -120,9 +136,7 @@ def uncommitted(scalar: Any) -> jax.Array:
 @cache
 def _placed_alone(dtype: Any, sharding: Any) -> tuple[Any, Any]:
     [device] = sharding.device_set
-    # The newest JAX warns of the class.
-    make = getattr(jax.sharding, "make_single_device_sharding", None)
-    return core.ShapedArray((), dtype), (make or jax.sharding.SingleDeviceSharding)(device)
+    return core.ShapedArray((), dtype), SingleDeviceSharding(device)
 
 
 def register_ordered_effect(kind: type[effects.Effect]) -> None:

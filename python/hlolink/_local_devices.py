@@ -65,7 +65,7 @@ def bind_whole(bind: Callable[..., Sequence[Any]], operands: Sequence[Any]) -> l
 def _is_spread(operand: Any) -> bool:
     sharding = getattr(operand, "sharding", None)
     # `num_devices` takes microseconds, even for one device.
-    if sharding is None or type(sharding) is jax.sharding.SingleDeviceSharding:
+    if sharding is None or type(sharding) is _jax_internals.SingleDeviceSharding:
         return False
     return bool(sharding.num_devices > 1)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,8 @@ from . import _barriers, _jax_internals, _native
 
 # In `jax.jit(hlolink.allreduce)(x)`, these files' frames lie between the user's and the call.
 NOT_THE_USERS = (f"{Path(__file__).parent}/", f"{Path(jax.__file__).parent}/", contextlib.__file__)
+# Gives the user's `file:line:0`, for messages.
+site = _native.SiteFinder(NOT_THE_USERS)
 PLATFORMS: tuple[str, ...] = ("cpu", "cuda")
 # mpi4jax fixes its effect's hash. Equal effects need equal hashes, whichever is imported first.
 MPI4JAX_HASH = 1035744083949156114
@@ -59,14 +60,6 @@ _jax_internals.explain_missing_token(Communication, _dropped_effect)
 def export_checks() -> list[jax.export.DisabledSafetyCheck]:
     """The `disabled_checks` that `jax.export.export` needs for a function that calls hlolink."""
     return [jax.export.DisabledSafetyCheck.custom_call(name) for name in _native.targets()]
-
-
-def site() -> str:
-    """The caller's `file:line:0`, for messages. Finding the column would take too long."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(NOT_THE_USERS):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename.rpartition('/')[2]}:{frame.f_lineno}:0"
 
 
 def array_type(value: Any, reduction: str | None = None) -> Any:

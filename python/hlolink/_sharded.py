@@ -73,6 +73,6 @@ def wait_for_queued_work() -> None:
     if not _ranks_of_devices:
         return
     [device] = jax.local_devices(backend="cpu")
-    on_device = jax.sharding.SingleDeviceSharding(device)
+    on_device = _jax_internals.SingleDeviceSharding(device)
     with jax.set_mesh(None), jax.disable_jit(False):
         jax.jit(last_computation, out_shardings=on_device)().block_until_ready()

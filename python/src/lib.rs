@@ -10,6 +10,7 @@ mod gate;
 mod ops;
 mod plans;
 mod sharded;
+mod site;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -33,6 +34,8 @@ mod _native {
     use super::plans::{Builder, Chunk};
     #[pymodule_export]
     use super::sharded::rewrite_collectives;
+    #[pymodule_export]
+    use super::site::SiteFinder;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -33,3 +33,19 @@ with jax.set_mesh(mesh):
     assert hlolink.allreduce(own).tolist() == [3]
 print("done")"""
     assert succeeded(script("openmpi", 2, text)) == "done\n" * 2
+
+
+def test_the_shortest_way_is_taken_only_on_one_device_and_warns_of_nothing():
+    text = """import warnings
+from hlolink._jax_internals import runs_at_once_on_one_device as is_taken
+jax.config.update("jax_num_cpu_devices", 2)
+warnings.filterwarnings("error", category=DeprecationWarning, module="hlolink")
+x, mesh = jnp.ones(2), jax.make_mesh((2,), ("x",))
+print(is_taken(x), is_taken(jax.device_put(x, jax.NamedSharding(mesh, jax.P()))))
+with jax.set_mesh(mesh):
+    print(is_taken(x))
+with jax.disable_jit():
+    print(is_taken(x))
+print(is_taken(x), hlolink.allreduce(x), hlolink.allgather(x))"""
+    printed = succeeded(script("openmpi", 1, text))
+    assert printed == "True False\nFalse\nFalse\nTrue [1. 1.] [1. 1.]\n"
