@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 /// A cache line, which is also a whole number of elements of any type.
 pub const LINE: usize = 64;
 
-/// Between these lengths, the cache's size decides whether a result is *streamed*: written past the cache.
-const NEVER_STREAMED_BELOW: usize = 2 << 20;
-const ALWAYS_STREAMED_FROM: usize = 8 << 20;
+/// Between these lengths, the cache's size decides whether a result bypasses it.
+const NEVER_BYPASSES_BELOW: usize = 2 << 20;
+const ALWAYS_BYPASSES_FROM: usize = 8 << 20;
 
 /// Intel's cores all share their last level of cache, but AMD's do so only in groups. Other makers' count as AMD's.
 static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
@@ -30,25 +30,43 @@ pub fn unshared_cache_bytes() -> usize {
 
 /// A result this long would only push all else out of the cache. With its operand and a peer's two buffers,
 /// it fills the last level.
-fn least_streamed() -> usize {
+fn least_bypassing() -> usize {
     static BYTES: LazyLock<usize> = LazyLock::new(|| {
         let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size");
-        least_streamed_for(&size.unwrap_or_default())
+        least_bypassing_for(&size.unwrap_or_default())
     });
     *BYTES
 }
 
 /// Linux gives a cache's size as in `8192K`. An unknown one counts as large.
-fn least_streamed_for(cache_size: &str) -> usize {
+fn least_bypassing_for(cache_size: &str) -> usize {
     let kib = cache_size.trim().trim_end_matches('K').parse::<usize>();
     let quarter = kib.map_or(usize::MAX, |kib| kib.saturating_mul(1024) / 4);
-    quarter.clamp(NEVER_STREAMED_BELOW, ALWAYS_STREAMED_FROM)
+    quarter.clamp(NEVER_BYPASSES_BELOW, ALWAYS_BYPASSES_FROM)
 }
 
-/// Whether a result of so many bytes is streamed.
+/// Whether a result of so many bytes is written past the cache.
 #[inline(always)]
-pub fn is_streamed(bytes: usize) -> bool {
-    bytes >= NEVER_STREAMED_BELOW && bytes >= least_streamed()
+pub fn bypasses_cache(bytes: usize) -> bool {
+    bytes >= NEVER_BYPASSES_BELOW && bytes >= least_bypassing()
+}
+
+/// How a rank writes what another core is to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writes {
+    ToCache,
+    /// Where two cores share no cache, lines can come sooner from memory than from the writer's cache.
+    PastCache,
+}
+
+impl Writes {
+    #[inline(always)]
+    pub fn copy(self, to: &mut [u8], from: &[u8]) {
+        match self {
+            Self::ToCache => copy(to, from),
+            Self::PastCache => copy_past_cache(to, from),
+        }
+    }
 }
 
 /// Starts to fetch a line, from any address.
@@ -102,8 +120,8 @@ pub fn pause_between_looks() {
 /// Copies bytes into a result, from `start` on, in the way that suits the result's length.
 #[inline]
 pub fn copy_part(result: &mut [u8], start: usize, part: &[u8]) {
-    if is_streamed(result.len()) {
-        stream(&mut result[start..][..part.len()], part);
+    if bypasses_cache(result.len()) {
+        copy_past_cache(&mut result[start..][..part.len()], part);
     } else {
         copy(&mut result[start..][..part.len()], part);
     }
@@ -115,10 +133,10 @@ pub fn zero_part(result: &mut [u8], part: Range<usize>) {
     static ZEROS: [u8; 16 << 10] = [0; _];
     // A fill has no source, so it takes half as much of the cache as a copy does.
     let as_much_as_a_copy_of = result.len() / 2;
-    if !is_streamed(as_much_as_a_copy_of) {
+    if !bypasses_cache(as_much_as_a_copy_of) {
         return result[part].fill(0);
     }
-    result[part].chunks_mut(ZEROS.len()).for_each(|to| stream(to, &ZEROS[..to.len()]));
+    result[part].chunks_mut(ZEROS.len()).for_each(|to| copy_past_cache(to, &ZEROS[..to.len()]));
 }
 
 /// A copy between places of any alignment.
@@ -140,7 +158,7 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
 }
 
 /// A copy that bypasses the cache, and so does not first read the lines that it overwrites.
-fn stream(to: &mut [u8], from: &[u8]) {
+fn copy_past_cache(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.len() >= 16 * LINE {
         use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
@@ -184,9 +202,9 @@ pub fn ask_for_huge_pages(result: &mut [u8]) {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn streaming_begins_at_a_quarter_of_the_cache_within_bounds() {
+    fn bypassing_begins_at_a_quarter_of_the_cache_within_bounds() {
         let sizes = ["512K\n", "16384K\n", "266240K\n", ""];
-        assert_eq!(sizes.map(super::least_streamed_for), [2 << 20, 4 << 20, 8 << 20, 8 << 20]);
+        assert_eq!(sizes.map(super::least_bypassing_for), [2 << 20, 4 << 20, 8 << 20, 8 << 20]);
     }
 
     #[test]
@@ -201,11 +219,11 @@ mod tests {
     }
 
     #[test]
-    fn a_streamed_copy_is_whole_at_any_alignment() {
+    fn a_copy_past_the_cache_is_whole_at_any_alignment() {
         let from: Vec<u8> = (0..1200).map(|index| (index % 251) as u8 + 1).collect();
         for start in 0..70 {
             let mut to = vec![0; 1300];
-            super::stream(&mut to[start..][..1200 - start], &from[start..]);
+            super::copy_past_cache(&mut to[start..][..1200 - start], &from[start..]);
             assert_eq!(to, [&vec![0; start][..], &from[start..], &[0; 100]].concat());
         }
     }

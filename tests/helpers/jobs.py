@@ -33,6 +33,11 @@ RANK = "int(os.environ.get('PMI_RANK') or os.environ['OMPI_COMM_WORLD_RANK'])"
 ROUNDS = int(os.environ.get("HLOLINK_TEST_ROUNDS", "1"))
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
+_PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
+needs_single_copy = pytest.mark.skipif(
+    _PTRACE_SCOPE.exists() and int(_PTRACE_SCOPE.read_text()) > 0,
+    reason="this system restricts process_vm_readv",
+)
 needs_sharding = pytest.mark.skipif(
     Version(importlib.metadata.version("jaxlib")) < Version("0.10.2"),
     reason="sharded programs need JAX 0.10.2 or later",

@@ -6,6 +6,13 @@ import numpy as np
 from jobs import function, succeeded, tensor
 from mpi_cases import I32
 
+# Elements of int32, a little over 64 KiB, which is usually copied twice.
+MIDDLING = 16_387
+# The first trial tries its first rival after so many calls, and gives each a turn.
+BEFORE_RIVALS, TURN = 24, 8
+# Enough to go on past that trial.
+TRIPS = 50
+
 
 def case(collective, ranks, count, attributes=""):
     """An op from %x to %y, each rank's operand, and each rank's result."""
@@ -60,3 +67,27 @@ def plans_that_ran(job, body, inputs, expected, env=None, **options):
         for index, wanted in enumerate(arrays):
             np.testing.assert_array_equal(np.load(job.folder / f"y{index}-{rank}.npy"), wanted)
     return re.findall(r"rank 0: mpi.* plan (.*), ", done.stderr)
+
+
+def moving_collectives(ranks, attributes=""):
+    """Cases of allgather, alltoall, bcast, gather and scatter, which have trials."""
+    _, xs, [gathered, *_] = case("allgather", ranks, MIDDLING)
+    _, blocks, _ = case("alltoall", ranks, MIDDLING)
+    part, whole = tensor(xs[0]), tensor(gathered)
+    gather = f"%y = mpi.gather %x {{{attributes}}} : {part} -> {whole}"
+    scatter = f"%y = mpi.scatter %x {{{attributes}}} : {whole} -> {part}"
+    return [
+        *(
+            case(name, ranks, MIDDLING, attributes)
+            for name in ["allgather", "alltoall", "broadcast"]
+        ),
+        (gather, xs, [gathered * (rank == 0) for rank in range(ranks)]),
+        (scatter, blocks, np.split(blocks[0], ranks)),
+    ]
+
+
+def swaps(op, length):
+    xs = [np.arange(length, dtype=np.int32) << rank for rank in range(2)]
+    peers = f"""%rank = mpi.comm_rank : {I32}
+        %peer = stablehlo.xor %rank, %one : {I32}\n"""
+    return repeated([(peers + op.format(t=tensor(xs[0])), xs, xs[::-1])], [TRIPS])

@@ -9,8 +9,8 @@ use hlolink_contract::Reduction;
 use super::context::Context;
 use super::device_routes::{self, DeviceRoutes};
 use super::layouts::Layouts;
-use super::planner::{Planner, Rival};
-use super::trials::{Trials, Way};
+use super::planner::{Planner, Rivals};
+use super::trials::Trials;
 use crate::device;
 use crate::error::{Error, Result};
 use crate::hash::{hash, mix};
@@ -185,8 +185,8 @@ impl Communicator {
         let is_contiguous = work.lies_alike_in_one_piece();
         // The choice is part of what the ranks compare.
         request.route = Some(self.planner.route(request, bytes, is_contiguous)?);
-        if let Some(rival) = self.planner.rival(request, bytes, is_contiguous)? {
-            self.take_if_quicker(rival, request, bytes)?;
+        if let Some(rivals) = self.planner.rivals(request, bytes, is_contiguous)? {
+            self.take_if_quicker(rivals, request, bytes)?;
         }
         self.enter_in_ledger(request, self.settings.check)?;
         work.run_by_route(self, request).map_err(|error| self.explain(error))
@@ -196,19 +196,19 @@ impl Communicator {
     #[inline(never)]
     fn take_if_quicker(
         &mut self,
-        rival: Rival,
+        Rivals { algorithms, are_allowed }: Rivals,
         request: &mut Request<'_>,
         bytes: usize,
     ) -> Result<()> {
         let segment = self.segment.as_mut().expect("the ranks are on one node");
-        let agree = |own| {
-            let is_for = own == Way::Other && rival.is_allowed;
-            let dissenter = segment.begin(request, self.thread).first_against(is_for)?;
-            Ok::<_, Error>(if dissenter.is_none() { Way::Other } else { Way::Usual })
+        let agree = |is_for| {
+            let mut exchange = segment.begin(request, self.thread);
+            exchange.first_against(is_for && are_allowed).map(|dissenter| dissenter.is_none())
         };
         let kind = mix(request.signature(), bytes as u64);
-        if self.trials.way_for(kind, Instant::now, agree)? == Way::Other && rival.is_allowed {
-            request.route = Some(Route::Shared(rival.algorithm));
+        let rival = self.trials.rival_for(kind, algorithms, Instant::now, agree)?;
+        if let Some(algorithm) = rival.filter(|_| are_allowed) {
+            request.route = Some(Route::Shared(algorithm));
         }
         Ok(())
     }
@@ -266,7 +266,7 @@ impl Communicator {
             unreachable!("`run` has chosen a route")
         };
         if !matches!(route, Route::Shared(_)) && request.call.op.works_in_place() {
-            work.bring_in_place(request.sends(self.rank));
+            if request.sends(self.rank) { work.bring_in_place() } else { work.forget_operand() }
         }
         let exchange = self.segment.as_mut().map(|segment| segment.begin(request, self.thread));
         match route {

@@ -9,6 +9,7 @@ use hlolink_contract::{DType, Mpi};
 use super::communicator::Communicator;
 use crate::buffer::{Buffer, Frame, Shape};
 use crate::error::Result;
+use crate::memory::Writes;
 use crate::transport::{Blocks, Request, Work};
 
 /// Past this, copying costs more than a further collective's latency.
@@ -60,7 +61,8 @@ impl Communicator {
             };
             let blocks = Blocks::cut(data, shape.dims, call.split_axis as usize, sent);
             for block in 0..sent {
-                blocks.read(block, 0, &mut operand[block * length + offset..][..blocks.length]);
+                let place = &mut operand[block * length + offset..][..blocks.length];
+                blocks.read(block, 0, place, Writes::ToCache);
             }
             offset += blocks.length;
         }

@@ -28,11 +28,11 @@ pub struct Planner {
     prepared: HashMap<u64, Arc<Prepared>>,
 }
 
-/// An algorithm that might beat a call's default route.
-pub struct Rival {
-    pub algorithm: OnNode,
-    /// It is not if the user has asked for that very route, perhaps on this rank alone.
-    pub is_allowed: bool,
+/// The algorithms that might beat a call's default route.
+pub struct Rivals {
+    pub algorithms: &'static [OnNode],
+    /// They are not if the user has asked for that very route, perhaps on this rank alone.
+    pub are_allowed: bool,
 }
 
 /// All that a choice depends on. A call on a GPU is staged in parts, so equal requests can differ in
@@ -71,23 +71,25 @@ impl Planner {
         Ok(steered.unwrap_or_else(|| self.by_default(request, bytes, is_contiguous)))
     }
 
-    /// Ranks that take the same route all have a rival for it, or none has.
+    /// Ranks that take the same route have the same rivals for it.
     #[inline(always)]
-    pub fn rival(
+    pub fn rivals(
         &mut self,
         request: &Request<'_>,
         bytes: usize,
         is_contiguous: bool,
-    ) -> Result<Option<Rival>> {
-        let rival = shared::rival(request.collective, self.layout, bytes, is_contiguous);
-        let Some(algorithm) = rival.filter(|_| self.is_one_node()) else { return Ok(None) };
+    ) -> Result<Option<Rivals>> {
+        let algorithms = shared::rivals(request.collective, self.layout, bytes, is_contiguous);
+        if algorithms.is_empty() || !self.is_one_node() {
+            return Ok(None);
+        }
         if self.unsteered(request, bytes, is_contiguous).is_some() {
-            return Ok(Some(Rival { algorithm, is_allowed: true }));
+            return Ok(Some(Rivals { algorithms, are_allowed: true }));
         }
         let by_default = self.by_default(request, bytes, is_contiguous);
         Ok(match self.steered(request, bytes, is_contiguous)? {
             Some(route) if route.id() != by_default.id() => None,
-            steered => Some(Rival { algorithm, is_allowed: steered.is_none() }),
+            steered => Some(Rivals { algorithms, are_allowed: steered.is_none() }),
         })
     }
 

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::memory::{LINE, copy, copy_part, zero_part};
+use crate::memory::{LINE, Writes, copy_part, zero_part};
 use crate::reduce::Combine;
 
 /// The buffers of an op that splits or joins, whether or not its blocks are equal. Each method takes a part of a
@@ -13,7 +13,7 @@ pub trait BlockWork {
     /// The most bytes that go from any rank to another.
     fn block_bytes(&self) -> usize;
     /// Copies from one of the operand's blocks.
-    fn read(&self, block: usize, start: usize, to: &mut [u8]);
+    fn read(&self, block: usize, start: usize, to: &mut [u8], writes: Writes);
     /// Copies into one of the result's.
     fn write(&mut self, block: usize, start: usize, from: &[u8]);
     /// Reduces into a result that is one block.
@@ -61,12 +61,18 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// For a transport that works only in place. An operand that `is_read` is copied to the result.
+    /// For a transport that works only in place. The operand is copied to the result.
     #[inline]
-    pub fn bring_in_place(&mut self, is_read: bool) {
-        if is_read && !self.is_in_place() {
+    pub fn bring_in_place(&mut self) {
+        if !self.is_in_place() {
             self.into.data.copy_from_slice(self.from.data);
         }
+        self.forget_operand();
+    }
+
+    /// The same for a rank whose operand is not read.
+    #[inline]
+    pub fn forget_operand(&mut self) {
         self.from = Blocks::whole(&[]);
     }
 
@@ -96,8 +102,8 @@ impl BlockWork for Work<'_> {
     }
 
     #[inline]
-    fn read(&self, block: usize, start: usize, to: &mut [u8]) {
-        self.from.read(block, start, to);
+    fn read(&self, block: usize, start: usize, to: &mut [u8], writes: Writes) {
+        self.from.read(block, start, to, writes);
     }
 
     #[inline]
@@ -121,7 +127,7 @@ impl BlockWork for Work<'_> {
     fn zero(&mut self, part: Range<usize>) {
         let bytes = part.start * self.into.count..part.end * self.into.count;
         if self.is_in_place() {
-            // These were the operand, so they are in the cache, and streaming would gain nothing.
+            // These were the operand, so they are in the cache, and bypassing it would gain nothing.
             self.into.data[bytes].fill(0);
         } else {
             zero_part(self.into.data, bytes);
@@ -155,12 +161,12 @@ impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
 
     /// Copies a block's bytes from `start` on, as many as `to` holds.
     #[inline(always)]
-    pub fn read(&self, block: usize, start: usize, to: &mut [u8]) {
+    pub fn read(&self, block: usize, start: usize, to: &mut [u8], writes: Writes) {
         if self.is_contiguous() {
-            return copy(to, &self.data.as_ref()[block * self.length + start..][..to.len()]);
+            return writes.copy(to, &self.data.as_ref()[block * self.length + start..][..to.len()]);
         }
         self.visit(block, start..start + to.len(), |offset, bytes| {
-            copy(&mut to[offset..][..bytes.len()], bytes)
+            writes.copy(&mut to[offset..][..bytes.len()], bytes)
         });
     }
 

@@ -8,6 +8,7 @@ use super::blocks::{BlockWork, Work, parts};
 use super::request::Request;
 use super::uneven::{Block, UnevenWork};
 use crate::error::Result;
+use crate::memory::Writes;
 use crate::mpi::{Comm, MOST_BYTES};
 use crate::pairing::{Description, Names};
 
@@ -65,7 +66,7 @@ pub fn run_uneven(
             received_in_place.clone().unwrap_or_else(|| packed(work.received, &part, result));
         if sent_in_place.is_none() && request.sends(rank) {
             for (block, place) in sent.iter().enumerate() {
-                work.read(block, part.start, &mut operand[place.clone()]);
+                work.read(block, part.start, &mut operand[place.clone()], Writes::ToCache);
             }
         }
         let from = if sent_in_place.is_some() { work.from } else { &operand[..] };
@@ -119,7 +120,7 @@ fn run_packed(
         result.resize(into.count * part.len(), 0);
         if request.sends(rank) {
             for (block, bytes) in operand.chunks_mut(part.len()).enumerate() {
-                from.read(block, part.start, bytes);
+                from.read(block, part.start, bytes, Writes::ToCache);
             }
         }
         comm.collective(request.collective, request.dtype(), operand, result)?;

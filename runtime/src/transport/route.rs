@@ -39,6 +39,8 @@ pub enum OnNode {
     TwoShot,
     /// The kernel copies from one rank's buffer to another's.
     SingleCopy,
+    /// One shot, in which the sender's writes bypass its cache.
+    PastCache,
 }
 
 /// A plan, as one rank of one communicator runs it.

@@ -8,7 +8,7 @@ use hlolink_contract::{Mpi, Op, as_blocks};
 
 use super::blocks::BlockWork;
 use crate::buffer::Shape;
-use crate::memory::{copy, copy_part};
+use crate::memory::{Writes, copy_part, zero_part};
 use crate::reduce::Combine;
 
 /// The buffers of a collective that has counts.
@@ -85,7 +85,7 @@ impl UnevenLayout {
     #[inline]
     pub fn work<'a>(&'a self, from: &'a [u8], into: &'a mut [u8]) -> UnevenWork<'a> {
         if let Some(padding) = self.padding {
-            padding.runs(0..padding.length).for_each(|(_, run)| into[run].fill(0));
+            padding.runs(0..padding.length).for_each(|(_, run)| zero_part(into, run));
         }
         let Self { ref sent, ref received, longest, is_scattered_in_one_piece, .. } = *self;
         UnevenWork { from, into, sent, received, longest, is_scattered_in_one_piece }
@@ -105,9 +105,9 @@ impl BlockWork for UnevenWork<'_> {
     }
 
     #[inline]
-    fn read(&self, block: usize, start: usize, to: &mut [u8]) {
+    fn read(&self, block: usize, start: usize, to: &mut [u8], writes: Writes) {
         for (offset, run) in self.sent[block].runs(start..start + to.len()) {
-            copy(&mut to[offset..][..run.len()], &self.from[run]);
+            writes.copy(&mut to[offset..][..run.len()], &self.from[run]);
         }
     }
 
@@ -135,7 +135,7 @@ impl BlockWork for UnevenWork<'_> {
 
     fn zero(&mut self, part: Range<usize>) {
         for block in self.received {
-            block.runs(part.clone()).for_each(|(_, run)| self.into[run].fill(0));
+            block.runs(part.clone()).for_each(|(_, run)| zero_part(self.into, run));
         }
     }
 }

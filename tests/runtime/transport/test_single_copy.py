@@ -6,8 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from jobs import failed, function, script, succeeded, tensor
-from loops import case, plans_that_ran, repeated
+from jobs import failed, function, needs_single_copy, script, succeeded, tensor
+from loops import (
+    BEFORE_RIVALS,
+    MIDDLING,
+    TRIPS,
+    TURN,
+    moving_collectives,
+    plans_that_ran,
+    repeated,
+    swaps,
+)
 from mpi_cases import I32, RING
 
 # It reports each long read, and refuses those of more than MOST bytes, and writes of more than MOST_WRITTEN.
@@ -31,17 +40,10 @@ long process_vm_writev(int process, struct iovec *near, long n, struct iovec *fa
 }"""
 ANY = 1 << 40
 IS_INTEL = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
-SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 # Elements of int32, a little over 1 MiB.
 LONG = 262_147
-# A little over 64 KiB, which is usually copied twice.
-MIDDLING = 16_387
-# The first trial has these calls in its two halves, and the test's loops go on past them.
-USUAL, OTHER, TRIPS = slice(0, 24), slice(24, 32), 50
 
-pytestmark = pytest.mark.skipif(
-    SCOPE.exists() and int(SCOPE.read_text()) > 0, reason="this system restricts process_vm_readv"
-)
+pytestmark = needs_single_copy
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def numbers(length, rank):
     return np.arange(length, dtype=np.int32) << rank
 
 
-def least_streamed():
+def least_bypassing():
     size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size")
     kib = int(size.read_text().rstrip("K\n")) if size.exists() else 32 << 10
     return min(max(kib * 1024 // 4, 2 << 20), 8 << 20)
@@ -84,9 +86,9 @@ def ring(lengths, ranks):
 
 @pytest.mark.parametrize("most", [ANY, 0], ids=["allowed", "forbidden"])
 def test_messages_of_middling_length_are_copied_once(job, allowing, most):
-    streamed = least_streamed() // 4
-    job.check(*ring([2**18 - 1, 2**18, 5, streamed - 1, streamed], 3), env=allowing(most))
-    assert reads(job) == ([2**18] * 3 + [streamed - 1] * 3 if most else [])
+    bypassing = least_bypassing() // 4
+    job.check(*ring([2**18 - 1, 2**18, 5, bypassing - 1, bypassing], 3), env=allowing(most))
+    assert reads(job) == ([2**18] * 3 + [bypassing - 1] * 3 if most else [])
 
 
 def test_a_read_that_fails_later_is_an_error(job, allowing):
@@ -176,86 +178,14 @@ def test_a_root_and_several_ranks(job, allowing, most, plan):
     assert plans_that_ran(job, body, [[x] for x in xs], expected, allowing(most)) == [plan] * 3
 
 
-def moving_collectives(ranks, attributes=""):
-    _, xs, [gathered, *_] = case("allgather", ranks, MIDDLING)
-    _, blocks, _ = case("alltoall", ranks, MIDDLING)
-    part, whole = tensor(xs[0]), tensor(gathered)
-    gather = f"%y = mpi.gather %x {{{attributes}}} : {part} -> {whole}"
-    scatter = f"%y = mpi.scatter %x {{{attributes}}} : {whole} -> {part}"
-    return [
-        *(
-            case(name, ranks, MIDDLING, attributes)
-            for name in ["allgather", "alltoall", "broadcast"]
-        ),
-        (gather, xs, [gathered * (rank == 0) for rank in range(ranks)]),
-        (scatter, blocks, np.split(blocks[0], ranks)),
-    ]
+def test_a_forbidden_copy_is_not_tried(job, allowing):
+    program = repeated(moving_collectives(2), [TRIPS] * 5)
+    assert set(plans_that_ran(job, *program, allowing(0))) == {"one-shot", "past-cache"}
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_a_repeated_collective_tries_both_ways_and_keeps_one(job, ranks):
-    ran = plans_that_ran(job, *repeated(moving_collectives(ranks), [TRIPS] * 5))
-    for of_one_op in np.reshape(ran, (5, TRIPS)):
-        [usual], [other] = set(of_one_op[USUAL]), set(of_one_op[OTHER])
-        assert {usual, other} == {"one-shot", "single-copy"}
-        assert len(set(of_one_op[OTHER.stop :])) == 1
-
-
-@pytest.mark.parametrize("root", [0, 1])
-@pytest.mark.parametrize("operand", ["%x", "%own"], ids=["kept", "in place"])
-def test_a_repeated_reduce_between_two_ranks_tries_one_copy(job, root, operand):
-    xs = [numbers(LONG, rank) for rank in range(2)]
-    op = f"""%own = stablehlo.add %x, %x : {tensor(xs[0])}
-        %y = mpi.reduce sum {operand} {{root = {root}}} : {tensor(xs[0])}"""
-    total = sum(xs) * (1 if operand == "%x" else 2)
-    results = [total * (rank == root) for rank in range(2)]
-    ran = plans_that_ran(job, *repeated([(op, xs, results)], [TRIPS]))
-    assert (set(ran[USUAL]), set(ran[OTHER])) == ({"one-shot"}, {"single-copy"})
-
-
-def test_a_reduce_gives_the_same_bits_in_either_way():
-    text = f"""import numpy as np
-special = np.array([0, 1 << 31, 0x7FC00001, 0xFFC00002, 0x7F800000, 0xFF800000, 1], "u4").view("f4")
-x = jnp.asarray(np.random.default_rng(hlolink.rank()).choice(special, {MIDDLING}))
-for reduction in ["sum", "prod", "max", "min"]:
-    for root in range(2):
-        bits = {{np.asarray(hlolink.reduce(x, reduction, root)).tobytes() for _ in range({TRIPS})}}
-        assert len(bits) == 1, (reduction, root)"""
-    done = script("openmpi", 2, text, env={"HLOLINK_LOG": "1"})
-    succeeded(done)
-    assert "plan single-copy" in done.stderr
-
-
-@pytest.mark.parametrize(("attributes", "most"), [('plan = "one-shot"', ANY), ("", 0)])
-def test_a_named_plan_or_a_forbidden_copy_has_no_trial(job, allowing, attributes, most):
-    program = repeated(moving_collectives(2, attributes), [TRIPS] * 5)
-    assert plans_that_ran(job, *program, allowing(most)) == ["one-shot"] * 5 * TRIPS
-
-
-def test_one_rank_alone_may_name_the_default_plan():
-    text = f"""plan = "one-shot" if hlolink.rank() == 0 else None
-x = jnp.ones({MIDDLING})
-print(sum(int(hlolink.allgather(x, plan=plan).sum()) for _ in range({TRIPS})))"""
-    assert succeeded(script("openmpi", 2, text)).split() == [str(2 * MIDDLING * TRIPS)] * 2
-
-
-def swaps(op, length):
-    xs = [numbers(length, rank) for rank in range(2)]
-    peers = f"""%rank = mpi.comm_rank : {I32}
-        %peer = stablehlo.xor %rank, %one : {I32}\n"""
-    return repeated([(peers + op.format(t=tensor(xs[0])), xs, xs[::-1])], [TRIPS])
-
-
-def test_a_repeated_message_tries_both_ways(job, allowing):
+def test_a_repeated_message_tries_one_copy(job, allowing):
     op = "%y = mpi.sendrecv %x to %peer from %peer : {t} -> {t}"
     # It is too long for its loan to be withdrawn.
     job.check(*swaps(op, 3 * MIDDLING), env=allowing(ANY))
-    tried, kept = OTHER.stop - OTHER.start, TRIPS - OTHER.stop
-    assert len(reads(job)) in [2 * tried + ranks * kept for ranks in range(3)]
-
-
-def test_a_trial_makes_no_send_wait_for_its_receive(job):
-    op = """mpi.send %x to %peer : {t}
-        mpi.barrier
-        %y = mpi.recv from %peer : {t}"""
-    job.check(*swaps(op, MIDDLING), env={"HLOLINK_TIMEOUT": "20"})
+    kept = TRIPS - BEFORE_RIVALS - 2 * TURN
+    assert len(reads(job)) in [2 * TURN + ranks * kept for ranks in range(3)]

@@ -1,12 +1,11 @@
 //! All the messages of one root: sends and receives them, and at the end finds those that were lost.
 
-use std::time::Instant;
-
 use super::backlog::Holds;
 use super::carriers::{Carrier, Carriers, Streams};
 use super::device_state::DeviceState;
 use super::envelope::{Envelope, Kind, Label};
 use super::inbox::Inbox;
+use super::manner::Manner;
 use super::matcher::Early;
 use super::parcel::Letter;
 use super::party::Party;
@@ -16,9 +15,8 @@ use super::requests::Requests;
 use super::sending::send_without_waiting;
 use super::transfer::Transfer;
 use super::wanted::Wanted;
-use crate::comm::trials::{Trials, Way};
+use crate::comm::trials::Trials;
 use crate::error::{Error, Result};
-use crate::hash::{hash, mix};
 use crate::mpi::{self, Comm, Pending};
 use crate::pairing::{Crossings, Names, Thread};
 use crate::settings::Settings;
@@ -175,9 +173,13 @@ impl Mailbox {
         letters.sort_by_key(|letter| letter.to);
         let party = Party { rank: self.rank, size: self.size, group };
         let are_short = letters.iter().all(|letter| letter.data.len() < MOST_IN_PARCEL);
-        let way = if are_short { Way::Usual } else { self.way_for(site, letters)? };
+        let manner = if are_short {
+            Manner::default()
+        } else {
+            Manner::of(site, letters, wanted, &mut self.trials)
+        };
         let (label, requests) = (&Label::new(site), &mut self.requests);
-        let transfer = Transfer { party, label, letters, way, wanted, requests };
+        let transfer = Transfer { party, label, letters, manner, wanted, requests };
         transfer.run(&mut self.inbox, self.carriers.as_mut())?;
         if self.holds.is_due(letters.iter().map(|letter| letter.envelope.counted_bytes()).sum()) {
             self.wait_while_held(letters)?;
@@ -186,15 +188,6 @@ impl Mailbox {
             .carriers
             .as_mut()
             .map_or(Carrier::Memory, |carriers| carriers.streams.take_slowest()))
-    }
-
-    /// A receiver takes long messages in either way, so each sender holds its own trials.
-    #[inline(never)]
-    fn way_for(&mut self, site: &str, letters: &[Letter<'_>]) -> Result<Way> {
-        let add =
-            |kind, letter: &Letter<'_>| mix(mix(kind, letter.to as u64), letter.envelope.bytes);
-        let kind = letters.iter().fold(hash(site.as_bytes()), add);
-        self.trials.way_for(kind, Instant::now, Ok)
     }
 
     /// Waits until no receiver of these letters has too many of this rank's.

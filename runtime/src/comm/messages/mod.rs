@@ -17,6 +17,7 @@ mod device_state;
 mod envelope;
 mod inbox;
 mod mailbox;
+mod manner;
 mod matcher;
 mod nonblocking;
 mod pairs;

@@ -4,29 +4,18 @@ use smallvec::SmallVec;
 
 use super::carriers::Streams;
 use super::envelope::{Carriage, Label};
+use super::manner::Manner;
 use super::parcel::{FromDevice, Letter, Packing, WRAPPING};
 use super::post::{DATA_TAG, MOST_ENCLOSED};
-use crate::comm::trials::Way;
 use crate::error::Result;
-use crate::memory::{LINE, is_streamed};
+use crate::memory::{LINE, Writes};
 use crate::mpi::{Comm, MOST_BYTES, Pending, Sends};
 use crate::transport::shared::{Link, MOST_BUFFERED, MOST_IN_PARCEL};
-
-/// Usually the kernel copies a message of middling length once, and others are copied twice, through the lane's blocks.
-///
-/// A shorter one would stay in the receiver's cache, and the sender's next write to it would have to take each
-/// line back from there. A longer one's second copy bypasses the cache, which the kernel's does not.
-/// Unlike a collective's, this rule suits AMD's processors too.
-fn is_usually_lent(bytes: usize) -> bool {
-    bytes >= 1 << 20 && !is_streamed(bytes)
-}
 
 pub struct Sending<'a> {
     queues: SmallVec<[Queue<'a>; 8]>,
     label: &'a Label,
-    way: Way,
-    /// Whether it offers to write half of what it lends.
-    offers_help: bool,
+    manner: Manner,
 }
 
 struct Queue<'a> {
@@ -50,8 +39,8 @@ enum Lending {
 
 impl<'a> Sending<'a> {
     #[inline]
-    pub fn new(label: &'a Label, way: Way, offers_help: bool) -> Self {
-        Self { queues: SmallVec::new(), label, way, offers_help }
+    pub fn new(label: &'a Label, manner: Manner) -> Self {
+        Self { queues: SmallVec::new(), label, manner }
     }
 
     /// These must be all the letters for one other rank.
@@ -89,13 +78,7 @@ impl<'a> Sending<'a> {
             let needs_mpi = first.is_some_and(|letter| letter.device.is_some());
             let link = if needs_mpi { None } else { streams.enter_lane(comm, queue.to)? };
             if let Some(mut link) = link {
-                if queue.send_in_lane(
-                    &mut link,
-                    self.label,
-                    self.way,
-                    is_impatient,
-                    self.offers_help,
-                ) {
+                if queue.send_in_lane(&mut link, self.label, self.manner, is_impatient) {
                     has_moved = true;
                     continue;
                 }
@@ -139,7 +122,7 @@ pub fn send_without_waiting(
         let mut short = Queue::new(to, &queue.letters[..count]);
         if count > 0
             && let Some(mut link) = streams.enter_lane(comm, to)?
-            && short.pack_in_lane(&mut link, label, Way::Usual)
+            && short.pack_in_lane(&mut link, label, Manner::default())
         {
             queue.letters = &queue.letters[count - short.letters.len()..];
             continue;
@@ -180,17 +163,16 @@ impl<'a> Queue<'a> {
         &mut self,
         link: &mut Link<'_>,
         label: &Label,
-        way: Way,
+        manner: Manner,
         is_impatient: bool,
-        offers_help: bool,
     ) -> bool {
         if self.stream.is_empty() {
-            return self.pack_in_lane(link, label, way);
+            return self.pack_in_lane(link, label, manner);
         }
         match self.lending {
-            Lending::None => return self.send_part(link),
+            Lending::None => return self.send_part(link, manner.writes()),
             Lending::Due if link.room() > 0 => {
-                link.lend(self.stream, offers_help);
+                link.lend(self.stream, manner.offers_help);
                 self.lending = Lending::Made;
             }
             Lending::Made | Lending::Helped => {
@@ -221,19 +203,19 @@ impl<'a> Queue<'a> {
     }
 
     #[inline]
-    fn send_part(&mut self, link: &mut Link<'_>) -> bool {
+    fn send_part(&mut self, link: &mut Link<'_>, writes: Writes) -> bool {
         // Slots are slower than blocks. But a peer that has taken everything will give no block back.
         if link.room() < MOST_IN_PARCEL && !link.is_drained() {
             return false;
         }
         let (part, rest) = self.stream.split_at(self.stream.len().min(link.room() / LINE * LINE));
-        link.send(part.len(), |parcel| parcel.copy_from_slice(part));
+        link.send(part.len(), |parcel| writes.copy(parcel, part));
         self.stream = rest;
         true
     }
 
     #[inline]
-    fn pack_in_lane(&mut self, link: &mut Link<'_>, label: &Label, way: Way) -> bool {
+    fn pack_in_lane(&mut self, link: &mut Link<'_>, label: &Label, manner: Manner) -> bool {
         let carriage_of = |letter: &Letter<'_>| {
             if fits_parcel(letter) { Carriage::Enclosed } else { Carriage::Streamed }
         };
@@ -246,11 +228,7 @@ impl<'a> Queue<'a> {
         self.letters = &self.letters[packing.letters.len()..];
         if !fits_parcel(last) {
             self.stream = last.data;
-            let is_lent = match way {
-                Way::Usual => is_usually_lent(last.data.len()),
-                Way::Other => !is_usually_lent(last.data.len()),
-            };
-            if is_lent && link.can_copy_once {
+            if manner.lends(last.data.len()) && link.can_copy_once {
                 self.lending = Lending::Due;
             }
         }

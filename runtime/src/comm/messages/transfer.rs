@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::carriers::{Carriers, Streams};
 use super::envelope::Label;
 use super::inbox::Inbox;
+use super::manner::Manner;
 use super::parcel::Letter;
 use super::party::{PATIENCE, Party};
 use super::receiving::Receiving;
 use super::requests::Requests;
 use super::sending::Sending;
 use super::wanted::Wanted;
-use crate::comm::trials::Way;
 use crate::error::Result;
 use crate::mpi::Sends;
 use crate::transport::shared::Waiter;
@@ -24,7 +24,7 @@ pub struct Transfer<'t, 'a> {
     pub label: &'t Label,
     /// Those for one peer follow one another.
     pub letters: &'t [Letter<'t>],
-    pub way: Way,
+    pub manner: Manner,
     pub wanted: &'t mut [Wanted<'a>],
     /// They move on whenever the call has to wait, since a peer may be waiting for one of them.
     pub requests: &'t mut Requests,
@@ -34,8 +34,8 @@ impl Transfer<'_, '_> {
     /// A rank that is alone has no carriers.
     #[inline]
     pub fn run(self, inbox: &mut Inbox, carriers: Option<&mut Carriers>) -> Result<()> {
-        let Self { party, label, letters, way, wanted, requests } = self;
-        let mut sending = Sending::new(label, way, has_one_peer(letters, wanted));
+        let Self { party, label, letters, manner, wanted, requests } = self;
+        let mut sending = Sending::new(label, manner);
         let mut receiving = Receiving::new(inbox, wanted);
         receiving.start();
         for queue in letters.chunk_by(|one, next| one.to == next.to) {
@@ -62,14 +62,6 @@ impl Transfer<'_, '_> {
             }
         }
     }
-}
-
-/// Whether a call sends to one rank, and receives from no other. It is then idle while that rank only receives.
-#[inline]
-fn has_one_peer(letters: &[Letter<'_>], wanted: &[Wanted<'_>]) -> bool {
-    let Some(peer) = letters.first().map(|letter| letter.to) else { return false };
-    letters.iter().all(|letter| letter.to == peer)
-        && wanted.iter().all(|wanted| wanted.pattern.from == Some(peer))
 }
 
 #[inline]

@@ -18,6 +18,8 @@ pub fn exchange(
     let (rank, size) = exchange.place();
     let request = exchange.request;
     let (splits, joins) = (request.call.op.splits(), request.call.op.joins());
+    let writes = exchange.writes();
+    // A reduction takes them in rank order.
     let peers = || (0..size).filter(|&peer| peer != rank);
     let has_readers = request.sends(rank) && peers().any(|peer| request.receives(peer));
     // A sender's slot has no place for the sender itself.
@@ -32,11 +34,8 @@ pub fn exchange(
     for part in even_parts(work.block_bytes(), most) {
         let publish = |slot: &mut [u8]| {
             for place in 0..places {
-                work.read(
-                    block_at(place),
-                    part.start,
-                    &mut slot[place * part.len()..][..part.len()],
-                );
+                let bytes = &mut slot[place * part.len()..][..part.len()];
+                work.read(block_at(place), part.start, bytes, writes);
             }
         };
         let length = places * part.len();

@@ -86,34 +86,37 @@ pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguou
     }
 }
 
-/// The algorithm that [`choose`] did not take, where one copy or two may each be the quicker.
+/// The algorithms that may be quicker than the one that [`choose`] takes.
 #[inline(always)]
-pub fn rival(
+pub fn rivals(
     collective: Collective,
     layout: Layout,
     bytes: usize,
     is_contiguous: bool,
-) -> Option<OnNode> {
-    if bytes < LEAST_SINGLE_COPY || !is_contiguous || !layout.can_copy_once {
-        return None;
+) -> &'static [OnNode] {
+    use Collective::{Allgather, Alltoall, Bcast, Gather, Reduce, Scan, Scatter};
+
+    if bytes < LEAST_SINGLE_COPY {
+        return &[];
     }
-    match collective {
-        Collective::Bcast { .. }
-        | Collective::Gather { .. }
-        | Collective::Scatter { .. }
-        | Collective::Allgather
-        | Collective::Alltoall => {
-            let usual = choose(collective, layout, bytes, is_contiguous);
-            let copies_once = matches!(usual, Route::Shared(OnNode::SingleCopy));
-            Some(if copies_once { OnNode::OneShot } else { OnNode::SingleCopy })
-        }
-        // One copy can win only for an operand that does not change. With more ranks, the root would do all the work.
-        Collective::Reduce { .. } if layout.ranks == 2 => Some(OnNode::SingleCopy),
-        Collective::Allreduce { .. }
-        | Collective::Reduce { .. }
-        | Collective::Scan { .. }
-        | Collective::ReduceScatter { .. }
-        | Collective::Barrier => None,
+    let only_moves =
+        matches!(collective, Bcast { .. } | Gather { .. } | Scatter { .. } | Allgather | Alltoall);
+    let may_copy_once = only_moves && is_contiguous && layout.can_copy_once;
+    let usual = choose(collective, layout, bytes, is_contiguous);
+    let copies_once = matches!(usual, Route::Shared(OnNode::SingleCopy));
+    // Where data goes both ways, each rank writes lines that are already in its cache, which is always quicker.
+    let goes_one_way = layout.ranks == 2
+        && matches!(
+            collective,
+            Bcast { .. } | Gather { .. } | Scatter { .. } | Reduce { .. } | Scan { .. }
+        );
+    match (copies_once, may_copy_once, goes_one_way) {
+        (true, _, true) => &[OnNode::OneShot, OnNode::PastCache],
+        (true, _, false) => &[OnNode::OneShot],
+        (false, true, true) => &[OnNode::SingleCopy, OnNode::PastCache],
+        (false, true, false) => &[OnNode::SingleCopy],
+        (false, false, true) => &[OnNode::PastCache],
+        (false, false, false) => &[],
     }
 }
 
@@ -123,10 +126,7 @@ pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: &mut Work<'_>) -
     let request = exchange.request;
     let copies_once = algorithm == OnNode::SingleCopy;
     match request.collective {
-        Collective::Reduce { root, .. } if copies_once => {
-            single_copy::reduce(exchange, work, root, request.combine()?)
-        }
-        // Any other reduce runs as an allreduce, whose other ranks would otherwise only wait.
+        // A reduce runs as an allreduce, whose other ranks would otherwise only wait.
         Collective::Allreduce { .. } | Collective::Reduce { .. } => {
             if algorithm == OnNode::TwoShot {
                 reductions::two_shot(exchange, work, request.combine()?)
@@ -180,11 +180,10 @@ fn exchange_blocks(exchange: Exchange<'_>, work: &mut impl BlockWork) -> Result<
 }
 
 fn bcast(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> Result<()> {
-    let (rank, _) = exchange.place();
+    let ((rank, _), writes) = (exchange.place(), exchange.writes());
     for part in even_parts(work.block_bytes(), exchange.step()) {
         if rank == root {
-            exchange
-                .round(part.len(), |slot| slot.copy_from_slice(&work.operand()[part.clone()]))?;
+            exchange.round(part.len(), |slot| writes.copy(slot, &work.operand()[part.clone()]))?;
             work.keep(rank, part);
         } else {
             work.write(0, part.start, exchange.listen(part.len())?.of(root));

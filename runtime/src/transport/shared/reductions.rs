@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::segment::{Exchange, Round};
 use crate::buffer::Frame;
 use crate::error::Result;
-use crate::memory::{LINE, copy_part, is_streamed};
+use crate::memory::{LINE, bypasses_cache, copy_part};
 use crate::reduce::{self, Combine, Merge};
 use crate::transport::blocks::{BlockWork, Work, even_parts, parts};
 use crate::transport::request::Request;
@@ -42,7 +42,7 @@ impl Work<'_> {
     fn merge(&mut self, part: Range<usize>, theirs: &[u8], merge: Merge) {
         const PIECE: usize = 4 << 10;
         let (own, result) = (&self.from.data[part.clone()], &mut *self.into.data);
-        if !is_streamed(result.len()) {
+        if !bypasses_cache(result.len()) {
             return merge(&mut result[part], own, theirs);
         }
         let mut merged = [0; PIECE];
@@ -62,9 +62,10 @@ pub fn one_shot(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combin
     // Of two ranks, only the other reads a rank's slot.
     let is_read = size > 2 || exchange.request.receives(1 - rank);
     let merge = if size == 2 { work.merge_for(exchange.request) } else { None };
+    let writes = exchange.writes();
     for part in even_parts(work.block_bytes(), exchange.step()) {
         let round = match is_read {
-            true => exchange.round(part.len(), |slot| slot.copy_from_slice(work.own(&part)))?,
+            true => exchange.round(part.len(), |slot| writes.copy(slot, work.own(&part)))?,
             false => exchange.listen(part.len())?,
         };
         if !has_result {
@@ -130,9 +131,10 @@ pub fn one_shot_of_all(mut exchange: Exchange<'_>, frame: &mut Frame<'_>) -> Res
 pub fn scan(mut exchange: Exchange<'_>, work: &mut Work<'_>, combine: Combine) -> Result<()> {
     let (rank, size) = exchange.place();
     let merge = if rank == 1 { work.merge_for(exchange.request) } else { None };
+    let writes = exchange.writes();
     for part in even_parts(work.block_bytes(), exchange.step()) {
         let round = match rank + 1 < size {
-            true => exchange.round(part.len(), |slot| slot.copy_from_slice(work.own(&part)))?,
+            true => exchange.round(part.len(), |slot| writes.copy(slot, work.own(&part)))?,
             false => exchange.listen(part.len())?,
         };
         if let Some(merge) = merge {

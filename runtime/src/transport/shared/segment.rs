@@ -6,11 +6,12 @@ use super::protocol;
 use super::region::{Area, CAPACITY, INLINE, Region, Slot};
 use super::wait::Waiter;
 use crate::error::{Error, Result};
-use crate::memory::{LINE, give_up_lines, pause_before_first_look, prefetch_to_write};
+use crate::memory::{LINE, Writes, give_up_lines, pause_before_first_look, prefetch_to_write};
 use crate::pairing::{Crossings, Description, Stamp, Thread};
 use crate::text;
 use crate::transport::blocks::parts;
 use crate::transport::request::Request;
+use crate::transport::route::{OnNode, Route};
 
 /// Data this long has left its core's cache before it is sent.
 const UNCACHED: usize = 4 << 20;
@@ -159,6 +160,15 @@ impl Exchange<'_> {
         &self.segment.names[rank]
     }
 
+    /// How a rank is to fill its slot.
+    #[inline]
+    pub fn writes(&self) -> Writes {
+        match self.request.route {
+            Some(Route::Shared(OnNode::PastCache)) => Writes::PastCache,
+            _ => Writes::ToCache,
+        }
+    }
+
     /// The best length of a round. Short ones stay in the cache, but with more ranks than cores each
     /// costs a task switch, and where the ranks' work differs each makes one wait for the other.
     pub fn step(&self) -> usize {
@@ -166,7 +176,12 @@ impl Exchange<'_> {
             self.request.call.op.has_root()
                 && self.request.shape.is_some_and(|shape| shape.bytes() >= UNCACHED)
         };
-        if self.segment.is_crowded() || is_long_one_way() { CAPACITY } else { 64 << 10 }
+        let is_cached = self.writes() == Writes::ToCache;
+        if is_cached && !self.segment.is_crowded() && !is_long_one_way() {
+            64 << 10
+        } else {
+            CAPACITY
+        }
     }
 
     /// Has `fill` write this rank's `length` bytes, and waits for everyone's. All pass the same length.
@@ -196,8 +211,9 @@ impl Exchange<'_> {
     /// A round in which this rank has nothing to publish.
     #[inline]
     pub fn listen(&mut self, length: usize) -> Result<Round<'_>> {
-        // Of two ranks, the peer writes this payload next.
-        let is_traded = self.segment.size() == 2 && length > INLINE;
+        // Of two ranks, the peer takes this payload's lines into its cache next.
+        let is_traded =
+            self.segment.size() == 2 && length > INLINE && self.writes() == Writes::ToCache;
         self.round(length, |slot| {
             if is_traded {
                 give_up_lines(slot);

@@ -12,9 +12,8 @@ use bytemuck::{Pod, Zeroable};
 use super::remote::{REMEDY, Remote};
 use super::segment::{Exchange, Round};
 use crate::error::{Error, Result};
-use crate::memory::{copy_part, zero_part};
-use crate::reduce::Combine;
-use crate::transport::blocks::{BlockWork, Work, parts};
+use crate::memory::copy_part;
+use crate::transport::blocks::{BlockWork, Work};
 
 /// What the ranks of a bcast tell one another.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -57,8 +56,8 @@ pub fn gather(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> R
             offer_of::<Remote>(&offers, peer).read(0, &mut into.data[peer * length..][..split])
         })
     } else {
-        zero_part(into.data, 0..size * length);
-        offer_of::<Remote>(&offers, root).write(rank * length + split, &from.data[split..])
+        work.zero(0..length);
+        offer_of::<Remote>(&offers, root).write(rank * length + split, &work.from.data[split..])
     };
     finish(exchange, copied)
 }
@@ -93,49 +92,6 @@ pub fn among_all(mut exchange: Exchange<'_>, work: &mut Work<'_>) -> Result<()> 
         offer_of::<Remote>(&offers, peer).read(own_start, block)
     });
     finish(exchange, copied)
-}
-
-/// A reduce between two ranks. Their operands commute exactly, so it gives the same bits as one shot.
-pub fn reduce(
-    mut exchange: Exchange<'_>,
-    work: &mut Work<'_>,
-    root: usize,
-    combine: Combine,
-) -> Result<()> {
-    let ((rank, _), whole) = (exchange.place(), 0..work.block_bytes());
-    let offers = offer(&mut exchange, Remote::of(work.operand()))?;
-    if rank == root {
-        let copied = reduce_from(offer_of(&offers, 1 - root), work, combine);
-        return finish(exchange, copied);
-    }
-    if work.is_in_place() {
-        // The root is still reading these bytes.
-        finish(exchange, Ok(()))?;
-        work.zero(whole);
-        return Ok(());
-    }
-    work.zero(whole);
-    finish(exchange, Ok(()))
-}
-
-/// Reads a peer's operand a piece at a time, and reduces each while it is in the cache.
-fn reduce_from(theirs: Remote, work: &mut Work<'_>, combine: Combine) -> io::Result<()> {
-    // Long enough to be worth a system call, and short enough for a core's own cache.
-    const PIECE: usize = 128 << 10;
-    let length = work.block_bytes();
-    if work.is_in_place() {
-        let mut arrived = vec![0; length.min(PIECE)];
-        for piece in parts(length, PIECE) {
-            theirs.read(piece.start, &mut arrived[..piece.len()])?;
-            work.fold(piece.start, &arrived[..piece.len()], combine);
-        }
-        return Ok(());
-    }
-    for piece in parts(length, PIECE) {
-        theirs.read(piece.start, &mut work.into.data[piece.clone()])?;
-        work.fold(piece.start, &work.from.data[piece], combine);
-    }
-    Ok(())
 }
 
 fn offer<'a>(exchange: &'a mut Exchange<'_>, own: impl Pod) -> Result<Round<'a>> {

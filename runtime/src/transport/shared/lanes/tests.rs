@@ -71,8 +71,8 @@ impl<const IS_WEAK: bool> Pair<IS_WEAK> {
         for step in steps.chars() {
             if step == 'r' {
                 received += 1;
-                // SAFETY: the model stops at any access that is not ordered. A receiver may write too.
-                let read = |place| self.bytes(1 - side, place).with_mut(|bytes| unsafe { *bytes });
+                // A receiver may write too.
+                let read = |place| swap(self.bytes(1 - side, place), 0);
                 let found = loop {
                     match end.receive([own, theirs], |place, _| (place.length, read(place))) {
                         Some(found) => break found,
@@ -82,42 +82,52 @@ impl<const IS_WEAK: bool> Pair<IS_WEAK> {
                 assert_eq!(found, (received, 10 * received + 1 - side));
                 continue;
             }
-            while !(end.has_slots(own, 1) && (step != 'b' || end.has_block(own))) {
-                loom::thread::yield_now();
-            }
+            wait(|| end.has_slots(own, 1) && (step != 'b' || end.has_block(own)));
             sent += 1;
-            let fill = |place| {
-                // SAFETY: as above.
-                self.bytes(side, place).with_mut(|bytes| unsafe { *bytes = 10 * sent + side })
-            };
+            let fill = |place| _ = swap(self.bytes(side, place), 10 * sent + side);
             if step != 'l' {
                 end.send(own, sent, step == 'b', fill);
                 continue;
             }
             end.lend(own, sent, fill);
             let is_withdrawn = end.withdraw(own);
-            while !end.has_slots(own, if is_withdrawn { 1 } else { SLOTS as u64 }) {
-                loom::thread::yield_now();
-            }
+            wait(|| end.has_slots(own, if is_withdrawn { 1 } else { SLOTS as u64 }));
             if is_withdrawn {
                 end.send(own, sent, false, fill);
             }
-            // SAFETY: as above.
-            self.buffers[side].with_mut(|bytes| unsafe { *bytes = 0 });
+            swap(&self.buffers[side], 0);
         }
     }
 }
 
-fn model<const IS_WEAK: bool>(first: &'static str, second: &'static str) {
+fn wait(mut is_ready: impl FnMut() -> bool) {
+    while !is_ready() {
+        loom::thread::yield_now();
+    }
+}
+
+fn swap(cell: &UnsafeCell<usize>, value: usize) -> usize {
+    // SAFETY: the model stops at any access that is not ordered.
+    cell.with_mut(|bytes| unsafe { bytes.replace(value) })
+}
+
+fn interleave<const IS_WEAK: bool>(
+    first: impl Fn(&Pair<IS_WEAK>) + Send + Sync + 'static,
+    second: impl Fn(&Pair<IS_WEAK>) + Copy + Send + Sync + 'static,
+) {
     let mut builder = loom::model::Builder::new();
     (builder.preemption_bound, builder.max_branches) = (Some(3), 100_000);
     builder.check(move || {
-        let pair = Arc::new(Pair::<IS_WEAK>::default());
+        let pair = Arc::new(Pair::default());
         let shared = pair.clone();
-        let other = loom::thread::spawn(move || shared.run(1, second));
-        pair.run(0, first);
+        let other = loom::thread::spawn(move || second(&shared));
+        first(&pair);
         other.join().unwrap();
     });
+}
+
+fn model<const IS_WEAK: bool>(first: &'static str, second: &'static str) {
+    interleave::<IS_WEAK>(move |pair| pair.run(0, first), move |pair| pair.run(1, second));
 }
 
 #[test]
@@ -138,34 +148,21 @@ fn a_loan_is_either_read_or_withdrawn() {
 /// Two loans, for each of which the receiver invites the sender to write into the receiver's own buffer.
 fn model_invitations<const IS_WEAK: bool>() {
     type Ours<const IS_WEAK: bool> = Small<Modelled<IS_WEAK>, 1>;
-    fn wait(mut is_ready: impl FnMut() -> bool) {
-        while !is_ready() {
-            loom::thread::yield_now();
+    let receive = |pair: &Pair<IS_WEAK>| {
+        let (mut end, [theirs, own]) = (End::new::<Ours<IS_WEAK>>(1), &pair.lanes);
+        for message in 1..=2 {
+            let loan = end.next_received();
+            let read_loan = |_, _| {
+                swap(&pair.buffers[1], message);
+                theirs.invite(loan);
+                assert_eq!(swap(&pair.buffers[0], 0), message);
+            };
+            wait(|| end.receive([own, theirs], read_loan).is_some());
+            wait(|| end.receive([own, theirs], |_, _| ()).is_some());
+            assert_eq!(swap(&pair.buffers[1], 0), 10 * message);
         }
-    }
-    fn swap(cell: &UnsafeCell<usize>, value: usize) -> usize {
-        // SAFETY: the model stops at any access that is not ordered.
-        cell.with_mut(|bytes| unsafe { bytes.replace(value) })
-    }
-    let mut builder = loom::model::Builder::new();
-    (builder.preemption_bound, builder.max_branches) = (Some(3), 100_000);
-    builder.check(|| {
-        let pair = Arc::new(Pair::<IS_WEAK>::default());
-        let shared = pair.clone();
-        let receiver = loom::thread::spawn(move || {
-            let (mut end, [theirs, own]) = (End::new::<Ours<IS_WEAK>>(1), &shared.lanes);
-            for message in 1..=2 {
-                let loan = end.next_received();
-                let read_loan = |_, _| {
-                    swap(&shared.buffers[1], message);
-                    theirs.invite(loan);
-                    assert_eq!(swap(&shared.buffers[0], 0), message);
-                };
-                wait(|| end.receive([own, theirs], read_loan).is_some());
-                wait(|| end.receive([own, theirs], |_, _| ()).is_some());
-                assert_eq!(swap(&shared.buffers[1], 0), 10 * message);
-            }
-        });
+    };
+    let send = |pair: &Pair<IS_WEAK>| {
         let (mut end, own) = (End::new::<Ours<IS_WEAK>>(0), &pair.lanes[0]);
         for message in 1..=2 {
             end.lend(own, 1, |_| _ = swap(&pair.buffers[0], message));
@@ -174,8 +171,8 @@ fn model_invitations<const IS_WEAK: bool>() {
             end.send(own, 1, false, drop);
             wait(|| end.has_slots(own, SLOTS as u64));
         }
-        receiver.join().unwrap();
-    });
+    };
+    interleave(send, receive);
 }
 
 #[test]

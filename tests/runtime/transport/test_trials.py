@@ -1,0 +1,93 @@
+"""A long call that is repeated tries each of its ways, with the same result, and keeps one."""
+
+import numpy as np
+import pytest
+from jobs import needs_single_copy, script, succeeded, tensor
+from loops import (
+    BEFORE_RIVALS,
+    MIDDLING,
+    TRIPS,
+    TURN,
+    moving_collectives,
+    plans_that_ran,
+    repeated,
+    swaps,
+)
+
+# Elements of int32. They take several rounds, the last of which ends within a cache line.
+LONG = 262_147
+
+
+def tried(ran, rivals):
+    """The ways of one op's trial in order, once it is seen to keep one of them."""
+    end = BEFORE_RIVALS + rivals * TURN
+    turns = np.split(ran[:end], range(BEFORE_RIVALS, end, TURN))
+    ways = [way for [way] in map(set, turns)]
+    assert len(set(ran[end:])) == 1 and ran[end] in ways
+    return ways
+
+
+def ran_by_op(job, cases):
+    ran = plans_that_ran(job, *repeated(cases, [TRIPS] * len(cases)))
+    return np.reshape(ran, (len(cases), TRIPS))
+
+
+@needs_single_copy
+def test_collectives_that_move_data_between_two_ranks(job):
+    ran = ran_by_op(job, moving_collectives(2))
+    assert [tried(one, 1) for one in ran[:2]] == [["one-shot", "single-copy"]] * 2
+    assert [tried(one, 2) for one in ran[2:]] == [["one-shot", "single-copy", "past-cache"]] * 3
+
+
+@needs_single_copy
+def test_collectives_that_move_data_among_three_ranks(job):
+    ran = ran_by_op(job, moving_collectives(3))
+    assert [tried(one, 1) for one in ran[:2]] == [["one-shot", "single-copy"]] * 2
+    assert [tried(one, 1) for one in ran[2:]] == [["single-copy", "one-shot"]] * 3
+
+
+@pytest.mark.parametrize("operand", ["%x", "%own"], ids=["kept", "in place"])
+def test_reductions_that_go_one_way(job, operand):
+    xs = [np.arange(LONG, dtype=np.int32) << rank for rank in range(2)]
+    t, factor = tensor(xs[0]), 1 if operand == "%x" else 2
+    first, total = factor * xs[0], factor * sum(xs)
+    doubled = f"%own = stablehlo.add %x, %x : {t}\n"
+    cases = [
+        (doubled + f"%y = mpi.reduce sum {operand} {{root = 0}} : {t}", xs, [total, 0 * total]),
+        (doubled + f"%y = mpi.reduce sum {operand} {{root = 1}} : {t}", xs, [0 * total, total]),
+        (doubled + f"%y = mpi.scan sum {operand} : {t}", xs, [first, total]),
+    ]
+    assert [tried(one, 1) for one in ran_by_op(job, cases)] == [["one-shot", "past-cache"]] * 3
+
+
+def test_blocks_that_lie_in_several_pieces(job):
+    counts = [5003, 4001]
+    xs = [np.arange(7 * 5003, dtype=np.int32).reshape(7, 5003) << rank for rank in range(2)]
+    even, uneven = np.hstack(xs), np.hstack([xs[0], xs[1][:, : counts[1]]])
+    cases = [
+        (
+            f"%y = mpi.gather %x {{axis = 1{more}}} : {tensor(xs[0])} -> {tensor(whole)}",
+            xs,
+            [whole, 0 * whole],
+        )
+        for more, whole in [("", even), (f", counts = {counts}", uneven)]
+    ]
+    assert [tried(one, 1) for one in ran_by_op(job, cases)] == [["one-shot", "past-cache"]] * 2
+
+
+def test_a_named_plan_has_no_trial(job):
+    assert set(ran_by_op(job, moving_collectives(2, 'plan = "one-shot"')).flat) == {"one-shot"}
+
+
+def test_one_rank_alone_may_name_the_default_plan():
+    text = f"""plan = "one-shot" if hlolink.rank() == 0 else None
+x = jnp.ones({MIDDLING})
+print(sum(int(hlolink.allgather(x, plan=plan).sum()) for _ in range({TRIPS})))"""
+    assert succeeded(script("openmpi", 2, text)).split() == [str(2 * MIDDLING * TRIPS)] * 2
+
+
+def test_a_trial_makes_no_send_wait_for_its_receive(job):
+    op = """mpi.send %x to %peer : {t}
+        mpi.barrier
+        %y = mpi.recv from %peer : {t}"""
+    job.check(*swaps(op, MIDDLING), env={"HLOLINK_TIMEOUT": "20"})
