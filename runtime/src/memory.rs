@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 pub const LINE: usize = 64;
 
 /// Between these lengths, the cache's size decides whether a result bypasses it.
-const NEVER_BYPASSES_BELOW: usize = 2 << 20;
+const NEVER_BYPASSES_BELOW: usize = 3 << 20;
 const ALWAYS_BYPASSES_FROM: usize = 8 << 20;
 
 /// Intel's cores all share their last level of cache, but AMD's do so only in groups. Other makers' count as AMD's.
@@ -145,10 +145,8 @@ pub fn zero_part(result: &mut [u8], part: Range<usize>) {
 /// destination lies a few bytes after the source, within their pages, as blocks of odd lengths do.
 #[inline]
 pub fn copy(to: &mut [u8], from: &[u8]) {
-    const PAGE: usize = 4096;
     const PIECE: usize = 2048;
-    let lead = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % PAGE;
-    if to.len() > PIECE && (1..LINE / 2).contains(&lead) {
+    if to.len() > PIECE && (1..LINE / 2).contains(&lead(to, from)) {
         to.chunks_mut(PIECE)
             .zip(from.chunks(PIECE))
             .for_each(|(to, from)| to.copy_from_slice(from));
@@ -157,32 +155,61 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
     }
 }
 
+/// How far a destination lies after its source, within their pages.
+#[inline]
+fn lead(to: &[u8], from: &[u8]) -> usize {
+    const PAGE: usize = 4096;
+    to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % PAGE
+}
+
 /// A copy that bypasses the cache, and so does not first read the lines that it overwrites.
 fn copy_past_cache(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.len() >= 16 * LINE {
-        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        // A load waits for a recent store to the same place in any page. With a short lead each load would, unless
+        // the copy goes backwards, and it would take up to ten times as long.
+        let goes_backwards = (1..4 * LINE).contains(&lead(to, from));
         let head = to.as_ptr().align_offset(LINE);
         to[..head].copy_from_slice(&from[..head]);
         let ((lines, tail), (sources, rest)) =
-            (to[head..].as_chunks_mut::<LINE>(), from[head..].as_chunks::<LINE>());
-        // SAFETY: each access is within a line of one of the slices, those of `to` are aligned, and the
-        // fence comes before any other access to them.
+            (to[head..].as_chunks_mut(), from[head..].as_chunks());
+        let pairs = lines.iter_mut().zip(sources);
+        // SAFETY: the lines begin where the head ends, and so are aligned.
         unsafe {
-            for (line, source) in lines.iter_mut().zip(sources) {
-                prefetch(source.as_ptr().wrapping_add(32 * LINE));
-                for at in (0..LINE).step_by(16) {
-                    _mm_stream_si128(
-                        line.as_mut_ptr().add(at).cast(),
-                        _mm_loadu_si128(source.as_ptr().add(at).cast()),
-                    );
-                }
+            if goes_backwards {
+                store_lines(pairs.rev(), [48, 32, 16, 0], -2048);
+            } else {
+                store_lines(pairs, [0, 16, 32, 48], 2048);
             }
-            _mm_sfence();
         }
         return tail.copy_from_slice(rest);
     }
     to.copy_from_slice(from);
+}
+
+/// Writes each line straight to memory, in this order of its quarters, and fetches the source that lies `ahead`.
+///
+/// # Safety
+/// Each line that it writes must be aligned to its length.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn store_lines<'a>(
+    pairs: impl Iterator<Item = (&'a mut [u8; LINE], &'a [u8; LINE])>,
+    quarters: [usize; 4],
+    ahead: isize,
+) {
+    use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    // SAFETY: each access is within a line, and the fence comes before any other access to them.
+    unsafe {
+        for (line, source) in pairs {
+            prefetch(source.as_ptr().wrapping_offset(ahead));
+            for at in quarters {
+                let quarter = _mm_loadu_si128(source[at..][..16].as_ptr().cast());
+                _mm_stream_si128(line[at..][..16].as_mut_ptr().cast(), quarter);
+            }
+        }
+        _mm_sfence();
+    }
 }
 
 /// A large result is often new memory, and then small pages take as long to fault in as to fill.
@@ -201,20 +228,24 @@ pub fn ask_for_huge_pages(result: &mut [u8]) {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn bypassing_begins_at_a_quarter_of_the_cache_within_bounds() {
         let sizes = ["512K\n", "16384K\n", "266240K\n", ""];
-        assert_eq!(sizes.map(super::least_bypassing_for), [2 << 20, 4 << 20, 8 << 20, 8 << 20]);
+        assert_eq!(sizes.map(least_bypassing_for), [3 << 20, 4 << 20, 8 << 20, 8 << 20]);
     }
 
     #[test]
     fn a_copy_is_whole_at_any_distance() {
-        for lead in 0..40 {
-            let mut bytes: Vec<u8> = (0..20_000).map(|index| (index % 251) as u8).collect();
-            let (from, to) = bytes.split_at_mut(8192 + lead);
-            super::copy(&mut to[..5000], &from[..5000]);
-            assert_eq!(to[..5000], from[..5000]);
-            assert_eq!(usize::from(to[5000]), (13_192 + lead) % 251);
+        for writes in [Writes::ToCache, Writes::PastCache] {
+            for lead in (0..40).chain([64, 255, 256]) {
+                let mut bytes: Vec<u8> = (0..20_000).map(|index| (index % 251) as u8).collect();
+                let (from, to) = bytes.split_at_mut(8192 + lead);
+                writes.copy(&mut to[..5000], &from[..5000]);
+                assert_eq!(to[..5000], from[..5000]);
+                assert_eq!(usize::from(to[5000]), (13_192 + lead) % 251);
+            }
         }
     }
 
@@ -223,7 +254,7 @@ mod tests {
         let from: Vec<u8> = (0..1200).map(|index| (index % 251) as u8 + 1).collect();
         for start in 0..70 {
             let mut to = vec![0; 1300];
-            super::copy_past_cache(&mut to[start..][..1200 - start], &from[start..]);
+            copy_past_cache(&mut to[start..][..1200 - start], &from[start..]);
             assert_eq!(to, [&vec![0; start][..], &from[start..], &[0; 100]].concat());
         }
     }

@@ -68,7 +68,7 @@ def numbers(length, rank):
 def least_bypassing():
     size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size")
     kib = int(size.read_text().rstrip("K\n")) if size.exists() else 32 << 10
-    return min(max(kib * 1024 // 4, 2 << 20), 8 << 20)
+    return min(max(kib * 1024 // 4, 3 << 20), 8 << 20)
 
 
 def ring(lengths, ranks):
