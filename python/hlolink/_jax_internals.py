@@ -94,7 +94,7 @@ _dispatches_without_mesh = _native.Conditions([*_DIRECT, _outside_meshes()])
 
 
 def runs_at_once_on_one_device(value: Any) -> bool:
-    """Whether a `jit` of this one array would. It may overlook that under a mesh of one device."""
+    """Whether a `jit` of this array would just run, on one device. Under any mesh it says no."""
     return (
         type(value) is _jax.ArrayImpl
         and type(value.sharding) is SingleDeviceSharding

@@ -116,10 +116,12 @@ def _take_turn(name: str, thread: threading.Thread, held: contextlib.ExitStack) 
         turn.set_up()
         turn.set_up = None
     if turn.thread is not thread:
+        # This wait may be the deadlock.
+        _warn_if_threads_may_deadlock(turn, thread)
         _wait_for(turn)
         _runtime.call("hlolink_set_thread", name.encode() or None, *_thread_names.label(thread))
         turn.thread = thread
-        # Only now, or two threads that start together would each overlook the other.
+        # Two threads that start together have each overlooked the other so far.
         _warn_if_threads_may_deadlock(turn, thread)
     turn.open_to(thread)
     return turn

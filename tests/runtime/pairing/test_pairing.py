@@ -251,3 +251,20 @@ _threads._wait_for = wait_for"""
     done = script("mpich", 1, text)
     succeeded(done)
     assert "jax_cpu_enable_async_dispatch" in done.stderr
+
+
+@long
+def test_a_thread_is_warned_before_it_waits_for_its_turn():
+    text = f"""from mpi4py import MPI
+{THREADS}
+import warnings
+from hlolink import _threads
+warnings.showwarning = lambda *_: print("warned")
+wait_for, has_called, may_end = _threads._wait_for, threading.Event(), threading.Event()
+other = MPI.COMM_WORLD.Dup()
+first = in_thread(lambda: (hlolink.allreduce(1.0, comm=other), has_called.set(), may_end.wait()))
+has_called.wait()
+_threads._wait_for = lambda turn: (print("waits"), wait_for(turn))
+in_thread(lambda: hlolink.allreduce(1.0)).join()
+may_end.set()"""
+    assert succeeded(script("mpich", 1, text)).split()[:2] == ["warned", "waits"]
