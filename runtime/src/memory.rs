@@ -166,9 +166,11 @@ fn lead(to: &[u8], from: &[u8]) -> usize {
 fn copy_past_cache(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.len() >= 16 * LINE {
+        const SHORT_LEADS: Range<usize> = 1..4 * LINE;
+        const FETCHED_AHEAD: isize = 2048;
         // A load waits for a recent store to the same place in any page. With a short lead each load would, unless
         // the copy goes backwards, and it would take up to ten times as long.
-        let goes_backwards = (1..4 * LINE).contains(&lead(to, from));
+        let goes_backwards = SHORT_LEADS.contains(&lead(to, from));
         let head = to.as_ptr().align_offset(LINE);
         to[..head].copy_from_slice(&from[..head]);
         let ((lines, tail), (sources, rest)) =
@@ -177,9 +179,9 @@ fn copy_past_cache(to: &mut [u8], from: &[u8]) {
         // SAFETY: the lines begin where the head ends, and so are aligned.
         unsafe {
             if goes_backwards {
-                store_lines(pairs.rev(), [48, 32, 16, 0], -2048);
+                store_lines(pairs.rev(), [48, 32, 16, 0], -FETCHED_AHEAD);
             } else {
-                store_lines(pairs, [0, 16, 32, 48], 2048);
+                store_lines(pairs, [0, 16, 32, 48], FETCHED_AHEAD);
             }
         }
         return tail.copy_from_slice(rest);

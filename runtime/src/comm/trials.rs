@@ -68,25 +68,26 @@ impl Kind {
         }
         let made = self.starts.len();
         self.starts.push(now());
-        let way = made / TRIPS;
-        if made == 0 || !made.is_multiple_of(TRIPS) {
+        let (way, is_new_turn) = (made / TRIPS, made.is_multiple_of(TRIPS));
+        if way == USUAL || !is_new_turn {
             return Ok(way);
         }
         let finished = way - 1;
-        let goes_on = if finished == USUAL {
+        if finished == USUAL {
             self.best = USUAL;
-            agree(true)?
-        } else {
-            if agree(self.beats_best(finished))? {
-                self.best = finished;
-            }
-            finished < rivals
-        };
-        if goes_on {
-            return Ok(way);
+            let may_try_rivals = agree(true)?;
+            return Ok(if may_try_rivals { way } else { self.end_trial() });
         }
+        if agree(self.beats_best(finished))? {
+            self.best = finished;
+        }
+        Ok(if finished < rivals { way } else { self.end_trial() })
+    }
+
+    /// Gives the way that has won.
+    fn end_trial(&mut self) -> usize {
         self.starts.clear();
-        Ok(self.best)
+        self.best
     }
 
     /// It does if most of its trips beat all of the best way's, which noise alone seldom does.

@@ -70,7 +70,7 @@ impl<'a> Work<'a> {
         self.forget_operand();
     }
 
-    /// The same for a rank whose operand is not read.
+    /// Has it count as in place with no copy, on a rank whose operand is not read.
     #[inline]
     pub fn forget_operand(&mut self) {
         self.from = Blocks::whole(&[]);

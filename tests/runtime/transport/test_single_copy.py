@@ -187,5 +187,5 @@ def test_a_repeated_message_tries_one_copy(job, allowing):
     op = "%y = mpi.sendrecv %x to %peer from %peer : {t} -> {t}"
     # It is too long for its loan to be withdrawn.
     job.check(*swaps(op, 3 * MIDDLING), env=allowing(ANY))
-    kept = TRIPS - BEFORE_RIVALS - 2 * TURN
+    kept = TRIPS - BEFORE_RIVALS - TURN
     assert len(reads(job)) in [2 * TURN + ranks * kept for ranks in range(3)]

@@ -91,3 +91,14 @@ def test_a_trial_makes_no_send_wait_for_its_receive(job):
         mpi.barrier
         %y = mpi.recv from %peer : {t}"""
     job.check(*swaps(op, MIDDLING), env={"HLOLINK_TIMEOUT": "20"})
+
+
+def test_a_long_message_that_goes_one_way_is_whole_in_each_way():
+    text = f"""for trip in range({TRIPS}):
+    x = jnp.arange({LONG}) + trip
+    if hlolink.rank() == 0:
+        hlolink.send(x, 1)
+    else:
+        assert (hlolink.recv(x, 0) == x).all()
+print("done")"""
+    assert succeeded(script("openmpi", 2, text)).count("done") == 2

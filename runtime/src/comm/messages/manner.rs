@@ -39,8 +39,13 @@ impl Manner {
         let add =
             |kind, letter: &Letter<'_>| mix(mix(kind, letter.to as u64), letter.envelope.bytes);
         let kind = letters.iter().fold(hash(site.as_bytes()), add);
-        let rivals = [Rival::Opposite, Rival::PastCache];
-        let Ok(rival) = trials.rival_for(kind, &rivals, Instant::now, Ok::<_, Infallible>);
+        // Where data goes both ways, each rank writes lines that are already in its cache.
+        let rivals: &[_] = if wanted.is_empty() {
+            &[Rival::Opposite, Rival::PastCache]
+        } else {
+            &[Rival::Opposite]
+        };
+        let Ok(rival) = trials.rival_for(kind, rivals, Instant::now, Ok::<_, Infallible>);
         Self { rival, offers_help: has_one_peer(letters, wanted) }
     }
 

@@ -104,7 +104,7 @@ pub fn rivals(
     let may_copy_once = only_moves && is_contiguous && layout.can_copy_once;
     let usual = choose(collective, layout, bytes, is_contiguous);
     let copies_once = matches!(usual, Route::Shared(OnNode::SingleCopy));
-    // Where data goes both ways, each rank writes lines that are already in its cache, which is always quicker.
+    // Where data goes both ways, each rank writes lines that are already in its cache.
     let goes_one_way = layout.ranks == 2
         && matches!(
             collective,
