@@ -8,10 +8,16 @@ from mpi_cases import I32
 
 # Elements of int32, a little over 64 KiB, which is usually copied twice.
 MIDDLING = 16_387
+# A little over 1 MiB. It takes several rounds, the last of which ends within a cache line.
+LONG = 262_147
 # The first trial tries its first rival after so many calls, and gives each a turn.
 BEFORE_RIVALS, TURN = 24, 8
 # Enough to go on past that trial.
 TRIPS = 50
+
+
+def numbers(length, rank):
+    return np.arange(length, dtype=np.int32) << rank
 
 
 def case(collective, ranks, count, attributes=""):
@@ -87,7 +93,7 @@ def moving_collectives(ranks, attributes=""):
 
 
 def swaps(op, length):
-    xs = [np.arange(length, dtype=np.int32) << rank for rank in range(2)]
+    xs = [numbers(length, rank) for rank in range(2)]
     peers = f"""%rank = mpi.comm_rank : {I32}
         %peer = stablehlo.xor %rank, %one : {I32}\n"""
     return repeated([(peers + op.format(t=tensor(xs[0])), xs, xs[::-1])], [TRIPS])

@@ -9,10 +9,12 @@ import pytest
 from jobs import failed, function, needs_single_copy, script, succeeded, tensor
 from loops import (
     BEFORE_RIVALS,
+    LONG,
     MIDDLING,
     TRIPS,
     TURN,
     moving_collectives,
+    numbers,
     plans_that_ran,
     repeated,
     swaps,
@@ -40,8 +42,6 @@ long process_vm_writev(int process, struct iovec *near, long n, struct iovec *fa
 }"""
 ANY = 1 << 40
 IS_INTEL = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
-# Elements of int32, a little over 1 MiB.
-LONG = 262_147
 
 pytestmark = needs_single_copy
 
@@ -59,10 +59,6 @@ def allowing(job, compile_c):
 
 def reads(job):
     return sorted(int(length) // 4 for length in re.findall(r"read (\d+) bytes", job.log))
-
-
-def numbers(length, rank):
-    return np.arange(length, dtype=np.int32) << rank
 
 
 def least_bypassing():
@@ -180,7 +176,9 @@ def test_a_root_and_several_ranks(job, allowing, most, plan):
 
 def test_a_forbidden_copy_is_not_tried(job, allowing):
     program = repeated(moving_collectives(2), [TRIPS] * 5)
-    assert set(plans_that_ran(job, *program, allowing(0))) == {"one-shot", "past-cache"}
+    ran = plans_that_ran(job, *program, allowing(0))
+    assert ran[: 2 * TRIPS] == ["one-shot"] * 2 * TRIPS
+    assert set(ran) == {"one-shot", "past-cache"}
 
 
 def test_a_repeated_message_tries_one_copy(job, allowing):

@@ -5,17 +5,16 @@ import pytest
 from jobs import needs_single_copy, script, succeeded, tensor
 from loops import (
     BEFORE_RIVALS,
+    LONG,
     MIDDLING,
     TRIPS,
     TURN,
     moving_collectives,
+    numbers,
     plans_that_ran,
     repeated,
     swaps,
 )
-
-# Elements of int32. They take several rounds, the last of which ends within a cache line.
-LONG = 262_147
 
 
 def tried(ran, rivals):
@@ -48,7 +47,7 @@ def test_collectives_that_move_data_among_three_ranks(job):
 
 @pytest.mark.parametrize("operand", ["%x", "%own"], ids=["kept", "in place"])
 def test_reductions_that_go_one_way(job, operand):
-    xs = [np.arange(LONG, dtype=np.int32) << rank for rank in range(2)]
+    xs = [numbers(LONG, rank) for rank in range(2)]
     t, factor = tensor(xs[0]), 1 if operand == "%x" else 2
     first, total = factor * xs[0], factor * sum(xs)
     doubled = f"%own = stablehlo.add %x, %x : {t}\n"
@@ -62,7 +61,7 @@ def test_reductions_that_go_one_way(job, operand):
 
 def test_blocks_that_lie_in_several_pieces(job):
     counts = [5003, 4001]
-    xs = [np.arange(7 * 5003, dtype=np.int32).reshape(7, 5003) << rank for rank in range(2)]
+    xs = [numbers(7 * 5003, rank).reshape(7, 5003) for rank in range(2)]
     even, uneven = np.hstack(xs), np.hstack([xs[0], xs[1][:, : counts[1]]])
     cases = [
         (
