@@ -19,6 +19,9 @@ pub enum Error {
     /// The ranks do not agree, or the call does not fit their number.
     #[error("{0}")]
     Mismatch(String),
+    /// Nothing has moved yet, so the ranks make the call again, in the usual way.
+    #[error("only some ranks named this call's plan, and the others took one that a trial chose")]
+    RivalRefused,
     /// A peer that the call waits for has finished or failed.
     #[error("{peer} will never make this call: {reason}")]
     Abandoned { peer: String, reason: String },

@@ -45,10 +45,53 @@ fn least_bypassing_for(cache_size: &str) -> usize {
     quarter.clamp(NEVER_BYPASSES_BELOW, ALWAYS_BYPASSES_FROM)
 }
 
-/// Whether a result of so many bytes is written past the cache.
-#[inline(always)]
-pub fn bypasses_cache(bytes: usize) -> bool {
-    bytes >= NEVER_BYPASSES_BELOW && bytes >= least_bypassing()
+/// Whether a rank writes its result to the cache or past it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Filling {
+    /// Past it if the result is long.
+    Usual,
+    Opposite,
+}
+
+impl Filling {
+    /// The lengths of results for which either may be quicker. That depends on what else is in the cache.
+    pub const IN_DOUBT: Range<usize> = 2 << 20..16 << 20;
+
+    #[inline(always)]
+    pub fn bypasses_cache(self, bytes: usize) -> bool {
+        let is_long = bytes >= NEVER_BYPASSES_BELOW && bytes >= least_bypassing();
+        match self {
+            Self::Usual => is_long,
+            Self::Opposite => !is_long,
+        }
+    }
+
+    /// Copies bytes into a result, from `start` on.
+    #[inline]
+    pub fn copy_part(self, result: &mut [u8], start: usize, part: &[u8]) {
+        if self.bypasses_cache(result.len()) {
+            copy_past_cache(&mut result[start..][..part.len()], part);
+        } else {
+            copy(&mut result[start..][..part.len()], part);
+        }
+    }
+
+    /// Fills part of a result with zeros.
+    #[inline]
+    pub fn zero_part(self, result: &mut [u8], part: Range<usize>) {
+        // A fill has no source, so it takes half as much of the cache as a copy does.
+        let as_much_as_a_copy_of = result.len() / 2;
+        if self.bypasses_cache(as_much_as_a_copy_of) {
+            zero_past_cache(&mut result[part]);
+        } else {
+            result[part].fill(0);
+        }
+    }
+}
+
+pub fn zero_past_cache(bytes: &mut [u8]) {
+    static ZEROS: [u8; 16 << 10] = [0; _];
+    bytes.chunks_mut(ZEROS.len()).for_each(|to| copy_past_cache(to, &ZEROS[..to.len()]));
 }
 
 /// How a rank writes what another core is to read.
@@ -115,28 +158,6 @@ pub fn pause_between_looks() {
     if *IS_INTEL {
         std::hint::spin_loop();
     }
-}
-
-/// Copies bytes into a result, from `start` on, in the way that suits the result's length.
-#[inline]
-pub fn copy_part(result: &mut [u8], start: usize, part: &[u8]) {
-    if bypasses_cache(result.len()) {
-        copy_past_cache(&mut result[start..][..part.len()], part);
-    } else {
-        copy(&mut result[start..][..part.len()], part);
-    }
-}
-
-/// Fills part of a result with zeros, in the way that suits the result's length.
-#[inline]
-pub fn zero_part(result: &mut [u8], part: Range<usize>) {
-    static ZEROS: [u8; 16 << 10] = [0; _];
-    // A fill has no source, so it takes half as much of the cache as a copy does.
-    let as_much_as_a_copy_of = result.len() / 2;
-    if !bypasses_cache(as_much_as_a_copy_of) {
-        return result[part].fill(0);
-    }
-    result[part].chunks_mut(ZEROS.len()).for_each(|to| copy_past_cache(to, &ZEROS[..to.len()]));
 }
 
 /// A copy between places of any alignment.
@@ -236,6 +257,14 @@ mod tests {
     fn bypassing_begins_at_a_quarter_of_the_cache_within_bounds() {
         let sizes = ["512K\n", "16384K\n", "266240K\n", ""];
         assert_eq!(sizes.map(least_bypassing_for), [3 << 20, 4 << 20, 8 << 20, 8 << 20]);
+    }
+
+    #[test]
+    fn the_opposite_filling_differs_at_any_length() {
+        let bypasses =
+            |filling: Filling| [1 << 20, 8 << 20].map(|bytes| filling.bypasses_cache(bytes));
+        assert_eq!(bypasses(Filling::Usual), [false, true]);
+        assert_eq!(bypasses(Filling::Opposite), [true, false]);
     }
 
     #[test]

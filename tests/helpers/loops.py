@@ -12,8 +12,10 @@ MIDDLING = 16_387
 LONG = 262_147
 # The first trial tries its first rival after so many calls, and gives each a turn.
 BEFORE_RIVALS, TURN = 24, 8
-# Enough to go on past that trial.
+# Enough to go on past that trial, in which a winner has a second turn.
 TRIPS = 50
+# The same for the trial of how a long result is filled.
+TRIPS_FOR_FILLINGS = 110
 
 
 def numbers(length, rank):
@@ -43,7 +45,7 @@ def repeated(cases, trips):
     for i, ((op, xs, ys), count) in enumerate(zip(cases, trips, strict=True)):
         x, y = tensor(xs[0]), tensor(ys[0])
         body += f"""%end{i} = stablehlo.constant dense<{count}> : {I32}
-        %none{i} = stablehlo.constant dense<0> : {y}
+        %none{i} = stablehlo.constant dense<{ys[0].dtype.type(0)}> : {y}
         %made{i}, %last{i}, %y{i} = stablehlo.while(%trip = %zero, %x = %x{i}, %sum = %none{i}) : {I32}, {x}, {y}
         cond {{
           %more = stablehlo.compare LT, %trip, %end{i} : ({I32}, {I32}) -> tensor<i1>
@@ -55,7 +57,7 @@ def repeated(cases, trips):
           %total = stablehlo.add %sum, %y : {y}
           stablehlo.return %next, %grown, %total : {I32}, {x}, {y}
         }}\n"""
-    totals = [[(y * np.int64(n * (n + 1) // 2)).astype(np.int32) for y in ys] for (_, _, ys), n in zip(cases, trips, strict=True)]  # fmt: skip
+    totals = [[(y * np.int64(n * (n + 1) // 2)).astype(y.dtype) for y in ys] for (_, _, ys), n in zip(cases, trips, strict=True)]  # fmt: skip
     return (
         body,
         list(zip(*(xs for _, xs, _ in cases), strict=True)),
@@ -72,21 +74,22 @@ def plans_that_ran(job, body, inputs, expected, env=None, **options):
     for rank, arrays in enumerate(expected):
         for index, wanted in enumerate(arrays):
             np.testing.assert_array_equal(np.load(job.folder / f"y{index}-{rank}.npy"), wanted)
-    return re.findall(r"rank 0: mpi.* plan (.*), ", done.stderr)
+    return plans_in_log(done.stderr, 0)
 
 
-def moving_collectives(ranks, attributes=""):
+def plans_in_log(log, rank):
+    return re.findall(rf"rank {rank}: mpi.* plan (.*), ", log)
+
+
+def moving_collectives(ranks, attributes="", length=MIDDLING):
     """Cases of allgather, alltoall, bcast, gather and scatter, which have trials."""
-    _, xs, [gathered, *_] = case("allgather", ranks, MIDDLING)
-    _, blocks, _ = case("alltoall", ranks, MIDDLING)
+    _, xs, [gathered, *_] = case("allgather", ranks, length)
+    _, blocks, _ = case("alltoall", ranks, length)
     part, whole = tensor(xs[0]), tensor(gathered)
     gather = f"%y = mpi.gather %x {{{attributes}}} : {part} -> {whole}"
     scatter = f"%y = mpi.scatter %x {{{attributes}}} : {whole} -> {part}"
     return [
-        *(
-            case(name, ranks, MIDDLING, attributes)
-            for name in ["allgather", "alltoall", "broadcast"]
-        ),
+        *(case(name, ranks, length, attributes) for name in ["allgather", "alltoall", "broadcast"]),
         (gather, xs, [gathered * (rank == 0) for rank in range(ranks)]),
         (scatter, blocks, np.split(blocks[0], ranks)),
     ]

@@ -2,18 +2,17 @@
 
 #![forbid(unsafe_code)]
 
-use std::time::Instant;
-
 use hlolink_contract::Reduction;
 
 use super::context::Context;
 use super::device_routes::{self, DeviceRoutes};
 use super::layouts::Layouts;
-use super::planner::{Planner, Rivals};
-use super::trials::Trials;
+use super::planner::Planner;
+use super::quickest::CollectiveTrials;
 use crate::device;
 use crate::error::{Error, Result};
-use crate::hash::{hash, mix};
+use crate::hash::hash;
+use crate::memory::Filling;
 use crate::mpi::Comm;
 use crate::pairing::{Monitored, Names, Stamp, Thread};
 use crate::settings::Settings;
@@ -34,7 +33,7 @@ pub struct Communicator {
     /// The host's thread that its calls are for.
     pub(super) thread: Thread,
     pub(super) planner: Planner,
-    trials: Trials,
+    pub(super) trials: CollectiveTrials,
     pub(super) scratch: Scratch,
     /// Once it has had a call on device buffers.
     pub(super) device_routes: Option<DeviceRoutes>,
@@ -53,6 +52,7 @@ pub(super) struct Scratch {
 pub trait Routed: BlockWork {
     /// Whether each block lies in one piece, on every rank.
     fn lies_alike_in_one_piece(&self) -> bool;
+    fn set_filling(&mut self, filling: Filling);
     fn run_by_route(
         &mut self,
         communicator: &mut Communicator,
@@ -64,6 +64,10 @@ impl Routed for Work<'_> {
     #[inline]
     fn lies_alike_in_one_piece(&self) -> bool {
         self.is_contiguous()
+    }
+
+    fn set_filling(&mut self, filling: Filling) {
+        self.into.filling = filling;
     }
 
     #[inline]
@@ -80,6 +84,10 @@ impl Routed for UnevenWork<'_> {
     #[inline]
     fn lies_alike_in_one_piece(&self) -> bool {
         self.is_scattered_in_one_piece
+    }
+
+    fn set_filling(&mut self, filling: Filling) {
+        self.filling = filling;
     }
 
     #[inline]
@@ -127,7 +135,7 @@ impl Communicator {
             ledger,
             thread: Thread::default(),
             planner: Planner::new(context, rank, nodes.leaders, nodes.can_copy_once),
-            trials: Trials::default(),
+            trials: CollectiveTrials::default(),
             scratch: Scratch::default(),
             device_routes: None,
         })
@@ -182,35 +190,15 @@ impl Communicator {
             work.keep(0, 0..bytes);
             return Ok(());
         }
-        let is_contiguous = work.lies_alike_in_one_piece();
         // The choice is part of what the ranks compare.
-        request.route = Some(self.planner.route(request, bytes, is_contiguous)?);
-        if let Some(rivals) = self.planner.rivals(request, bytes, is_contiguous)? {
-            self.take_if_quicker(rivals, request, bytes)?;
-        }
+        request.route = Some(self.planner.route(request, bytes, work.lies_alike_in_one_piece())?);
         self.enter_in_ledger(request, self.settings.check)?;
-        work.run_by_route(self, request).map_err(|error| self.explain(error))
-    }
-
-    /// Ranks that make the same calls hold their trials at the same ones, and so take the same route.
-    #[inline(never)]
-    fn take_if_quicker(
-        &mut self,
-        Rivals { algorithms, are_allowed }: Rivals,
-        request: &mut Request<'_>,
-        bytes: usize,
-    ) -> Result<()> {
-        let segment = self.segment.as_mut().expect("the ranks are on one node");
-        let agree = |is_for| {
-            let mut exchange = segment.begin(request, self.thread);
-            exchange.first_against(is_for && are_allowed).map(|dissenter| dissenter.is_none())
+        let outcome = if bytes < shared::LEAST_TRIED {
+            work.run_by_route(self, request)
+        } else {
+            self.run_in_quickest_way(request, work)
         };
-        let kind = mix(request.signature(), bytes as u64);
-        let rival = self.trials.rival_for(kind, algorithms, Instant::now, agree)?;
-        if let Some(algorithm) = rival.filter(|_| are_allowed) {
-            request.route = Some(Route::Shared(algorithm));
-        }
-        Ok(())
+        outcome.map_err(|error| self.explain(error))
     }
 
     /// Has the ranks compare a call now, without making it.

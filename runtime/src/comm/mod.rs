@@ -15,6 +15,7 @@ mod on_device;
 mod packed;
 mod planner;
 pub mod process;
+mod quickest;
 mod registry;
 mod root;
 mod session;

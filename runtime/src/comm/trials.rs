@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-/// The calls before a kind's first trial, and from one trial to the next.
+/// The calls before a kind's first trial, as a rule, and from one trial to the next.
 const FIRST: usize = 16;
 const EVERY: usize = 1024;
+/// By this call, a first trial of up to four rivals has ended.
+const AFTER_FIRST: usize = FIRST + 6 * TRIPS;
 /// A trial makes so many calls in each way. The first few only fill the caches.
 const TRIPS: usize = 8;
 const UNTIMED: usize = 3;
@@ -20,9 +22,10 @@ const MOST_KINDS: usize = 1024;
 /// The ways are numbered, and the rivals come after this one.
 const USUAL: usize = 0;
 
-#[derive(Default)]
 pub struct Trials {
     kinds: FxHashMap<u64, Kind>,
+    /// The calls before a kind's first trial.
+    first: usize,
 }
 
 #[derive(Default)]
@@ -34,11 +37,22 @@ struct Kind {
     starts: Vec<Instant>,
 }
 
+impl Default for Trials {
+    fn default() -> Self {
+        Self { kinds: FxHashMap::default(), first: FIRST }
+    }
+}
+
 impl Trials {
+    /// For a second choice about the same calls, whose trials must not overlap those of the first.
+    pub fn later() -> Self {
+        Self { first: AFTER_FIRST, ..Self::default() }
+    }
+
     /// The rival that a call which begins `now` takes, or `None` for the usual way.
     ///
-    /// `agree` turns this rank's yes or no into one for all who take part. It is asked whether to try the rivals, and
-    /// then whether each has won. Nothing else depends on the clock.
+    /// `agree` turns this rank's yes or no into one for all who take part. It is asked whether to try the rivals,
+    /// whether each has won, and whether to keep the winner. Nothing else depends on the clock.
     pub fn rival_for<Way: Copy, E>(
         &mut self,
         kind: u64,
@@ -49,7 +63,8 @@ impl Trials {
         if self.kinds.len() == MOST_KINDS && !self.kinds.contains_key(&kind) {
             self.kinds.clear();
         }
-        let way = self.kinds.entry(kind).or_default().next_way(rivals.len(), now, agree)?;
+        let kind = self.kinds.entry(kind).or_default();
+        let way = kind.next_way(self.first, rivals.len(), now, agree)?;
         Ok(way.checked_sub(1).and_then(|index| rivals.get(index).copied()))
     }
 }
@@ -57,31 +72,44 @@ impl Trials {
 impl Kind {
     fn next_way<E>(
         &mut self,
+        first: usize,
         rivals: usize,
         now: impl FnOnce() -> Instant,
         agree: impl FnOnce(bool) -> Result<bool, E>,
     ) -> Result<usize, E> {
-        let is_due = self.calls % EVERY == FIRST;
+        let is_due = self.calls % EVERY == first;
         self.calls += 1;
         if self.starts.is_empty() && !is_due {
             return Ok(self.best);
         }
         let made = self.starts.len();
         self.starts.push(now());
-        let (way, is_new_turn) = (made / TRIPS, made.is_multiple_of(TRIPS));
-        if way == USUAL || !is_new_turn {
-            return Ok(way);
+        // Each way has the turn with its number, and a rival that has won has one more.
+        let (turn, is_new_turn) = (made / TRIPS, made.is_multiple_of(TRIPS));
+        if turn == USUAL || !is_new_turn {
+            return Ok(if turn <= rivals { turn } else { self.best });
         }
-        let finished = way - 1;
+        let finished = turn - 1;
         if finished == USUAL {
             self.best = USUAL;
             let may_try_rivals = agree(true)?;
-            return Ok(if may_try_rivals { way } else { self.end_trial() });
+            return Ok(if may_try_rivals { turn } else { self.end_trial() });
         }
-        if agree(self.beats_best(finished))? {
+        if finished > rivals {
+            // Ranks that decide alone may have chosen different ways, which can be slower than either.
+            if !agree(!self.beats(USUAL, finished))? {
+                self.best = USUAL;
+            }
+            return Ok(self.end_trial());
+        }
+        if agree(self.beats(finished, self.best))? {
             self.best = finished;
         }
-        Ok(if finished < rivals { way } else { self.end_trial() })
+        Ok(match self.best {
+            _ if finished < rivals => turn,
+            USUAL => self.end_trial(),
+            winner => winner,
+        })
     }
 
     /// Gives the way that has won.
@@ -90,14 +118,14 @@ impl Kind {
         self.best
     }
 
-    /// It does if most of its trips beat all of the best way's, which noise alone seldom does.
-    fn beats_best(&self, rival: usize) -> bool {
-        let wins = self.trips(rival).filter(|&own| self.trips(self.best).all(|best| own < best));
+    /// A turn does if most of its trips beat all of the other's, which noise alone seldom does.
+    fn beats(&self, turn: usize, other: usize) -> bool {
+        let wins = self.trips(turn).filter(|&own| self.trips(other).all(|theirs| own < theirs));
         2 * wins.count() > TRIPS - UNTIMED
     }
 
-    fn trips(&self, way: usize) -> impl Iterator<Item = Duration> {
-        self.starts[way * TRIPS..][UNTIMED..=TRIPS].windows(2).map(|pair| pair[1] - pair[0])
+    fn trips(&self, turn: usize) -> impl Iterator<Item = Duration> {
+        self.starts[turn * TRIPS..][UNTIMED..=TRIPS].windows(2).map(|pair| pair[1] - pair[0])
     }
 }
 
@@ -139,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_pause_in_a_trial_changes_no_winner() {
-        for pause in FIRST..FIRST + 3 * TRIPS {
+        for pause in FIRST..FIRST + 4 * TRIPS {
             for quickest in 0..3 {
                 let plain = |way| if way == quickest { 5 } else { 6 };
                 let micros = |number, way| if number == pause { 1000 } else { plain(way) };
@@ -154,6 +182,29 @@ mod tests {
             let micros = |number, _| if number % period == 0 { 5 } else { 500 };
             assert_eq!(ways(100, false, micros)[99], USUAL);
         }
+    }
+
+    /// Each of two senders is slowed if the other takes another way. Only one of them sees the rival win.
+    #[test]
+    fn ranks_that_decide_alone_do_not_stay_apart() {
+        let mut ranks = [(); 2].map(|()| (Trials::default(), Instant::now()));
+        let call = |_| {
+            let ways = ranks.each_mut().map(|(trials, now)| {
+                trials.rival_for(7, &[1], || *now, Ok::<_, ()>).unwrap().unwrap_or(USUAL)
+            });
+            let micros = match ways {
+                [USUAL, USUAL] => [100, 100],
+                [1, 1] => [99, 101],
+                _ => [150, 150],
+            };
+            for ((_, now), micros) in ranks.iter_mut().zip(micros) {
+                *now += Duration::from_micros(micros);
+            }
+            ways
+        };
+        let ways: Vec<_> = (0..EVERY).map(call).collect();
+        assert_eq!(ways.iter().filter(|[one, other]| one != other).count(), TRIPS);
+        assert_eq!(ways[EVERY - 1], [USUAL, USUAL]);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::memory::{LINE, Writes, copy_part, zero_part};
+use crate::memory::{Filling, LINE, Writes, zero_past_cache};
 use crate::reduce::Combine;
 
 /// The buffers of an op that splits or joins, whether or not its blocks are equal. Each method takes a part of a
@@ -38,6 +38,8 @@ pub struct Blocks<Bytes> {
     /// The bytes of one block, and of each of its runs.
     pub length: usize,
     run: usize,
+    /// How it is written, if it is a result.
+    pub filling: Filling,
 }
 
 impl<'a> Work<'a> {
@@ -54,10 +56,10 @@ impl<'a> Work<'a> {
 
     #[inline(always)]
     pub fn reborrow(&mut self) -> Work<'_> {
-        let Blocks { count, length, run, .. } = self.into;
+        let Blocks { count, length, run, filling, .. } = self.into;
         Work {
             from: Blocks { ..self.from },
-            into: Blocks { data: self.into.data, count, length, run },
+            into: Blocks { data: self.into.data, count, length, run, filling },
         }
     }
 
@@ -126,11 +128,11 @@ impl BlockWork for Work<'_> {
     #[inline]
     fn zero(&mut self, part: Range<usize>) {
         let bytes = part.start * self.into.count..part.end * self.into.count;
-        if self.is_in_place() {
-            // These were the operand, so they are in the cache, and bypassing it would gain nothing.
-            self.into.data[bytes].fill(0);
-        } else {
-            zero_part(self.into.data, bytes);
+        match (self.is_in_place(), self.into.filling) {
+            (false, filling) => filling.zero_part(self.into.data, bytes),
+            // These were the operand, so they are in the cache, and bypassing it seldom gains.
+            (true, Filling::Usual) => self.into.data[bytes].fill(0),
+            (true, Filling::Opposite) => zero_past_cache(&mut self.into.data[bytes]),
         }
     }
 }
@@ -140,18 +142,19 @@ impl<Bytes: AsRef<[u8]>> Blocks<Bytes> {
     #[inline]
     pub fn whole(data: Bytes) -> Self {
         let length = data.as_ref().len();
-        Self { data, count: 1, length, run: length }
+        Self { data, count: 1, length, run: length, filling: Filling::Usual }
     }
 
     /// So many blocks along an axis, which their number divides. Axis 0 needs no `dims`.
     #[inline(always)]
     pub fn cut(data: Bytes, dims: &[i64], axis: usize, count: usize) -> Self {
         let length = data.as_ref().len() / count;
+        let filling = Filling::Usual;
         if axis == 0 {
-            return Self { data, count, length, run: length };
+            return Self { data, count, length, run: length, filling };
         }
         let runs = dims[..axis].iter().fold(1, |runs: usize, &dim| runs.wrapping_mul(dim as usize));
-        Self { data, count, length, run: length.checked_div(runs).unwrap_or(0) }
+        Self { data, count, length, run: length.checked_div(runs).unwrap_or(0), filling }
     }
 
     /// Whether the blocks follow one another, as MPI takes them.
@@ -201,10 +204,10 @@ impl Blocks<&mut [u8]> {
     #[inline(always)]
     pub fn write(&mut self, block: usize, start: usize, from: &[u8]) {
         if self.is_contiguous() {
-            return copy_part(self.data, block * self.length + start, from);
+            return self.filling.copy_part(self.data, block * self.length + start, from);
         }
         for (offset, run) in self.runs(block, start..start + from.len()) {
-            copy_part(self.data, run.start, &from[offset..][..run.len()]);
+            self.filling.copy_part(self.data, run.start, &from[offset..][..run.len()]);
         }
     }
 

@@ -8,7 +8,7 @@ use hlolink_contract::{Mpi, Op, as_blocks};
 
 use super::blocks::BlockWork;
 use crate::buffer::Shape;
-use crate::memory::{Writes, copy_part, zero_part};
+use crate::memory::{Filling, Writes};
 use crate::reduce::Combine;
 
 /// The buffers of a collective that has counts.
@@ -22,6 +22,7 @@ pub struct UnevenWork<'a> {
     pub longest: usize,
     /// Whether it is a scatter whose blocks each lie in one piece. All ranks know those alike.
     pub is_scattered_in_one_piece: bool,
+    pub filling: Filling,
 }
 
 /// Where the blocks of a call lie on one rank.
@@ -84,11 +85,12 @@ impl UnevenLayout {
     /// rank's blocks.
     #[inline]
     pub fn work<'a>(&'a self, from: &'a [u8], into: &'a mut [u8]) -> UnevenWork<'a> {
+        let filling = Filling::Usual;
         if let Some(padding) = self.padding {
-            padding.runs(0..padding.length).for_each(|(_, run)| zero_part(into, run));
+            padding.runs(0..padding.length).for_each(|(_, run)| filling.zero_part(into, run));
         }
         let Self { ref sent, ref received, longest, is_scattered_in_one_piece, .. } = *self;
-        UnevenWork { from, into, sent, received, longest, is_scattered_in_one_piece }
+        UnevenWork { from, into, sent, received, longest, is_scattered_in_one_piece, filling }
     }
 }
 
@@ -114,7 +116,7 @@ impl BlockWork for UnevenWork<'_> {
     #[inline]
     fn write(&mut self, block: usize, start: usize, from: &[u8]) {
         for (offset, run) in self.received[block].runs(start..start + from.len()) {
-            copy_part(self.into, run.start, &from[offset..][..run.len()]);
+            self.filling.copy_part(self.into, run.start, &from[offset..][..run.len()]);
         }
     }
 
@@ -135,7 +137,7 @@ impl BlockWork for UnevenWork<'_> {
 
     fn zero(&mut self, part: Range<usize>) {
         for block in self.received {
-            block.runs(part.clone()).for_each(|(_, run)| zero_part(self.into, run));
+            block.runs(part.clone()).for_each(|(_, run)| self.filling.zero_part(self.into, run));
         }
     }
 }

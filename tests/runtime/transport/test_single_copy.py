@@ -185,5 +185,6 @@ def test_a_repeated_message_tries_one_copy(job, allowing):
     op = "%y = mpi.sendrecv %x to %peer from %peer : {t} -> {t}"
     # It is too long for its loan to be withdrawn.
     job.check(*swaps(op, 3 * MIDDLING), env=allowing(ANY))
-    kept = TRIPS - BEFORE_RIVALS - TURN
-    assert len(reads(job)) in [2 * TURN + ranks * kept for ranks in range(3)]
+    # A sender for which it wins gives it another turn, and may then keep it.
+    by_one = [TURN, 2 * TURN, TRIPS - BEFORE_RIVALS]
+    assert len(reads(job)) in [first + second for first in by_one for second in by_one]

@@ -8,9 +8,11 @@ from loops import (
     LONG,
     MIDDLING,
     TRIPS,
+    TRIPS_FOR_FILLINGS,
     TURN,
     moving_collectives,
     numbers,
+    plans_in_log,
     plans_that_ran,
     repeated,
     swaps,
@@ -22,7 +24,8 @@ def tried(ran, rivals):
     end = BEFORE_RIVALS + rivals * TURN
     turns = np.split(ran[:end], range(BEFORE_RIVALS, end, TURN))
     ways = [way for [way] in map(set, turns)]
-    assert len(set(ran[end:])) == 1 and ran[end] in ways
+    [winner], [kept] = set(ran[end : end + TURN]), set(ran[end + TURN :])
+    assert winner in ways and kept in [winner, ways[0]]
     return ways
 
 
@@ -83,6 +86,47 @@ def test_one_rank_alone_may_name_the_default_plan():
 x = jnp.ones({MIDDLING})
 print(sum(int(hlolink.allgather(x, plan=plan).sum()) for _ in range({TRIPS})))"""
     assert succeeded(script("openmpi", 2, text)).split() == [str(2 * MIDDLING * TRIPS)] * 2
+
+
+@needs_single_copy
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_one_rank_may_name_the_default_plan_while_the_others_take_a_rival(ranks):
+    named = BEFORE_RIVALS + 3
+    text = f"""numbers = jnp.arange({MIDDLING})
+for trip in range({TRIPS}):
+    plan = "one-shot" if hlolink.rank() == 1 and trip == {named} else None
+    gathered = hlolink.allgather((numbers + trip) << hlolink.rank(), plan=plan)
+    expected = jnp.concatenate([(numbers + trip) << rank for rank in range({ranks})])
+    assert (gathered.ravel() == expected).all()"""
+    done = script("openmpi", ranks, text, env={"HLOLINK_LOG": "1"})
+    succeeded(done)
+    for rank in range(ranks):
+        ran = plans_in_log(done.stderr, rank)
+        assert ran[named - 1 : named + 2] == ["single-copy", "one-shot", "single-copy"]
+
+
+def test_a_long_result_is_right_however_it_is_filled(job):
+    length = 2 * LONG
+    xs = [numbers(length, rank) for rank in range(2)]
+    t, total = tensor(xs[0]), sum(xs)
+    floats = [(x % 61).astype(np.float32) for x in xs]
+    uneven = np.hstack([xs[0], xs[1][:-5]])
+    counts = [length, length - 5]
+    cases = [
+        *moving_collectives(2, length=length),
+        (
+            f"%y = mpi.gather %x {{counts = {counts}}} : {t} -> {tensor(uneven)}",
+            xs,
+            [uneven, 0 * uneven],
+        ),
+        (f"%y = mpi.reduce sum %x : {tensor(floats[0])}", floats, [sum(floats), 0 * floats[0]]),
+        (
+            f"%own = stablehlo.add %x, %x : {t}\n%y = mpi.reduce sum %own : {t}",
+            xs,
+            [2 * total, 0 * total],
+        ),
+    ]
+    job.check(*repeated(cases, [TRIPS_FOR_FILLINGS] * len(cases)))
 
 
 def test_a_trial_makes_no_send_wait_for_its_receive(job):

@@ -9,7 +9,7 @@ use super::parcel::Letter;
 use super::wanted::Wanted;
 use crate::comm::trials::Trials;
 use crate::hash::{hash, mix};
-use crate::memory::{Writes, bypasses_cache};
+use crate::memory::{Filling, Writes};
 
 #[derive(Clone, Copy, Default)]
 pub struct Manner {
@@ -69,7 +69,7 @@ impl Manner {
 /// line back from there. A longer one's second copy bypasses the cache, which the kernel's does not.
 /// Unlike a collective's, this rule suits AMD's processors too.
 fn is_usually_lent(bytes: usize) -> bool {
-    bytes >= 1 << 20 && !bypasses_cache(bytes)
+    bytes >= 1 << 20 && !Filling::Usual.bypasses_cache(bytes)
 }
 
 /// Whether a call sends to one rank, and receives from no other. It is then idle while that rank only receives.

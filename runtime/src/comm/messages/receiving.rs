@@ -14,7 +14,7 @@ use super::post::DATA_TAG;
 use super::wanted::{Arrival, ToDevice, Wanted};
 use crate::device::{CHUNK, Held, upload_in_chunks};
 use crate::error::{Error, Result};
-use crate::memory::copy_part;
+use crate::memory::Filling;
 use crate::mpi::Comm;
 use crate::transport::shared::{Part, REMEDY, SecondHalf};
 
@@ -254,7 +254,7 @@ impl<'r, 'a> Receiving<'r, 'a> {
         let may_invite = self.accepts_help && matches!(stream.target, Target::Wanted(_));
         match (part, stream.second_half.take()) {
             (Part::Bytes(bytes), None) => {
-                copy_part(self.bytes(&mut stream.target), stream.filled, bytes);
+                Filling::Usual.copy_part(self.bytes(&mut stream.target), stream.filled, bytes);
                 Ok(stream.filled + bytes.len())
             }
             (Part::Bytes(answer), Some(second_half)) => {

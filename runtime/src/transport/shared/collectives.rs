@@ -22,6 +22,9 @@ const MOST_ONE_WAY: usize = 4 << 10;
 /// From here on, sparing a copy can be worth a system call and a second wait.
 const LEAST_SINGLE_COPY: usize = 32 << 10;
 
+/// Shorter blocks have no trials.
+pub const LEAST_TRIED: usize = LEAST_SINGLE_COPY;
+
 /// Where all ranks send and receive, two copies win again from here on. The second then bypasses the cache
 /// on any processor.
 const MOST_SINGLE_COPY_AMONG_ALL: usize = 4 << 20;
@@ -96,7 +99,7 @@ pub fn rivals(
 ) -> &'static [OnNode] {
     use Collective::{Allgather, Alltoall, Bcast, Gather, Reduce, Scan, Scatter};
 
-    if bytes < LEAST_SINGLE_COPY {
+    if bytes < LEAST_TRIED {
         return &[];
     }
     let only_moves =
@@ -141,7 +144,8 @@ pub fn run(mut exchange: Exchange<'_>, algorithm: OnNode, work: &mut Work<'_>) -
         Collective::Scatter { root } if copies_once => {
             let (rank, _) = exchange.place();
             let own = rank * work.from.length..(rank + 1) * work.from.length;
-            single_copy::scatter(exchange, (work.from.data, own), work.into.data, root)
+            let into = (&mut *work.into.data, work.into.filling);
+            single_copy::scatter(exchange, (work.from.data, own), into, root)
         }
         Collective::Allgather | Collective::Alltoall if copies_once => {
             single_copy::among_all(exchange, work)
@@ -167,7 +171,8 @@ pub fn run_uneven(
     {
         let (rank, _) = exchange.place();
         let Block { start, length, .. } = work.sent[rank];
-        return single_copy::scatter(exchange, (work.from, start..start + length), work.into, root);
+        let into = (&mut *work.into, work.filling);
+        return single_copy::scatter(exchange, (work.from, start..start + length), into, root);
     }
     exchange_blocks(exchange, work)
 }

@@ -15,7 +15,7 @@ mod setup;
 mod single_copy;
 mod wait;
 
-pub use collectives::{Layout, choose, rivals, run, run_uneven};
+pub use collectives::{LEAST_TRIED, Layout, choose, rivals, run, run_uneven};
 pub use links::{Link, Links, MOST_BUFFERED, MOST_IN_PARCEL, Part};
 pub use loans::SecondHalf;
 pub use reductions::one_shot_of_all;

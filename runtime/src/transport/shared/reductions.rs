@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::segment::{Exchange, Round};
 use crate::buffer::Frame;
 use crate::error::Result;
-use crate::memory::{LINE, bypasses_cache, copy_part};
+use crate::memory::LINE;
 use crate::reduce::{self, Combine, Merge};
 use crate::transport::blocks::{BlockWork, Work, even_parts, parts};
 use crate::transport::request::Request;
@@ -42,14 +42,15 @@ impl Work<'_> {
     fn merge(&mut self, part: Range<usize>, theirs: &[u8], merge: Merge) {
         const PIECE: usize = 4 << 10;
         let (own, result) = (&self.from.data[part.clone()], &mut *self.into.data);
-        if !bypasses_cache(result.len()) {
+        let filling = self.into.filling;
+        if !filling.bypasses_cache(result.len()) {
             return merge(&mut result[part], own, theirs);
         }
         let mut merged = [0; PIECE];
         for piece in parts(part.len(), PIECE) {
             let (start, merged) = (part.start + piece.start, &mut merged[..piece.len()]);
             merge(merged, &own[piece.clone()], &theirs[piece]);
-            copy_part(result, start, merged);
+            filling.copy_part(result, start, merged);
         }
     }
 }

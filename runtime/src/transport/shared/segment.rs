@@ -225,6 +225,12 @@ impl Exchange<'_> {
     #[cold]
     fn disagreement(&mut self, peer: usize) -> Result<Error> {
         let (rank, size) = self.place();
+        let usual = self.request.usual_signature.unwrap_or(self.request.signature()).to_ne_bytes();
+        let mut peers = self.peers();
+        let round = self.say(&usual)?;
+        if peers.all(|other| round.of(other) == usual) {
+            return Ok(Error::RivalRefused);
+        }
         let mut own = self.request.describe().to_bytes();
         let round = self.say(&own.len().to_ne_bytes())?;
         let length_of = |other| match other == rank {

@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use super::remote::{REMEDY, Remote};
 use super::segment::{Exchange, Round};
 use crate::error::{Error, Result};
-use crate::memory::copy_part;
+use crate::memory::Filling;
 use crate::transport::blocks::{BlockWork, Work};
 
 /// What the ranks of a bcast tell one another.
@@ -66,13 +66,13 @@ pub fn gather(mut exchange: Exchange<'_>, work: &mut Work<'_>, root: usize) -> R
 pub fn scatter(
     mut exchange: Exchange<'_>,
     (from, own): (&[u8], Range<usize>),
-    into: &mut [u8],
+    (into, filling): (&mut [u8], Filling),
     root: usize,
 ) -> Result<()> {
     let (rank, _) = exchange.place();
     let offers = offer(&mut exchange, Remote::of(from))?;
     let copied = if rank == root {
-        copy_part(into, 0, &from[own]);
+        filling.copy_part(into, 0, &from[own]);
         Ok(())
     } else {
         offer_of::<Remote>(&offers, root).read(own.start, &mut into[..own.len()])
