@@ -4,8 +4,8 @@ An operand either stays as it is from trip to trip, or is fresh: each trip compu
 real program, and that counts in both times. `line_ns` is the cores' distance during a row: the time
 in which they swap a cache line.
 
-`local_us` is the same loop with a local copy in place of the op, for the ops that only move data to
-another buffer. `if_local` is peer_us / (local_us + line_ns / 1000): about the best ratio in reach.
+`local_us` is the same loop with a local copy in place of the op, for the ops whose work is mostly
+such a copy. `if_local` is peer_us / (local_us + line_ns / 1000): about the best ratio in reach.
 
 usage: ops.py [--fresh] [OP...]
 """
@@ -68,7 +68,7 @@ FRESH = """%whole = stablehlo.divide %trip, %trips : tensor<i32>
 LOCAL_COPY = Path(__file__).parent / "kernels/local_copy.c"
 DECLARE_LOCAL = f"kernel.source @local_copy {{file = {json.dumps(str(LOCAL_COPY))}}}\n"
 CALL_LOCAL = "%y = kernel.call @local_copy(%data) {{side_effect, uninitialized}} : ({0}) -> {1}"
-MOVERS = {"allgather", "gather", "scatter", "alltoall", "send+recv", "sendrecv"}
+WITH_LOCAL = {"reduce", "allgather", "gather", "scatter", "alltoall", "send+recv", "sendrecv"}
 CASES = {
     "allreduce": Case(
         "%y = mpi.allreduce sum %data : {0}", lambda x: mpi4jax.allreduce(x, MPI.SUM), np.add
@@ -146,12 +146,12 @@ def compare(name: str, size: int, is_fresh: bool) -> Row:
     theirs = harness.jax_loop(case.theirs, data, chained=False, is_fresh=is_fresh)
     wrong = harness.count_wrong([ours], 3, expected)
     loops = {"peer": theirs, "ours": ours, "line": native.floor(8)}
-    if name in MOVERS:
+    if name in WITH_LOCAL:
         loops["local"] = loop_of(CALL_LOCAL, DECLARE_LOCAL)
     us = dict(zip(loops, harness.microseconds(list(loops.values())), strict=True))
     ratio = us["peer"] / us["ours"]
     cells = [name, size, us["peer"], us["ours"], ratio, wrong, round(1000 * us["line"])]
-    if name not in MOVERS:
+    if name not in WITH_LOCAL:
         show(*cells)
         return Row(ratio, wrong)
     if_local = us["peer"] / (us["local"] + us["line"])
@@ -162,7 +162,7 @@ def compare(name: str, size: int, is_fresh: bool) -> Row:
 def show_means(name: str, rows: list[Row]) -> None:
     mean = statistics.geometric_mean
     cells = {"op": name, "bytes": f"mean of {len(rows)}", "ratio": mean(row.ratio for row in rows)}
-    if name in MOVERS:
+    if name in WITH_LOCAL:
         cells["if_local"] = mean(row.if_local for row in rows)
     show(*(cells.get(column, "") for column in COLUMNS))
 
