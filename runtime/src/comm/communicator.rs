@@ -16,8 +16,8 @@ use crate::memory::Filling;
 use crate::mpi::Comm;
 use crate::pairing::{Monitored, Names, Stamp, Thread};
 use crate::settings::Settings;
-use crate::transport::shared::{self, Nodes, Segment};
-use crate::transport::{self, BlockWork, Request, Route, UnevenWork, Work};
+use crate::transport::shared::{self, Exchange, Nodes, Segment};
+use crate::transport::{self, BlockWork, OnNode, Request, Route, UnevenWork, Work};
 
 pub struct Communicator {
     pub(super) settings: &'static Settings,
@@ -53,6 +53,7 @@ pub trait Routed: BlockWork {
     /// Whether each block lies in one piece, on every rank.
     fn lies_alike_in_one_piece(&self) -> bool;
     fn set_filling(&mut self, filling: Filling);
+    fn run_on_node(&mut self, exchange: Exchange<'_>, algorithm: OnNode) -> Result<()>;
     fn run_by_route(
         &mut self,
         communicator: &mut Communicator,
@@ -68,6 +69,10 @@ impl Routed for Work<'_> {
 
     fn set_filling(&mut self, filling: Filling) {
         self.into.filling = filling;
+    }
+
+    fn run_on_node(&mut self, exchange: Exchange<'_>, algorithm: OnNode) -> Result<()> {
+        shared::run(exchange, algorithm, self)
     }
 
     #[inline]
@@ -88,6 +93,10 @@ impl Routed for UnevenWork<'_> {
 
     fn set_filling(&mut self, filling: Filling) {
         self.filling = filling;
+    }
+
+    fn run_on_node(&mut self, exchange: Exchange<'_>, algorithm: OnNode) -> Result<()> {
+        shared::run_uneven(exchange, algorithm, self)
     }
 
     #[inline]

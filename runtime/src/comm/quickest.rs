@@ -10,8 +10,23 @@ use super::planner::Rivals;
 use super::trials::Trials;
 use crate::error::{Error, Result};
 use crate::hash::mix;
-use crate::memory::Filling;
+use crate::memory::Filling::{self, Opposite, Usual};
+use crate::transport::shared::Purpose;
 use crate::transport::{OnNode, Request, Route};
+
+/// The ranks may share a cache, and then it can be best if only some of them bypass it.
+const RIVAL_FILLINGS: [Fillings; 3] = [
+    Fillings { of_data: Opposite, of_zeros: Usual },
+    Fillings { of_data: Usual, of_zeros: Opposite },
+    Fillings { of_data: Opposite, of_zeros: Opposite },
+];
+
+/// For the ranks that get data, and for those that only get zeros.
+#[derive(Clone, Copy)]
+struct Fillings {
+    of_data: Filling,
+    of_zeros: Filling,
+}
 
 pub struct CollectiveTrials {
     algorithms: Trials,
@@ -36,23 +51,27 @@ impl Communicator {
         let Some(Route::Shared(usual)) = request.route else {
             return work.run_by_route(self, request);
         };
-        let (signature, bytes) = (request.signature(), work.block_bytes());
-        let kind = mix(signature, bytes as u64);
+        let bytes = work.block_bytes();
+        let kind = mix(request.signature(), bytes as u64);
         work.set_filling(self.quickest_filling(kind, request, bytes));
-        let rivals = self.planner.rivals(request, bytes, work.lies_alike_in_one_piece())?;
-        if let Some(rivals) = rivals
-            && let Some(rival) = self.quickest_rival(kind, request, rivals)?
-        {
-            (request.route, request.usual_signature) =
-                (Some(Route::Shared(rival)), Some(signature));
+        let rival = match self.planner.rivals(request, bytes, work.lies_alike_in_one_piece())? {
+            Some(rivals) => self.quickest_rival(kind, request, rivals)?,
+            None => None,
+        };
+        let segment = self.segment.as_mut().expect("the ranks are on one node");
+        let (purpose, algorithm) = match rival {
+            Some(rival) => (Purpose::Rival(rival), rival),
+            None => (Purpose::Call, usual),
+        };
+        match work.run_on_node(segment.begin_for(purpose, request, self.thread), algorithm) {
+            Err(Error::RivalRefused) => {
+                work.run_on_node(segment.begin(request, self.thread), usual)
+            }
+            outcome => {
+                request.route = Some(Route::Shared(algorithm));
+                outcome
+            }
         }
-        let outcome = work.run_by_route(self, request);
-        request.usual_signature = None;
-        if let Err(Error::RivalRefused) = outcome {
-            request.route = Some(Route::Shared(usual));
-            return work.run_by_route(self, request);
-        }
-        outcome
     }
 
     /// Ranks that make the same calls hold their trials at the same ones, and so know the same winner.
@@ -64,7 +83,7 @@ impl Communicator {
     ) -> Result<Option<OnNode>> {
         let segment = self.segment.as_mut().expect("the ranks are on one node");
         let agree = |is_for| {
-            let mut exchange = segment.begin(request, self.thread);
+            let mut exchange = segment.begin_for(Purpose::Vote, request, self.thread);
             exchange.first_against(is_for && are_allowed).map(|dissenter| dissenter.is_none())
         };
         let rival = self.trials.algorithms.rival_for(kind, algorithms, Instant::now, agree)?;
@@ -73,23 +92,19 @@ impl Communicator {
 
     /// No peer sees how a rank fills its result, so each decides alone.
     fn quickest_filling(&mut self, kind: u64, request: &Request<'_>, bytes: usize) -> Filling {
-        use Filling::{Opposite, Usual};
-
         let (rank, size) = self.place();
         let [_, received] = request.call.op.blocks(size);
         if !Filling::IN_DOUBT.contains(&bytes.saturating_mul(received)) {
             return Usual;
         }
-        // The ranks share a cache, so it may be best if only the root bypasses it, or only the ranks that get zeros.
-        let rivals: &[_] = if (0..size).all(|rank| request.receives(rank)) {
-            &[Opposite]
-        } else if request.receives(rank) {
-            &[Opposite, Usual, Opposite]
-        } else {
-            &[Usual, Opposite, Opposite]
-        };
+        let has_zeros = (0..size).any(|rank| !request.receives(rank));
+        let rivals = if has_zeros { &RIVAL_FILLINGS } else { &RIVAL_FILLINGS[..1] };
         let alone = Ok::<_, Infallible>;
         let Ok(rival) = self.trials.fillings.rival_for(kind, rivals, Instant::now, alone);
-        rival.unwrap_or(Usual)
+        match rival {
+            None => Usual,
+            Some(Fillings { of_data, .. }) if request.receives(rank) => of_data,
+            Some(Fillings { of_zeros, .. }) => of_zeros,
+        }
     }
 }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 /// The calls before a kind's first trial, as a rule, and from one trial to the next.
 const FIRST: usize = 16;
 const EVERY: usize = 1024;
-/// By this call, a first trial of up to four rivals has ended.
+/// By this call a first trial has ended, with turns for the usual way, up to four rivals, and the winner.
 const AFTER_FIRST: usize = FIRST + 6 * TRIPS;
 /// A trial makes so many calls in each way. The first few only fill the caches.
 const TRIPS: usize = 8;

@@ -27,8 +27,6 @@ pub struct Request<'a> {
     fused: Option<(&'a [Buffer<'a>], u64)>,
     /// Once it is chosen.
     pub route: Option<Route>,
-    /// Its signature with the usual route, while it has one that a trial chose.
-    pub usual_signature: Option<u64>,
     /// Whether it stands for a call on device buffers as a whole.
     pub is_on_device: bool,
 }
@@ -36,16 +34,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     #[inline]
     pub fn new(collective: Collective, call: &'a Mpi<'a>, site: &'a str) -> Self {
-        Self {
-            collective,
-            call,
-            site,
-            shape: None,
-            fused: None,
-            route: None,
-            usual_signature: None,
-            is_on_device: false,
-        }
+        Self { collective, call, site, shape: None, fused: None, route: None, is_on_device: false }
     }
 
     /// The same call on a tensor of this type.

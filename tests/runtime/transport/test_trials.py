@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from jobs import needs_single_copy, script, succeeded, tensor
+from jobs import failed, needs_single_copy, script, succeeded, tensor
 from loops import (
     BEFORE_RIVALS,
     LONG,
@@ -103,6 +103,29 @@ for trip in range({TRIPS}):
     for rank in range(ranks):
         ran = plans_in_log(done.stderr, rank)
         assert ran[named - 1 : named + 2] == ["single-copy", "one-shot", "single-copy"]
+
+
+@needs_single_copy
+def test_a_named_plan_does_not_pass_for_the_same_one_in_a_trial():
+    """That rank would leave the call out of its count, and then vote at other calls than the rest."""
+    named = BEFORE_RIVALS + 3
+    text = f"""for trip in range({TRIPS}):
+    plan = "one-shot" if hlolink.rank() == 1 and trip == {named} else None
+    hlolink.bcast(jnp.ones({MIDDLING}), plan=plan).block_until_ready()
+    print(f"made {{trip}};", flush=True)"""
+    done = script("openmpi", 3, text)
+    errors = failed(done)
+    assert "(plan one-shot)" in errors and "(plan single-copy)" in errors
+    assert f"made {named - 1};" in done.stdout and f"made {named};" not in done.stdout
+
+
+def test_a_mismatch_in_a_trial_names_the_call_that_differs():
+    text = f"""for trip in range({TRIPS}):
+    odd_rank = hlolink.rank() if trip == {BEFORE_RIVALS + 3} else None
+    x = jnp.ones({MIDDLING} + (odd_rank == 2))
+    hlolink.allgather(x, plan="one-shot" if odd_rank == 1 else None).block_until_ready()"""
+    errors = failed(script("openmpi", 3, text))
+    assert str(MIDDLING + 1) in errors and "single-copy" not in errors
 
 
 def test_a_long_result_is_right_however_it_is_filled(job):

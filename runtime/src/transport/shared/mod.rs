@@ -21,6 +21,6 @@ pub use loans::SecondHalf;
 pub use reductions::one_shot_of_all;
 pub use region::CAPACITY;
 pub use remote::REMEDY;
-pub use segment::{Exchange, Segment};
+pub use segment::{Exchange, Purpose, Segment};
 pub use setup::{Nodes, open, open_links};
 pub use wait::Waiter;

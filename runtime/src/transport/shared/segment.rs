@@ -6,12 +6,13 @@ use super::protocol;
 use super::region::{Area, CAPACITY, INLINE, Region, Slot};
 use super::wait::Waiter;
 use crate::error::{Error, Result};
+use crate::hash::mix;
 use crate::memory::{LINE, Writes, give_up_lines, pause_before_first_look, prefetch_to_write};
 use crate::pairing::{Crossings, Description, Stamp, Thread};
 use crate::text;
 use crate::transport::blocks::parts;
 use crate::transport::request::Request;
-use crate::transport::route::{OnNode, Route};
+use crate::transport::route::OnNode;
 
 /// Data this long has left its core's cache before it is sent.
 const UNCACHED: usize = 4 << 20;
@@ -30,7 +31,19 @@ pub struct Segment {
 pub struct Exchange<'a> {
     segment: &'a mut Segment,
     pub request: &'a Request<'a>,
+    purpose: Purpose,
     stamp: Stamp,
+}
+
+/// What a call's rounds are for. Each has a stamp of its own, so no rank takes a vote for data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The call, by its request's route.
+    Call,
+    /// The call, by an algorithm that a trial has put in that route's place.
+    Rival(OnNode),
+    /// A question of a trial.
+    Vote,
 }
 
 /// What every rank published in a round.
@@ -58,7 +71,18 @@ impl Segment {
 
     #[inline]
     pub fn begin<'a>(&'a mut self, request: &'a Request<'a>, thread: Thread) -> Exchange<'a> {
-        Exchange { stamp: Stamp::new(request.signature(), thread), segment: self, request }
+        self.begin_for(Purpose::Call, request, thread)
+    }
+
+    #[inline(always)]
+    pub fn begin_for<'a>(
+        &'a mut self,
+        purpose: Purpose,
+        request: &'a Request<'a>,
+        thread: Thread,
+    ) -> Exchange<'a> {
+        let stamp = Stamp::new(purpose.signature_of(request), thread);
+        Exchange { segment: self, request, purpose, stamp }
     }
 
     /// Tells the peers why. The first of them to fail may end the job before this rank can print that.
@@ -92,14 +116,9 @@ impl Segment {
         std::ptr::slice_from_raw_parts_mut(start, length)
     }
 
-    /// Runs a round, and gives the first rank that makes another call.
+    /// Runs a round, and tells whether all ranks make the same call.
     #[inline]
-    fn round(
-        &mut self,
-        stamp: Stamp,
-        length: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Option<usize>> {
+    fn round(&mut self, stamp: Stamp, length: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool> {
         self.round += 1;
         let own = self.slot(self.rank);
         // SAFETY: every rank has published the round before, so no other still reads these bytes. If
@@ -108,7 +127,7 @@ impl Segment {
         own.flags.publish(self.round, stamp.0);
         pause_before_first_look();
 
-        let mut dissenter = None;
+        let mut all_agree = true;
         let rank = self.rank;
         for peer in (0..self.size()).filter(|&peer| peer != rank) {
             let slot = self.slot(peer);
@@ -126,7 +145,7 @@ impl Segment {
             if theirs.is_same_call(stamp) {
                 self.crossings.meet(peer as u64, stamp.thread(), theirs.thread())?;
             } else {
-                dissenter = dissenter.or(Some(peer));
+                all_agree = false;
             }
         }
         // What this rank writes next is its own again. Taking those lines now hides half of a hand-over.
@@ -139,7 +158,18 @@ impl Segment {
         prefetch_to_write(
             std::ptr::from_ref(&self.area(self.rank).slots[protocol::slot(self.round + 1)]).cast(),
         );
-        Ok(dissenter)
+        Ok(all_agree)
+    }
+}
+
+impl Purpose {
+    #[inline(always)]
+    fn signature_of(self, request: &Request<'_>) -> u64 {
+        match self {
+            Self::Call => request.signature(),
+            Self::Vote => mix(request.signature(), 1),
+            Self::Rival(algorithm) => mix(request.signature(), 2 + algorithm as u64),
+        }
     }
 }
 
@@ -163,9 +193,10 @@ impl Exchange<'_> {
     /// How a rank is to fill its slot.
     #[inline]
     pub fn writes(&self) -> Writes {
-        match self.request.route {
-            Some(Route::Shared(OnNode::PastCache)) => Writes::PastCache,
-            _ => Writes::ToCache,
+        if self.purpose == Purpose::Rival(OnNode::PastCache) {
+            Writes::PastCache
+        } else {
+            Writes::ToCache
         }
     }
 
@@ -188,8 +219,8 @@ impl Exchange<'_> {
     #[inline]
     pub fn round(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Round<'_>> {
         match self.segment.round(self.stamp, length, fill)? {
-            None => Ok(Round { segment: self.segment, length }),
-            Some(peer) => Err(self.disagreement(peer).unwrap_or_else(|error| error)),
+            true => Ok(Round { segment: self.segment, length }),
+            false => Err(self.disagreement().unwrap_or_else(|error| error)),
         }
     }
 
@@ -221,16 +252,20 @@ impl Exchange<'_> {
         })
     }
 
-    /// Every rank has seen some other call, so all of them meet in more rounds to describe theirs.
+    /// Every rank has seen some other call, so all of them meet in more rounds to describe theirs, unless
+    /// the calls differ only in a trial's rival.
     #[cold]
-    fn disagreement(&mut self, peer: usize) -> Result<Error> {
+    fn disagreement(&mut self) -> Result<Error> {
         let (rank, size) = self.place();
-        let usual = self.request.usual_signature.unwrap_or(self.request.signature()).to_ne_bytes();
-        let mut peers = self.peers();
-        let round = self.say(&usual)?;
-        if peers.all(|other| round.of(other) == usual) {
+        let without_rival = match self.purpose {
+            Purpose::Call | Purpose::Rival(_) => Purpose::Call,
+            Purpose::Vote => Purpose::Vote,
+        };
+        let signature = without_rival.signature_of(self.request).to_ne_bytes();
+        let round = self.say(&signature)?;
+        let Some(peer) = (0..size).find(|&peer| peer != rank && round.of(peer) != signature) else {
             return Ok(Error::RivalRefused);
-        }
+        };
         let mut own = self.request.describe().to_bytes();
         let round = self.say(&own.len().to_ne_bytes())?;
         let length_of = |other| match other == rank {
