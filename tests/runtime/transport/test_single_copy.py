@@ -41,7 +41,6 @@ long process_vm_writev(int process, struct iovec *near, long n, struct iovec *fa
   return syscall(SYS_process_vm_writev, process, near, n, far, m, flags);
 }"""
 ANY = 1 << 40
-IS_INTEL = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
 
 pytestmark = needs_single_copy
 
@@ -136,20 +135,6 @@ else:
     done = script("openmpi", 2, text, env=allowing(ANY))
     succeeded(done)
     assert re.findall(r"read (\d+) bytes", done.stderr) == [str(4 * LONG)]
-
-
-@pytest.mark.skipif(not IS_INTEL, reason="on other makers' processors these are copied twice")
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_blocks_among_all_ranks(job, allowing, ranks):
-    xs = [numbers(ranks * LONG, rank) for rank in range(ranks)]
-    blocks = [np.split(x, ranks) for x in xs]
-    whole, part = tensor(xs[0]), tensor(blocks[0][0])
-    body = f"""%y0 = mpi.alltoall %x0 : {whole} -> {whole}
-        %y1 = mpi.allgather %x1 : {part} -> {whole}"""
-    gathered = np.hstack([own[0] for own in blocks])
-    expected = [[np.hstack([own[rank] for own in blocks]), gathered] for rank in range(ranks)]
-    job.check(body, [[x, x[:LONG]] for x in xs], expected, env=allowing(ANY))
-    assert reads(job) == [LONG] * 2 * ranks * (ranks - 1)
 
 
 @pytest.mark.parametrize("counts", [[2**21, 2**21 + 5], [20_000, 0, 9000]])

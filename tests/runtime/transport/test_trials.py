@@ -81,11 +81,12 @@ def test_a_named_plan_has_no_trial(job):
     assert set(ran_by_op(job, moving_collectives(2, 'plan = "one-shot"')).flat) == {"one-shot"}
 
 
-def test_one_rank_alone_may_name_the_default_plan():
+@pytest.mark.parametrize("length", [MIDDLING, LONG])
+def test_one_rank_alone_may_name_the_default_plan(length):
     text = f"""plan = "one-shot" if hlolink.rank() == 0 else None
-x = jnp.ones({MIDDLING})
+x = jnp.ones({length})
 print(sum(int(hlolink.allgather(x, plan=plan).sum()) for _ in range({TRIPS})))"""
-    assert succeeded(script("openmpi", 2, text)).split() == [str(2 * MIDDLING * TRIPS)] * 2
+    assert succeeded(script("openmpi", 2, text)).split() == [str(2 * length * TRIPS)] * 2
 
 
 @needs_single_copy

@@ -25,10 +25,6 @@ const LEAST_SINGLE_COPY: usize = 32 << 10;
 /// Shorter blocks have no trials.
 pub const LEAST_TRIED: usize = LEAST_SINGLE_COPY;
 
-/// Where all ranks send and receive, two copies win again from here on. The second then bypasses the cache
-/// on any processor.
-const MOST_SINGLE_COPY_AMONG_ALL: usize = 4 << 20;
-
 /// What all ranks of a communicator know about where they are.
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -54,9 +50,6 @@ impl Layout {
 pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguous: bool) -> Route {
     let is_long_for_one_shot = layout.ranks > 2 && bytes * (layout.ranks - 1) > MOST_ONE_SHOT_READ;
     let can_copy_once = is_contiguous && layout.can_copy_once;
-    let once_if = |pays: bool| {
-        Route::Shared(if pays && can_copy_once { OnNode::SingleCopy } else { OnNode::OneShot })
-    };
     match collective {
         Collective::Allreduce { .. } | Collective::Reduce { .. } => {
             Route::Shared(if is_long_for_one_shot { OnNode::TwoShot } else { OnNode::OneShot })
@@ -69,7 +62,8 @@ pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguou
             }
         }
         Collective::Bcast { .. } | Collective::Scatter { .. } if layout.ranks <= 2 => {
-            once_if(bytes >= layout.least_uncached)
+            let copies_once = bytes >= layout.least_uncached && can_copy_once;
+            Route::Shared(if copies_once { OnNode::SingleCopy } else { OnNode::OneShot })
         }
         // One copy gains little, since the other rank is busy filling its own result with zeros.
         Collective::Gather { .. } if layout.ranks <= 2 => Route::Shared(OnNode::OneShot),
@@ -82,9 +76,8 @@ pub fn choose(collective: Collective, layout: Layout, bytes: usize, is_contiguou
                 Route::Mpi
             }
         }
-        Collective::Allgather | Collective::Alltoall => {
-            once_if((layout.least_uncached..MOST_SINGLE_COPY_AMONG_ALL).contains(&bytes))
-        }
+        // A program may name `one-shot` on only some ranks, so only a trial has these copy once.
+        Collective::Allgather | Collective::Alltoall => Route::Shared(OnNode::OneShot),
         Collective::ReduceScatter { .. } | Collective::Barrier => Route::Shared(OnNode::OneShot),
     }
 }
