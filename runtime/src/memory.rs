@@ -55,7 +55,7 @@ pub enum Filling {
 
 impl Filling {
     /// The lengths of results for which either may be quicker. That depends on what else is in the cache.
-    pub const IN_DOUBT: Range<usize> = 2 << 20..16 << 20;
+    pub const IN_DOUBT: Range<usize> = 2 << 20..128 << 20;
 
     #[inline(always)]
     pub fn bypasses_cache(self, bytes: usize) -> bool {
