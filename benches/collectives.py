@@ -42,14 +42,15 @@ def bcast(size: int) -> Contest:
 
 
 def allgather(size: int) -> Contest:
-    data, result = operand(WORLD.rank, size), np.vstack([operand(r, size) for r in range(RANKS)])
+    data = jax.device_put(operand(WORLD.rank, size))
+    result = np.vstack([operand(rank, size) for rank in range(RANKS)])
     body = f"%y = mpi.allgather %data : {tensor(data)} -> {tensor(result)}"
     theirs = harness.jax_loop(lambda x: mpi4jax.allgather(x[0]), data, chained=False)
     return theirs, harness.hlolink_loop(body, data, result), result
 
 
 def alltoall(size: int) -> Contest:
-    data = operand(WORLD.rank, size, RANKS)
+    data = jax.device_put(operand(WORLD.rank, size, RANKS))
     result = np.stack([operand(rank, size, RANKS)[WORLD.rank] for rank in range(RANKS)])
     body = f"%y = mpi.alltoall %data : {tensor(data)} -> {tensor(data)}"
     theirs = harness.jax_loop(mpi4jax.alltoall, data, chained=False)

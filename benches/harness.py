@@ -29,6 +29,9 @@ REST_SECONDS = 0.0
 ELEMENTS = {"bool": "i1", "int32": "i32", "float32": "f32"}
 
 Floats = NDArray[np.float32]
+# Contenders share one that is already on the device. Copies of their own could lie on pages of
+# different sizes, which changes the time of a single copy up to threefold.
+Operand = Floats | jax.Array
 # Makes so many trips on the data that it was built with, and returns the last trip's result.
 Loop = Callable[[int], Any]
 
@@ -53,11 +56,11 @@ def load_runtime() -> None:
     jaxlib_host.register(ctypes.CDLL(str(ROOT / "target/release/libhlolink_runtime.so")))
 
 
-def tensor(array: NDArray[Any]) -> str:
+def tensor(array: NDArray[Any] | jax.Array) -> str:
     return f"tensor<{''.join(f'{dim}x' for dim in array.shape)}{ELEMENTS[array.dtype.name]}>"
 
 
-def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Floats) -> Loop:
+def on(run: Callable[[jax.Array, jax.Array], jax.Array], data: Operand) -> Loop:
     placed = jax.device_put(data)
     return lambda trips: run(jax.device_put(np.int32(trips)), placed).block_until_ready()
 
@@ -72,7 +75,7 @@ def lower(source: str) -> str:
     return subprocess.check_output(["hlolink-opt", "--hlolink-lower"], input=source, text=True)
 
 
-def hlolink_loop(body: str, data: Floats, result: Floats | None = None, prelude: str = "") -> Loop:
+def hlolink_loop(body: str, data: Operand, result: Floats | None = None, prelude: str = "") -> Loop:
     """`body` is MLIR that makes %y: like `result` from %data, or else like %data from %last."""
     first, like = ("%data", data) if result is None else ("%blank", result)
     executable = compile_module(
@@ -83,7 +86,7 @@ def hlolink_loop(body: str, data: Floats, result: Floats | None = None, prelude:
 
 def jax_loop(
     body: Callable[[jax.Array], jax.Array],
-    data: Floats,
+    data: Operand,
     chained: bool = True,
     is_fresh: bool = False,
 ) -> Loop:

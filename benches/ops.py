@@ -134,7 +134,7 @@ def compare(name: str, size: int, is_fresh: bool) -> Row:
     case = CASES[name]
     pattern = np.arange(size // 4 * (1 + case.is_cut), dtype=np.float32) % 251 + 1
     operands = [pattern.reshape(-1, size // 4) * np.float32(1 << rank) for rank in range(2)]
-    data, expected = operands[RANK], case.expected(*operands)
+    data, expected = jax.device_put(operands[RANK]), case.expected(*operands)
 
     def loop_of(op: str, prelude: str = "") -> Loop:
         body = op.format(tensor(data), tensor(expected))
