@@ -8,7 +8,7 @@ use super::context::Context;
 use super::device_routes::{self, DeviceRoutes};
 use super::layouts::Layouts;
 use super::planner::Planner;
-use super::quickest::CollectiveTrials;
+use super::trials::CollectiveTrials;
 use crate::device;
 use crate::error::{Error, Result};
 use crate::hash::hash;

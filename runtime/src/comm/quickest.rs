@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use super::communicator::{Communicator, Routed};
 use super::planner::Rivals;
-use super::trials::Trials;
 use crate::error::{Error, Result};
 use crate::hash::mix;
 use crate::memory::Filling::{self, Opposite, Usual};
@@ -26,18 +25,6 @@ const RIVAL_FILLINGS: [Fillings; 3] = [
 struct Fillings {
     of_data: Filling,
     of_zeros: Filling,
-}
-
-pub struct CollectiveTrials {
-    algorithms: Trials,
-    /// Each of these follows a trial of the algorithms, and so runs with its winner.
-    fillings: Trials,
-}
-
-impl Default for CollectiveTrials {
-    fn default() -> Self {
-        Self { algorithms: Trials::default(), fillings: Trials::later() }
-    }
 }
 
 impl Communicator {

@@ -45,7 +45,7 @@ impl Default for Trials {
 
 impl Trials {
     /// For a second choice about the same calls, whose trials must not overlap those of the first.
-    pub fn later() -> Self {
+    fn later() -> Self {
         Self { first: AFTER_FIRST, ..Self::default() }
     }
 
@@ -66,6 +66,19 @@ impl Trials {
         let kind = self.kinds.entry(kind).or_default();
         let way = kind.next_way(self.first, rivals.len(), now, agree)?;
         Ok(way.checked_sub(1).and_then(|index| rivals.get(index).copied()))
+    }
+}
+
+/// Those of one communicator's collectives.
+pub struct CollectiveTrials {
+    pub algorithms: Trials,
+    /// Each of these follows a trial of the algorithms, and so runs with its winner.
+    pub fillings: Trials,
+}
+
+impl Default for CollectiveTrials {
+    fn default() -> Self {
+        Self { algorithms: Trials::default(), fillings: Trials::later() }
     }
 }
 
